@@ -1,0 +1,186 @@
+"""A partition as a flat list of bound kernels that read and write numbered slots."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._node import Node
+from .._provider import Executable, Partition, RunContext, on_host
+from .kernels import as_outputs, failure
+from .ownership import owned_outputs, read_only
+
+_REMEMBERED_SIGNATURES = 32
+_REMEMBERED_BYTES = 1 << 20  # for each signature
+_OMITTED, _DISCARDED = 0, 1  # the slots of absent inputs and of absent outputs
+
+
+class _Step(NamedTuple):
+    kernel: Callable[..., Any]
+    read: Callable[[list[Any]], Sequence[Any]]
+    targets: tuple[int, ...]
+    released: tuple[int, ...]
+    position: int
+
+
+class _ShapeChanged(Exception):
+    """A data-dependent shape is not the remembered one."""
+
+
+class _ShapePlan(NamedTuple):
+    """The slots with shape arithmetic filled in, and the steps that are left to run."""
+
+    slots: list[Any]
+    steps: list[_Step]
+
+
+class CpuExecutable(Executable):
+    def __init__(self, partition: Partition, kernels: Sequence[Callable[..., Any]]) -> None:
+        self._nodes = partition.nodes
+        names = [*partition.constants, *partition.inputs]
+        names += [name for node in self._nodes for name in node.outputs if name]
+        slot = {name: index for index, name in enumerate(dict.fromkeys(names), start=2)}
+        self._slots: list[Any] = [None] * (len(slot) + 2)
+        for name, constant in partition.constants.items():
+            self._slots[slot[name]] = read_only(constant)
+        self._input_slots = [slot[name] for name in partition.inputs]
+        self._output_slots = [slot[name] for name in partition.outputs]
+        self._is_shape_input = [name in partition.shape_inputs for name in partition.inputs]
+
+        self._arithmetic = _remembered_positions(partition)
+        kept = {*partition.outputs, *partition.constants, *partition.inputs, ""}
+        kept.update(name for position in self._arithmetic for name in self._nodes[position].outputs)
+        self._steps: list[_Step] = []
+        for position, node in reversed(list(enumerate(self._nodes))):
+            last_used = {*node.inputs, *node.outputs} - kept
+            kept |= last_used
+            sources = [slot[name] if name else _OMITTED for name in node.inputs]
+            targets = tuple(slot[name] if name else _DISCARDED for name in node.outputs)
+            released = tuple(slot[name] for name in last_used)
+            self._steps.append(_Step(kernels[position], _reader(sources), targets, released, position))
+        self._steps.reverse()
+        self._plans: dict[Any, _ShapePlan] = {}
+        self._plans_lock = threading.Lock()
+
+    def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
+        inputs = [value if type(value) is np.ndarray else on_host(value) for value in inputs]
+        signature = self._signature(inputs) if self._arithmetic else None
+        plan = self._plans.get(signature)
+        slots = (plan.slots if plan else self._slots).copy()
+        for slot, value in zip(self._input_slots, inputs, strict=True):
+            slots[slot] = value
+        seen_shapes: dict[int, Any] = {}
+        with np.errstate(all="ignore"):
+            if plan is None:
+                steps = self._steps if signature is None else self._learning_steps(seen_shapes)
+                self._execute(steps, slots, context)
+            elif (position := self._execute(plan.steps, slots, context)) is not None:
+                self._execute(self._steps[position:], slots, context)
+        if plan is None and signature is not None:
+            self._remember(signature, slots, seen_shapes)
+        return owned_outputs([slots[slot] for slot in self._output_slots], inputs)
+
+    def close(self) -> None:
+        self._plans, self._slots, self._steps = {}, [], []
+
+    def _execute(self, steps: list[_Step], slots: list[Any], context: RunContext) -> int | None:
+        """Run the steps. Returns the position of a guard that failed, with the rest still to do."""
+        ndarray, record, stoppable = np.ndarray, context.record, context.should_stop is not None
+        for kernel, read, targets, released, position in steps:
+            if stoppable:
+                context.check_stop()
+            if record:
+                start = time.perf_counter_ns()
+            try:
+                result = kernel(*read(slots))
+                if type(result) is ndarray and len(targets) == 1:
+                    slots[targets[0]] = result
+                else:
+                    for slot, value in zip(targets, as_outputs(result, len(targets)), strict=True):
+                        slots[slot] = value
+            except _ShapeChanged:
+                return position
+            except Exception as error:
+                raise failure(self._nodes[position], read(slots), error) from error
+            if record:
+                record(self._nodes[position], "cpu", start, time.perf_counter_ns() - start, {})
+            for slot in released:
+                slots[slot] = None
+        return None
+
+    def _signature(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(
+            (value.shape, *value.ravel().tolist()) if is_shape else getattr(value, "shape", None)
+            for value, is_shape in zip(inputs, self._is_shape_input, strict=True)
+        )
+
+    def _learning_steps(self, seen_shapes: dict[int, Any]) -> list[_Step]:
+        def observing(step: _Step) -> _Step:
+            def kernel(x: np.ndarray) -> Any:
+                seen_shapes[step.position] = x.shape
+                return step.kernel(x)
+
+            return step._replace(kernel=kernel)
+
+        steps = self._steps.copy()
+        for position in self._arithmetic:
+            if _reads_shape(self._nodes[position]):
+                steps[position] = observing(steps[position])
+        return steps
+
+    def _remember(self, signature: Any, finished: list[Any], seen_shapes: dict[int, Any]) -> None:
+        known = [slot for position in self._arithmetic for slot in self._steps[position].targets]
+        if any(type(finished[slot]) is not np.ndarray for slot in known):
+            return
+        if sum(finished[slot].nbytes for slot in known) > _REMEMBERED_BYTES:
+            return
+        slots = self._slots.copy()
+        for slot in known:
+            slots[slot] = read_only(finished[slot].copy())
+        steps = [
+            step._replace(kernel=_guard(seen_shapes[step.position], slots[step.targets[0]]))
+            if step.position in seen_shapes
+            else step
+            for step in self._steps
+            if step.position in seen_shapes or step.position not in self._arithmetic
+        ]
+        with self._plans_lock:
+            if len(self._plans) >= _REMEMBERED_SIGNATURES:
+                del self._plans[next(iter(self._plans))]
+            self._plans[signature] = _ShapePlan(slots, steps)
+
+
+def _reader(sources: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(sources) > 1:
+        return itemgetter(*sources)
+    return itemgetter(slice(sources[0], sources[0] + 1) if sources else slice(0))
+
+
+def _reads_shape(node: Node) -> bool:
+    return node.op_type in ("Shape", "Size") and not node.domain
+
+
+def _remembered_positions(partition: Partition) -> set[int]:
+    """The nodes whose results follow from the signature and from the shapes that guards check."""
+    known = {*partition.constants, *partition.shape_inputs, ""}
+    positions = set()
+    for position, node in enumerate(partition.nodes):
+        if node.shape_arithmetic and (_reads_shape(node) or known.issuperset(node.inputs)):
+            known.update(node.outputs)
+            positions.add(position)
+    # Guards alone would save nothing.
+    return set() if all(_reads_shape(partition.nodes[position]) for position in positions) else positions
+
+
+def _guard(shape: tuple[int, ...], result: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    def check(x: np.ndarray) -> np.ndarray:
+        if x.shape != shape:
+            raise _ShapeChanged
+        return result
+
+    return check

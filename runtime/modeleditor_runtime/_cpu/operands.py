@@ -1,0 +1,132 @@
+"""Element types, and reading and checking the operands that many kernels share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+Array = np.ndarray
+Ints = Sequence[int]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Choice = TypeVar("Choice")
+
+HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
+
+
+def element_type(code: int) -> np.dtype[Any]:
+    """The NumPy type for a `TensorProto.DataType` number."""
+    return ir.DataType(code).numpy()
+
+
+def is_integer(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name)
+
+
+def widen(x: Array) -> Array:
+    return x.astype(np.float32) if x.dtype in HALF_TYPES else x
+
+
+def narrow(x: Array | np.generic, dtype: np.dtype[Any]) -> Array:
+    return np.asarray(x).astype(dtype, copy=False)
+
+
+def in_float32(kernel: Function) -> Function:
+    """Where the first input is of a half type, compute in float32 and round once, at the end."""
+
+    @functools.wraps(kernel)
+    def widened(*inputs: Any, **attributes: Any) -> Any:
+        dtype = inputs[0].dtype
+        if dtype not in HALF_TYPES:
+            return kernel(*inputs, **attributes)
+        result = kernel(*(x if x is None else widen(x) for x in inputs), **attributes)
+        if isinstance(result, tuple):
+            return tuple(narrow(y, dtype) if y is not None and y.dtype.kind == "f" else y for y in result)
+        return narrow(result, dtype)
+
+    return cast(Function, widened)
+
+
+def lowest(dtype: np.dtype[Any]) -> Any:
+    """The identity of the maximum."""
+    return False if dtype.kind == "b" else np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
+
+
+def highest(dtype: np.dtype[Any]) -> Any:
+    return True if dtype.kind == "b" else np.iinfo(dtype).max if dtype.kind in "iu" else np.inf
+
+
+def zeros(shape: Ints, dtype: np.dtype[Any]) -> Array:
+    return np.full(shape, "", object) if dtype.kind == "O" else np.zeros(shape, dtype)
+
+
+def scalar(x: Array, name: str) -> Any:
+    if x.size != 1:
+        raise ValueError(f"{name} must have one element, not {x.size}")
+    return x.item()
+
+
+def int_list(values: Array | Ints) -> list[int]:
+    return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
+
+
+def axis_index(axis: int, rank: int) -> int:
+    return normalize_axis_index(axis, rank)
+
+
+def axis_indices(axes: Array | Ints, rank: int) -> tuple[int, ...]:
+    return normalize_axis_tuple(int_list(axes), rank)
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The subscript that applies `index` to one axis, and keeps the result an array."""
+    return (*(slice(None),) * axis, index, ...)
+
+
+def on_axis(vector: Array, axis: int, rank: int) -> Array:
+    """A vector, shaped to broadcast along one axis."""
+    return vector.reshape((1,) * axis + (vector.size,) + (1,) * (rank - axis - 1))
+
+
+def choose(name: str, value: Any, choices: Mapping[Any, Choice]) -> Choice:
+    require_one_of(name, value, *choices)
+    return choices[value]
+
+
+def require_one_of(name: str, value: Any, *choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+
+
+def require_rank(x: Array, name: str, least: int, most: int | None = None) -> None:
+    if x.ndim < least or (most is not None and x.ndim > most):
+        wanted = f"at least {least}" if most is None else least if least == most else f"{least} to {most}"
+        raise ValueError(f"{name} has rank {x.ndim}, but must have rank {wanted}")
+
+
+def require_shape(x: Array, name: str, shape: Ints) -> None:
+    if x.shape != tuple(shape):
+        raise ValueError(f"{name} has shape {list(x.shape)}, but must have shape {list(shape)}")
+
+
+def require_broadcast(x: Array, name: str, shape: Ints) -> None:
+    """`x` must stretch to `shape` without making it larger."""
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    if x.ndim > len(shape) or any(size not in (1, target) for size, target in pairs):
+        raise ValueError(f"{name} has shape {list(x.shape)}, which does not broadcast to {list(shape)}")
+
+
+def checked_indices(indices: Array, size: int, name: str = "index") -> Array:
+    """Indices into an axis of `size`, with the negative ones counted from the end."""
+    indices = indices.astype(np.int64, copy=False)
+    if indices.size == 0:
+        return indices
+    least, most = indices.min(), indices.max()
+    if least < -size or most >= size:
+        raise IndexError(f"{name} {most if most >= size else least} is outside an axis of size {size}")
+    return np.where(indices < 0, indices + size, indices) if least < 0 else indices

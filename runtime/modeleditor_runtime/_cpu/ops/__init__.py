@@ -1,0 +1,1 @@
+"""The NumPy kernels, one module for each family of operators."""

@@ -1,0 +1,66 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..kernels import operator
+from ..operands import Array, in_float32, narrow, require_broadcast, require_rank
+
+
+@operator("MatMul")
+@in_float32
+def matmul(a: Array, b: Array) -> Array:
+    require_rank(a, "A", 1)
+    require_rank(b, "B", 1)
+    depth = b.shape[-2] if b.ndim > 1 else len(b)
+    if a.shape[-1] != depth:
+        raise ValueError(f"A has {a.shape[-1]} columns, but B has {depth} rows")
+    if a.ndim > 2 and b.ndim == 2:
+        # One large product is faster than a batch of small ones.
+        return (a.reshape(math.prod(a.shape[:-1]), depth) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+def _scaled(x: Array, factor: float) -> Array:
+    if factor == 1:
+        return x
+    if x.dtype.kind in "iu" and float(factor).is_integer():
+        return x * np.asarray(int(factor)).astype(x.dtype)
+    return x * factor
+
+
+@operator("Gemm", since=7)
+@in_float32
+def gemm(
+    a: Array, b: Array, c: Array | None = None, *,
+    alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
+) -> Array:  # fmt: skip
+    require_rank(b, "B", 2, 2)
+    result = _scaled(matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b), alpha)
+    if c is not None:
+        require_broadcast(c, "C", result.shape)
+        if beta != 0:
+            result = result + _scaled(c, beta)
+    return narrow(result, a.dtype)
+
+
+@operator("Einsum")
+@in_float32
+def einsum(*operands: Array, equation: str) -> Array:
+    equation = equation.replace(" ", "")
+    terms, arrow, output = equation.partition("->")
+    worth_planning = len(operands) > 1 and math.prod(x.size for x in operands) > 1 << 16
+    if not arrow or "..." in output or "..." not in terms:
+        return narrow(np.einsum(equation, *operands, optimize=worth_planning), operands[0].dtype)
+    # NumPy will not sum over an ellipsis that the output leaves out.
+    kept = np.einsum(f"{terms}->...{output}", *operands, optimize=worth_planning)
+    return kept.sum(tuple(range(kept.ndim - len(output))), operands[0].dtype)
+
+
+@operator("Det")
+def determinant(x: Array) -> Array:
+    require_rank(x, "X", 2)
+    return narrow(np.linalg.det(x.astype(np.float64)), x.dtype)
