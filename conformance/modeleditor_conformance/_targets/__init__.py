@@ -1,0 +1,16 @@
+"""Targets: the things under test, each in a worker process of its own."""
+
+from .backend import Backend, Outcome, Placement, Script
+from .catalogue import target_names
+from .process import DEFAULT_TIMEOUT, Target, open_target
+
+__all__ = [
+    "DEFAULT_TIMEOUT",
+    "Backend",
+    "Outcome",
+    "Placement",
+    "Script",
+    "Target",
+    "open_target",
+    "target_names",
+]

@@ -1,0 +1,164 @@
+"""The providers of modeleditor's own runtime as targets."""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import onnx.parser
+from onnx import ModelProto, TensorProto
+
+import modeleditor_runtime as rt
+from modeleditor_runtime import _errors
+
+from .._errors import TargetUnavailable
+from .._trial import Feeds, Variation
+from . import recipes
+from .backend import NotApplicable, Placement, Refusal, Script
+from .process import THREADS_VARIABLE
+from .sessions import SessionBackend, Step, forced_node_names
+
+_PROBE = '<ir_version: 10, opset_import: ["": 21]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
+_ON_DEVICE = {
+    *(TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BOOL),
+    *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64),
+    *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
+}
+
+
+class RuntimeBackend(SessionBackend):
+    api = rt
+    alias = "rt"
+
+    def __init__(self, argument: str, options: dict[str, str], provider_class: Any = None) -> None:
+        super().__init__(argument, options)
+        self.provider_class = provider_class
+        self.provider = provider_class.name if provider_class else argument
+        if provider_class:
+            rt.register_provider(provider_class)
+        if argument == "cpu" and THREADS_VARIABLE in os.environ:
+            self.options.setdefault("threads", os.environ[THREADS_VARIABLE])
+        self.facts = self._probe()
+        self.is_webgpu = self.provider == "webgpu" or any(
+            base.__name__ == "WebGpuProvider" for base in getattr(provider_class, "__mro__", ())
+        )
+        wgsl = self.is_webgpu or getattr(provider_class, "arithmetic", None) == "wgsl"
+        self.arithmetic = "wgsl" if wgsl else "ieee"
+
+    def _probe(self) -> dict[str, str]:
+        """Start the provider once, so that one that cannot start is never mistaken for its fallback."""
+        options = self.session_options(Variation())
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(self.provider != "cpu")))
+        try:
+            session = rt.InferenceSession(
+                onnx.parser.parse_model(_PROBE), options, [(self.provider, self.options)]
+            )
+        except _errors.FallbackDisabled:
+            return {}
+        except _errors.Error as error:
+            raise TargetUnavailable(str(error)) from None
+        facts = dict(next(iter(session.describe_providers().values())))
+        session.close()
+        return facts
+
+    def describe(self) -> dict[str, str]:
+        return {"modeleditor": metadata.version("modeleditor"), **{k: str(v) for k, v in self.facts.items()}}
+
+    def applicable(self, model: ModelProto, variation: Variation) -> Variation:
+        variation = super().applicable(model, variation)
+        if self.provider == "cpu":
+            variation = variation.without("cpu_nodes")
+        if variation.storage == "mounted":
+            variation = variation.without("reload")
+        if not self.is_webgpu:
+            return variation.without("location", "context")
+        values = (*model.graph.input, *model.graph.output)
+        if any(value.type.tensor_type.elem_type not in _ON_DEVICE for value in values):
+            return variation.without("location")
+        return variation.without("cpu_nodes") if variation.location == "captured" else variation
+
+    def providers(self, model: ModelProto, variation: Variation) -> list[tuple[str, dict[str, str]]]:
+        capture = {"enable_graph_capture": "1"} if variation.location == "captured" else {}
+        return [(self.provider, self.options | capture)]
+
+    def steps(self, model: ModelProto, variation: Variation) -> list[Step]:
+        steps = self.storage_steps(model, variation)
+        if variation.storage in ("memory", "reference"):
+            steps.append(Step(recipes.weights_in_arrays, (variation.storage == "reference",)))
+        if variation.reload:
+            steps.append(Step(recipes.saved_by_editor))
+        if variation.context != "none":
+            providers = [(self.provider, self.options)]
+            steps.append(Step(recipes.compiled_to_context, (providers, variation.context == "embedded")))
+        return steps
+
+    def open(self, model: ModelProto, variation: Variation, folder: Path) -> Any:
+        options = self.session_options(variation)
+        if variation.cpu_nodes:
+            options.add_session_config_entry("session.force_cpu_nodes", _forced(model, variation))
+        source = self.prepare(model, variation, options, folder)
+        try:
+            return rt.InferenceSession(source, options, self.providers(model, variation))
+        except _errors.Error as error:
+            _raise_if_capture_refused(error, variation)
+            raise
+
+    def run(self, session: Any, feeds: Feeds, variation: Variation) -> list[Any]:
+        if variation.location == "host":
+            return super().run(session, feeds, variation)
+        try:
+            return recipes.run_on_device(session, feeds, "webgpu")
+        except _errors.Error as error:
+            _raise_if_capture_refused(error, variation)
+            raise
+
+    def placement(self, session: Any, model: ModelProto, variation: Variation) -> list[Placement]:
+        return [
+            Placement(p.node, p.op_type, p.provider, p.reason or "", p.fell_back) for p in session.placement()
+        ]
+
+    def classify(self, error: Exception) -> Refusal:
+        return "crash" if isinstance(error, _errors.DeviceLost) else super().classify(error)
+
+    def close(self, session: Any) -> None:
+        vars(session).pop("bound", None)
+        session.close()
+
+    def script(self, model: ModelProto, variation: Variation) -> Script:
+        script = Script(
+            imports=["import modeleditor_runtime as rt"],
+            opening=self.preparation_lines(model, variation),
+            helpers=[step.recipe for step in self.steps(model, variation)],
+        )
+        if self.provider_class:
+            module, _, attribute = self.argument.partition(":")
+            script.imports.append("import sys")
+            script.setup = [
+                'sys.path.insert(0, "")',
+                f"import {module}",
+                f"rt.register_provider({module}.{attribute})",
+            ]
+        if variation.cpu_nodes:
+            entry = f'"session.force_cpu_nodes", {_forced(model, variation)!r}'
+            script.opening.insert(1, f"options.add_session_config_entry({entry})")
+        script.opening.append(
+            f"session = rt.InferenceSession(model, options, {self.providers(model, variation)!r})"
+        )
+        if variation.location != "host":
+            script.helpers.append(recipes.run_on_device)
+            script.run = 'run_on_device(session, {feeds}, "webgpu")'
+        return script
+
+
+def _forced(model: ModelProto, variation: Variation) -> str:
+    return "\n".join(forced_node_names(model, variation))
+
+
+def _raise_if_capture_refused(error: Exception, variation: Variation) -> None:
+    """Capture refuses control flow, nodes on the CPU and data-dependent shapes, and says so."""
+    refusal = isinstance(error, _errors.Unsupported | _errors.InvalidArgument | _errors.Fail)
+    if variation.location == "captured" and refusal and re.search("captur", str(error), re.IGNORECASE):
+        raise NotApplicable("location") from error

@@ -1,0 +1,56 @@
+"""One model, its inputs, and the circumstances in which a target runs them."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Feeds = dict[str, Any]
+Storage = Literal["inline", "memory", "reference", "external", "mounted", "fed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variation:
+    """Circumstances that must not change a model's result. A target applies those that it can."""
+
+    storage: Storage = "inline"
+    """Where the weights live: in the model, in the caller's arrays, behind address markers, in a file
+    beside the model, in a buffer that stands for that file, or among the inputs."""
+    optimization: Literal["all", "basic", "none"] = "all"
+    cpu_nodes: tuple[int, ...] = ()
+    """Positions of the nodes that are forced onto the CPU, which splits the graph between providers."""
+    reload: bool = False
+    """The model is saved and loaded again first."""
+    warmup: bool = False
+    """The session also runs other inputs, before and after."""
+    neighbour: bool = False
+    """A session of a nearly identical model is run first and stays alive."""
+    location: Literal["host", "device", "captured"] = "host"
+    """Where inputs and outputs live. "captured" is on the device, with the run recorded and replayed."""
+    context: Literal["none", "embedded", "file"] = "none"
+    """The model is compiled into an EPContext model, which is what runs."""
+
+    def changes(self) -> dict[str, Any]:
+        """The fields that differ from a plain run."""
+        values = ((f.name, getattr(self, f.name), f.default) for f in dataclasses.fields(self))
+        return {name: value for name, value, default in values if value != default}
+
+    def without(self, *names: str) -> Variation:
+        return Variation(**{name: value for name, value in self.changes().items() if name not in names})
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """All that a target needs for one verdict."""
+
+    model: ModelProto
+    feeds: Feeds
+    variation: Variation = field(default_factory=Variation)
+    warmup_feeds: Feeds | None = None
+    """Inputs of other shapes for a warm-up. Without them it uses other values of the same shapes."""
+    earlier: tuple[tuple[ModelProto, Feeds], ...] = ()
+    """Models that run first in the same process, for faults that need a history."""
