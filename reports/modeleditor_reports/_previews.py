@@ -17,7 +17,7 @@ MAX_ELEMENTS = 96
 MAX_NODES = 200
 MAX_TEXT = 400
 
-Shape = list[Annotated[int, Meta(ge=0, lt=2**63)]]
+Shape = list[Annotated[int, Meta(ge=0, le=2**63 - 1)]]
 
 
 def _clip(text: str) -> str:

@@ -1,0 +1,47 @@
+"""The `report` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ._merging import merge_results
+from ._overview import Overview
+from ._site import render_report
+from ._storage import ResultsError, read_results
+
+
+class _CouldNotRun(click.ClickException):
+    exit_code = 2
+
+
+@click.command()
+@click.argument("results", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder to write."
+)
+@click.option(
+    "--history",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="An earlier report folder, results.json or history.json, for trends. Repeatable.",
+)
+def report(results: tuple[Path, ...], out: Path, history: tuple[Path, ...]) -> None:
+    """Merge RESULTS (files or report folders, such as one run's shards) into one report.
+
+    Exits with 1 if they hold new findings, after writing the report.
+    """
+    try:
+        merged = merge_results(map(read_results, results))
+        index = render_report(merged, out, history=history)
+    except (ResultsError, OSError) as error:
+        raise _CouldNotRun(str(error)) from error
+    overview = Overview(merged)
+    for line in (overview.headline.text, *overview.cautions, f"Report: {index.resolve()}"):
+        click.echo(line)
+    if overview.headline.tone == "bad":
+        raise SystemExit(1)
+
+
+commands = [report]
