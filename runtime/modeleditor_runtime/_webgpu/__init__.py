@@ -1,0 +1,1 @@
+"""The WebGPU provider: operators traced into flat plans of WGSL dispatches."""

@@ -1,0 +1,158 @@
+"""A compiled partition: its weights, its segments and their cached plans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import Fail, InvalidArgument, Unsupported
+from .._node import Node
+from .._provider import DeviceTensor, Executable, RunContext, on_host
+from .builder import Builder, ValueNeeded
+from .device import Device
+from .device_tensor import GpuTensor
+from .memory import Arena
+from .plan import Plan
+from .segments import Segment, cut
+from .tiles import Tiles
+from .weights import Weights
+
+_PLANS_PER_SEGMENT = 16
+
+
+class GpuExecutable(Executable):
+    def __init__(
+        self,
+        device: Device,
+        tiles: Tiles,
+        arena: Arena,
+        weights: Weights,
+        nodes: Sequence[Node],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+    ) -> None:
+        self._device, self._tiles, self._arena = device, tiles, arena
+        self.weights, self.nodes, self.inputs, self.outputs = weights, nodes, inputs, outputs
+        self._closed = False
+        self._segments = cut(nodes, weights.values, outputs)
+        self._plans: dict[Segment, dict[Any, tuple[Plan, bool]]] = {s: {} for s in self._segments}
+        self._last_reader = {name: segment for segment in self._segments for name in segment.inputs}
+        self._wanted_on_host = {name for segment in self._segments for name in segment.host_inputs}
+
+    def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
+        # Another device's tensors are fetched first, so that no thread holds two devices at once.
+        values = {
+            name: value if self._is_ours(value) else np.asarray(on_host(value))
+            for name, value in zip(self.inputs, inputs, strict=True)
+        }
+        kept = {self.outputs[position] for position in keep_on_device}
+        with self._device.exclusive():
+            self._check_open()
+            for segment in self._segments:
+                context.check_stop()
+                operands = [
+                    on_host(values[n]) if n in segment.host_inputs else values[n] for n in segment.inputs
+                ]
+                staying = tuple(
+                    position
+                    for position, name in enumerate(segment.outputs)
+                    if name in kept or (name in self._last_reader and name not in self._wanted_on_host)
+                )
+                results = self._run_segment(segment, operands, staying, context)
+                values.update(zip(segment.outputs, results, strict=True))
+                for name in segment.inputs:
+                    if self._last_reader[name] is segment and name not in self.outputs:
+                        del values[name]
+            return [values[name] if name in kept else on_host(values[name]) for name in self.outputs]
+
+    def _run_segment(
+        self, segment: Segment, operands: Sequence[Any], staying: tuple[int, ...], context: RunContext
+    ) -> list[Any]:
+        answers: list[np.ndarray] = []
+        while True:
+            plan, complete = self._plan(segment, operands, staying, answers)
+            results = plan.run(self._arena, operands, context)
+            if complete:
+                return results
+            answers.extend(results)
+
+    def _plan(
+        self, segment: Segment, operands: Sequence[Any], staying: tuple[int, ...], answers: list[np.ndarray]
+    ) -> tuple[Plan, bool]:
+        """The plan, and whether it is complete. An incomplete one computes the next value to read back."""
+        signature = tuple(
+            (value.dtype, value.shape, value.tobytes() if name in segment.host_inputs else type(value))
+            for name, value in zip(segment.inputs, operands, strict=True)
+        )
+        key = signature, staying, tuple(answer.tobytes() for answer in answers)
+        plans = self._plans[segment]
+        found = plans.pop(key, None)
+        if found is None:
+            builder = Builder(self._device, self._tiles, answers)
+            on_device = {index for index, value in enumerate(operands) if isinstance(value, GpuTensor)}
+            try:
+                results = segment.trace(builder, self.weights.values, operands)
+                found = Plan(builder, results, on_device, set(staying)), True
+            except ValueNeeded as needed:
+                found = Plan(builder, [needed.tensor], on_device, ()), False
+        plans[key] = found
+        if len(plans) > _PLANS_PER_SEGMENT:
+            del plans[next(iter(plans))]
+        return found
+
+    def capture(self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor]) -> Callable[[], None]:
+        if self._wanted_on_host or any(segment.reads_back for segment in self._segments):
+            names = ", ".join(map(repr, sorted(self._wanted_on_host))) or "a computed value"
+            raise Unsupported(f"the graph cannot be captured: a shape depends on the contents of {names}")
+        tensors: dict[str, Any] = dict(zip((*self.inputs, *self.outputs), (*inputs, *outputs), strict=True))
+        for name, tensor in tensors.items():
+            if not self._is_ours(tensor):
+                raise InvalidArgument(f"graph capture needs {name!r} on the session's own device")
+        (segment,) = self._segments
+        operands = [tensors[name] for name in segment.inputs]
+        targets = [tensors[name] for name in segment.outputs]
+        with self._device.exclusive():
+            self._check_open()
+            plan, _ = self._plan(segment, operands, tuple(range(len(targets))), [])
+            taken = {tensor.memory.buffers[0] for tensor in operands}
+            written: dict[int, GpuTensor] = {}
+            for position, (result, target) in enumerate(zip(plan.results, targets, strict=True)):
+                if (result.dtype, result.shape) != (target.dtype, target.shape):
+                    raise InvalidArgument(
+                        f"output {segment.outputs[position]!r} is {result.dtype}{list(result.shape)}, "
+                        f"but is bound to {target.dtype}{list(target.shape)}"
+                    )
+                # An output that is also an input is computed aside, and copied afterwards.
+                shared = target.memory.buffers[0] in taken
+                taken.add(target.memory.buffers[0])
+                written[position] = (
+                    GpuTensor(self._device.pool.take(target.nbytes), target.dtype, target.shape)
+                    if shared
+                    else target
+                )
+        context = RunContext()
+
+        def replay() -> None:
+            with self._device.exclusive():
+                self._check_open()
+                results = plan.run(self._arena, operands, context, written)
+                for result, target in zip(results, targets, strict=True):
+                    if result is not target:
+                        target.assign(result)
+
+        return replay
+
+    def close(self) -> None:
+        with self._device.releasing():
+            self._closed = True
+            self._plans.clear()
+            self.weights.free()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Fail("the session is closed")
+
+    def _is_ours(self, value: Any) -> bool:
+        return isinstance(value, GpuTensor) and value.device is self._device

@@ -1,0 +1,1 @@
+"""Kernel families: the Python half of each WGSL template, shared by many operators."""

@@ -1,0 +1,125 @@
+"""Cutting a partition where the host must see a device result, and tracing the pieces."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._errors import InvalidArgument
+from .._node import Node
+from .builder import Builder
+from .elements import ELEMENTS, packed_size
+from .kernels.map import dense
+from .registry import REGISTRY, Form, input_forms
+from .tensors import Packed, Storage, Tensor, View
+from .weights import Weight
+
+_READ_ONLY_THE_SHAPE = ("Shape", "Size")
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    node: Node
+    function: Callable[..., Any] | None
+    """None for shape arithmetic."""
+    forms: Sequence[Form]
+    reads_back: bool = False
+
+    @property
+    def host_reads(self) -> list[str]:
+        return [name for name, form in zip(self.node.inputs, self.forms, strict=True) if form == "host"]
+
+
+def _prepare(node: Node) -> _Call:
+    if node.shape_arithmetic:
+        form: Form = "view" if node.op_type in _READ_ONLY_THE_SHAPE else "host"
+        return _Call(node, None, [form] * len(node.inputs))
+    kernel = REGISTRY.find(node)
+    assert kernel is not None
+    return _Call(node, kernel.bind(node), input_forms(kernel, node), kernel.traits.get("reads_back", False))
+
+
+class Segment:
+    """Nodes that run in one submission."""
+
+    def __init__(self, calls: Sequence[_Call], weights: Collection[str], wanted: Collection[str]) -> None:
+        self._calls = calls
+        made = dict.fromkeys(name for call in calls for name in call.node.outputs if name)
+        read = dict.fromkeys(name for call in calls for name in call.node.inputs if name)
+        self.inputs = [name for name in read if name not in made and name not in weights]
+        self.outputs = [name for name in made if name in wanted]
+        self.host_inputs = {name for call in calls for name in call.host_reads}.intersection(self.inputs)
+        self.reads_back = any(call.reads_back for call in calls)
+
+    def trace(self, b: Builder, weights: Mapping[str, Weight], inputs: Sequence[Any]) -> list[Any]:
+        """Emit every node's dispatches. Each output is a `Tensor`, or an array if the host computed it."""
+        values: dict[str, Any] = {"": None, **weights}
+        for index, (name, given) in enumerate(zip(self.inputs, inputs, strict=True)):
+            size = packed_size(given.dtype, math.prod(given.shape)) if given.dtype in ELEMENTS else 0
+            value = np.array(given) if name in self.host_inputs else None
+            values[name] = Tensor(Storage(size, input_index=index), given.dtype, given.shape, True, value)
+
+        def take(name: str, form: Form) -> Any:
+            value = values[name]
+            if value is None or isinstance(value, Packed):
+                return value
+            if form == "host":
+                return value if isinstance(value, np.ndarray) else value.value
+            if isinstance(value, np.ndarray):
+                value = values[name] = b.constant(value)
+            if form == "view":
+                return value.view()
+            if isinstance(value, View):
+                value = values[name] = dense(b, value)
+            return value
+
+        for call in self._calls:
+            node = b.node = call.node
+            try:
+                if call.function is None:
+                    results = _evaluate_on_host(node, [values[name] for name in node.inputs])
+                else:
+                    results = call.function(b, *map(take, node.inputs, call.forms))
+            except (ValueError, IndexError, ZeroDivisionError) as error:
+                shapes = ", ".join(str(list(values[name].shape)) for name in node.inputs if name)
+                raise InvalidArgument(f"{node} with input shapes {shapes}: {error}") from error
+            results = results if isinstance(results, (list, tuple)) else [results]
+            values.update((name, result) for name, result in zip(node.outputs, results, strict=False) if name)
+
+        computed_on_host = {name for c in self._calls if c.function is None for name in c.node.outputs}
+        return [take(name, "host" if name in computed_on_host else "tensor") for name in self.outputs]
+
+
+def _evaluate_on_host(node: Node, operands: Sequence[Any]) -> list[np.ndarray]:
+    from .._cpu.kernels import evaluate
+
+    if node.op_type in _READ_ONLY_THE_SHAPE:
+        arrays = [np.broadcast_to(np.False_, operands[0].shape)]
+    else:
+        arrays = [operand.value if isinstance(operand, Tensor) else operand for operand in operands]
+    return [np.asarray(result) for result in evaluate(node, arrays)]
+
+
+def cut(nodes: Sequence[Node], weights: Collection[str], outputs: Collection[str]) -> list[Segment]:
+    groups: list[list[_Call]] = []
+    on_device: set[str] = set()
+    for call in map(_prepare, nodes):
+        # An operator that reads back is traced and run more than once, so it stands alone.
+        alone = call.reads_back or (groups and groups[-1][-1].reads_back)
+        if not groups or alone or not on_device.isdisjoint(call.host_reads):
+            groups.append([])
+            on_device.clear()
+        groups[-1].append(call)
+        if call.function is not None:
+            on_device.update(name for name in call.node.outputs if name)
+
+    segments = []
+    wanted = set(outputs)
+    for group in reversed(groups):
+        segments.append(Segment(group, weights, wanted))
+        wanted.update(segments[-1].inputs)
+    return segments[::-1]
