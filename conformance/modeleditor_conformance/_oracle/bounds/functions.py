@@ -1,0 +1,219 @@
+"""Functions of one variable: transcendentals, activations and steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..estimate import Array, Estimate, distance, magnitude, open_where
+from ..precision import Precision
+from ..site import Site
+from .registry import bound
+
+Scale = Callable[[Site, Array], Any]
+
+
+@dataclass(frozen=True)
+class Function:
+    """The allowance is `ulps` of the result plus `ulps` of `cancelled`."""
+
+    ulps: float = 4
+    cancelled: Scale | None = None
+    """The size of the terms that cancel in the usual formula, such as the 1 in exp(x) - 1."""
+    exponent: Scale | None = None
+    """The argument of an exponential, whose relative error grows with it."""
+    wgsl: Scale | None = None
+    """The absolute error that WGSL's built-in functions add."""
+    slope: float | None = None
+    """The steepest slope, for a function that is not monotonic."""
+    is_open: Scale | None = None
+
+
+def _size(site: Site, x: Array) -> Array:
+    return magnitude(x)
+
+
+def _alpha(site: Site, x: Array) -> Any:
+    return abs(site.attribute("alpha", 1.0)) * abs(site.attribute("gamma", 1.0)) * (x <= 0)
+
+
+def _celu_exponent(site: Site, x: Array) -> Array:
+    return magnitude(np.maximum(np.minimum(x, 0) / site.attribute("alpha"), 0))
+
+
+def _hard_swish_ramp(site: Site, x: Array) -> Array:
+    return np.where(np.abs(x) < 4, np.abs(x), 0)
+
+
+def _arctangent(site: Site, x: Array) -> Array:
+    return site.precision.rounding(site.result, 5 if site.precision.is_half else 4096)
+
+
+def _nan(site: Site, x: Array) -> Array:
+    """Definitions by max, min or cases do not say what becomes of NaN."""
+    return np.isnan(x)
+
+
+def _not_finite(site: Site, x: Array) -> Array:
+    """At an infinity, x * gate(x) is a limit by one reading and NaN by another."""
+    return ~np.isfinite(x)
+
+
+def _absolute(float32: float, float16: float) -> Scale:
+    return lambda site, x: float16 if site.precision.is_half else float32
+
+
+def _trigonometric(site: Site, x: Array) -> Array:
+    """WGSL bounds sin and cos on [-pi, pi]; reducing x to that range costs a few of its ulps."""
+    return (2.0**-7 if site.precision.is_half else 2.0**-11) + site.precision.rounding(x, 2)
+
+
+def _tangent(site: Site, x: Array) -> Array:
+    error = _trigonometric(site, x)
+    room = np.abs(np.cos(x)) - error
+    return open_where(room <= 0, error * (1 + np.abs(site.result)) / room)
+
+
+def _gate(site: Site, x: Array) -> Array:
+    return 1e-5 * magnitude(x)
+
+
+def _inverse_hyperbolic(site: Site, x: Array) -> Array:
+    """As log(x + sqrt(x * x -+ 1)) or log((1 + x) / (1 - x)), which cancel near |x| = 1."""
+    unit = site.precision.unit
+    steep = 0.0 if site.node.op_type == "Asinh" else 1 / np.sqrt(np.maximum(np.abs(x * x - 1), unit))
+    return unit * (32 + 8 * magnitude(np.asarray(steep)))
+
+
+_LOGARITHM = _absolute(2.0**-21, 2.0**-7)
+_GELU = Function(4, _size, wgsl=_gate, slope=1.13, is_open=_not_finite)
+_SWISH = Function(4, _size, wgsl=_gate, slope=1.1, is_open=_not_finite)
+_EXPONENTIAL_UNIT = Function(4, _alpha, is_open=_nan)
+
+FUNCTIONS = {
+    "Exp": Function(exponent=_size),
+    "Expm1": Function(exponent=lambda site, x: magnitude(np.maximum(x, 0))),
+    "Log": Function(wgsl=_LOGARITHM),
+    "Log1p": Function(wgsl=lambda site, x: _LOGARITHM(site, x) * np.minimum(1, 8 * np.abs(x))),
+    "Sin": Function(cancelled=lambda site, x: np.minimum(magnitude(x), 1) / 4, wgsl=_trigonometric, slope=1),
+    "Cos": Function(cancelled=lambda site, x: 0.25, wgsl=_trigonometric, slope=1),
+    "Tan": Function(8, wgsl=_tangent),
+    "Asin": Function(wgsl=_absolute(6.81e-5 + 2.0**-11, 7.81e-3)),
+    "Acos": Function(wgsl=_absolute(6.77e-5 + 2.0**-10, 7.81e-3)),
+    "Atan": Function(wgsl=_arctangent),
+    "Sinh": Function(exponent=_size, wgsl=lambda site, x: 8 * site.precision.unit),
+    "Cosh": Function(exponent=_size),
+    "Tanh": Function(6, wgsl=_absolute(1e-5, 2.0**-8)),
+    "Asinh": Function(wgsl=_inverse_hyperbolic),
+    "Acosh": Function(wgsl=_inverse_hyperbolic),
+    "Atanh": Function(wgsl=_inverse_hyperbolic),
+    "Erf": Function(4, lambda site, x: 0.5, wgsl=_absolute(1e-6, 2.0**-8)),
+    "Sigmoid": Function(4, lambda site, x: 0.5, wgsl=_absolute(5e-6, 2.0**-9)),
+    "Softplus": Function(4, lambda site, x: 0.5, wgsl=_LOGARITHM),
+    "Softsign": Function(3, is_open=_not_finite),
+    "Elu": _EXPONENTIAL_UNIT,
+    "Selu": _EXPONENTIAL_UNIT,
+    "Celu": Function(4, _alpha, _celu_exponent, is_open=_not_finite),
+    "Gelu": _GELU,
+    "Mish": _SWISH,
+    "Swish": _SWISH,
+    "HardSigmoid": Function(2, lambda site, x: abs(site.attribute("beta")), is_open=_not_finite),
+    "HardSwish": Function(2, _hard_swish_ramp, slope=1.5, is_open=_not_finite),
+    "LeakyRelu": Function(1, is_open=lambda site, x: np.isinf(x) & (site.attribute("alpha") == 0)),
+    "com.microsoft.Gelu": _GELU,
+    "com.microsoft.QuickGelu": _SWISH,
+}
+
+
+def allowance(site: Site, function: Function, x: Array, result: Array) -> Array:
+    precision = site.precision
+    size = magnitude(result)
+    if function.cancelled:
+        size = size + function.cancelled(site, x)
+    ulps = function.ulps + (
+        function.exponent(site, x) * (2 if precision.wgsl else 1) if function.exponent else 0
+    )
+    error = size * (2 * ulps * (precision.unit if precision.wgsl else precision.working_unit))
+    if precision.is_half:
+        error = error + size * ((4 if function.cancelled else 2) * precision.unit)
+    if precision.wgsl and function.wgsl:
+        error = error + function.wgsl(site, x)
+    error = error + precision.underflow
+    return open_where(function.is_open(site, x), error) if function.is_open else error
+
+
+def carried_by_ends(site: Site, x: Estimate) -> Any:
+    """For a function that strays furthest at an end of the input's interval."""
+    if x.is_exact:
+        return 0.0
+    if not x.is_float:
+        return open_where(x.error > 0)
+    low, high = (site.run({0: x.value + sign * x.error})[0] for sign in (-1, 1))
+    return np.maximum(distance(site.result, low), distance(site.result, high)) + 0 * x.error
+
+
+@bound(*FUNCTIONS)
+def smooth(site: Site) -> Any:
+    function, (x,) = FUNCTIONS[site.operator], site.inputs
+    if not x.is_float:  # Erf took integers, without saying how to round.
+        return open_where(x.error > 0, 1.0)
+    carried = function.slope * x.error if function.slope else carried_by_ends(site, x)
+    if site.operator == "Tan" and not x.is_exact:
+        carried = open_where(x.error >= np.abs(np.cos(x.value)), carried)
+    return carried * (1 + 32 * site.precision.unit) + allowance(site, function, x.value, site.result)
+
+
+@bound("Floor", "Ceil", "Round")
+def step(site: Site) -> Any:
+    return carried_by_ends(site, site.inputs[0])
+
+
+@bound("Sign", "ai.onnx.ml.Binarizer")
+def sign(site: Site) -> Any:
+    (x,) = site.inputs
+    return open_where(np.isnan(x.real), carried_by_ends(site, x))
+
+
+@bound("ThresholdedRelu", "Shrink")
+def threshold(site: Site) -> Any:
+    (x,) = site.inputs
+    bias = abs(site.attribute("bias", 0.0))
+    if not x.is_float:  # Nothing says how the shifted integer is rounded, or wraps.
+        shifted = x.real - np.sign(x.real) * site.attribute("bias")
+        return open_where((x.error > 0) | (np.abs(shifted - site.result) > 1), 1.0 * (bias % 1 != 0))
+    precision = site.precision
+    edge = np.array(site.attribute("alpha", site.attribute("lambd")))
+    # The threshold may be rounded to the tensor's type.
+    slack = x.error + distance(edge, edge.astype(precision.dtype))
+    gap = np.abs(x.value - edge if site.operator == "ThresholdedRelu" else np.abs(x.value) - np.abs(edge))
+    jump = np.where((slack > 0) & (gap <= slack), np.abs(x.value) + slack + bias, 0.0)
+    rounding = precision.rounding(magnitude(x.value) + bias) if bias else 0.0
+    return open_where(np.isnan(x.value), x.error + jump + rounding)
+
+
+@bound("com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def biased_gelu(site: Site) -> Any:
+    x, error = site.inputs[0].value, site.inputs[0].error
+    if bias := site.input(1):
+        x = x + bias.value
+        error = error + bias.error + site.precision.rounding(x)
+        error = open_where(np.abs(x) > site.precision.largest, error)
+    return 1.13 * error + allowance(site, _GELU, x, site.result)
+
+
+@bound("GeGLU", "SwiGLU")
+def gated(site: Site) -> Any:
+    gate, linear = site.inputs
+    activation = site.run({1: np.ones(linear.value.shape)})[0]
+    error = 1.13 * gate.error + allowance(site, _GELU, gate.value, activation)
+    carried = error * (np.abs(linear.value) + linear.error) + np.abs(activation) * linear.error
+    return carried + site.precision.rounding(site.result)
+
+
+def logarithm_error(precision: Precision, logarithm: Array) -> Array:
+    """What taking a logarithm in the working type adds."""
+    absolute = (2.0**-7 if precision.is_half else 2.0**-21) if precision.wgsl else 0.0
+    return 8 * precision.working_unit * magnitude(logarithm) + absolute

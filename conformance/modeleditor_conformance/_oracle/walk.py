@@ -1,0 +1,188 @@
+"""Walks a graph, subgraphs included, carrying each value's error along."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from modeleditor_runtime._lowering import array_of, lower_node
+
+from .estimate import Estimate
+from .precision import Arithmetic
+from .reference import find_dispute
+from .site import Site
+from .step import estimate_results
+
+MOST_ITERATIONS = 100_000
+
+
+class CannotEvaluate(ValueError):
+    """The model has no defined result for these inputs, or uses an operator that the oracle lacks."""
+
+
+@dataclass
+class Walk:
+    opsets: Mapping[str, int]
+    arithmetic: Arithmetic = "ieee"
+    in_graph: bool = False
+    second_opinion: bool = False
+    bounded: bool = True
+    """If False, only the values are computed."""
+    known: dict[ir.Value, Estimate] = field(default_factory=dict)
+    dispute: str | None = None
+    undefined: str | None = None
+
+    def graph(self, graph: ir.Graph, inputs: Sequence[Estimate]) -> list[Estimate]:
+        self.known.update(zip(graph.inputs, inputs, strict=False))
+        for node in graph:
+            self.node(node)
+        return [self.read(output) for output in graph.outputs]
+
+    def read(self, value: ir.Value) -> Estimate:
+        if value not in self.known:
+            if value.const_value is None:
+                raise CannotEvaluate(f"input {value.name!r} is not fed")
+            self.known[value] = Estimate.exactly(array_of(value.const_value))
+        return self.known[value]
+
+    def node(self, node: ir.Node) -> list[Estimate]:
+        inputs = [None if value is None else self.read(value) for value in node.inputs]
+        control = _CONTROL_FLOW.get(node.op_type) if node.domain == "" else None
+        with np.errstate(all="ignore"):
+            results = control(self, node, inputs) if control else self._operator(node, inputs)
+        self.known.update(zip(node.outputs, results, strict=False))
+        return results
+
+    def _operator(self, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
+        lowered = lower_node(node, self.opsets)
+        site = Site(lowered, inputs[: len(lowered.inputs)], self.arithmetic, self.in_graph)
+        try:
+            results = estimate_results(site, bounded=self.bounded)
+        except Exception as error:
+            raise CannotEvaluate(f"{lowered}: {type(error).__name__}: {error}") from error
+        self.undefined = self.undefined or site.undefined
+        if self.second_opinion and self.dispute is None:
+            self.dispute = find_dispute(node, self.opsets, site, results)
+        return results
+
+    def opened_unless(self, decided: bool, results: list[Estimate]) -> list[Estimate]:
+        if decided:
+            return results
+        self.undefined = self.undefined or "rounding decides the control flow"
+        return [result.opened(shape_too=True) for result in results]
+
+
+def _constant(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
+    tensor = ir.convenience.get_const_tensor(node.outputs[0])
+    if tensor is None:
+        raise CannotEvaluate(f"Constant node {node.name!r} holds no value")
+    return [Estimate.exactly(array_of(tensor))]
+
+
+def _if(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
+    (condition,) = inputs
+    branch = node.attributes["then_branch" if condition.value.item() else "else_branch"].as_graph()
+    return walk.opened_unless(condition.is_exact, walk.graph(branch, []))
+
+
+def _loop(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
+    body = node.attributes["body"].as_graph()
+    trips, start, *carried = inputs + [None] * (2 - len(inputs))
+    condition = start or Estimate.exactly(np.array(True))
+    decided = condition.is_exact and (trips is None or trips.is_exact)
+    rows = []
+    for iteration in itertools.count() if trips is None else range(trips.value.item()):
+        if not condition.value.item():
+            if start is not None or trips is None:
+                break
+            decided = False  # The specification ignores this condition; most runtimes do not.
+        if iteration == MOST_ITERATIONS:
+            raise CannotEvaluate(f"Loop node {node.name!r} runs more than {MOST_ITERATIONS} times")
+        counter = Estimate.exactly(np.array(iteration, np.int64))
+        condition, *outputs = walk.graph(body, [counter, condition, *carried])
+        decided &= condition.is_exact
+        carried, row = outputs[: len(carried)], outputs[len(carried) :]
+        rows.append(row)
+    scanned = body.outputs[1 + len(carried) :]
+    stacks = [_stack([row[i] for row in rows], 0, value) for i, value in enumerate(scanned)]
+    return walk.opened_unless(decided, carried + stacks)
+
+
+def _scan(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
+    if walk.opsets[""] < 9:
+        raise CannotEvaluate(f"Scan node {node.name!r}: version 8 is not supported")
+    body = node.attributes["body"].as_graph()
+    state_count = len(inputs) - node.attributes["num_scan_inputs"].as_int()
+
+    def setting(name: str, index: int) -> int:
+        return node.attributes[name].as_ints()[index] if name in node.attributes else 0
+
+    states = inputs[:state_count]
+    columns = [
+        _unstack(scanned, setting("scan_input_axes", i))[:: -1 if setting("scan_input_directions", i) else 1]
+        for i, scanned in enumerate(inputs[state_count:])
+    ]
+    rows = []
+    for slices in zip(*columns, strict=True):
+        outputs = walk.graph(body, [*states, *slices])
+        states = outputs[:state_count]
+        rows.append(outputs[state_count:])
+    stacks = []
+    for i, value in enumerate(body.outputs[state_count:]):
+        items = [row[i] for row in rows][:: -1 if setting("scan_output_directions", i) else 1]
+        stacks.append(_stack(items, setting("scan_output_axes", i), value))
+    return walk.opened_unless(not any(given.shape_open for given in inputs), states + stacks)
+
+
+def _sequence_map(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
+    body = node.attributes["body"].as_graph()
+
+    def item(given: Estimate, index: int) -> Estimate:
+        if not isinstance(given.value, list):
+            return given
+        return Estimate(given.value[index], given.dtype, 0.0 if given.is_exact else given.error[index])
+
+    rows = [walk.graph(body, [item(given, i) for given in inputs]) for i in range(len(inputs[0].value))]
+    results = [_gather([row[i] for row in rows], value) for i, value in enumerate(body.outputs)]
+    return walk.opened_unless(not any(given.shape_open for given in inputs), results)
+
+
+def _unstack(estimate: Estimate, axis: int) -> list[Estimate]:
+    values = np.moveaxis(estimate.value, axis, 0)
+    errors = None if estimate.is_exact else np.moveaxis(estimate.error, axis, 0)
+    return [
+        Estimate(values[i, ...], estimate.dtype, 0.0 if errors is None else errors[i, ...])
+        for i in range(len(values))
+    ]
+
+
+def _gather(items: list[Estimate], declared: ir.Value) -> Estimate:
+    """The items as one sequence."""
+    dtype = items[0].dtype if items else declared.dtype and declared.dtype.numpy()
+    error = 0.0 if all(item.is_exact for item in items) else [item.dense_error() for item in items]
+    return Estimate([item.value for item in items], dtype, error, any(item.shape_open for item in items))
+
+
+def _stack(items: list[Estimate], axis: int, declared: ir.Value) -> Estimate:
+    sequence = _gather(items, declared)
+    if not items:
+        # With no iteration, nothing says what shape one slice would have had.
+        shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
+        shape.insert(axis % (len(shape) + 1), 0)
+        return Estimate.exactly(np.zeros(shape, sequence.dtype)).opened(shape_too=True)
+    error = 0.0 if sequence.is_exact else np.stack(sequence.error, axis)
+    return Estimate(np.stack(sequence.value, axis), sequence.dtype, error, sequence.shape_open)
+
+
+_CONTROL_FLOW: dict[str, Callable[[Walk, ir.Node, list[Any]], list[Estimate]]] = {
+    "Constant": _constant,
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+    "SequenceMap": _sequence_map,
+}
