@@ -3,18 +3,21 @@
 A kernel never writes to its inputs, though it may return one or a view of one. It returns its output, or a
 tuple of outputs, of which those that the node does not ask for are dropped. It raises `ValueError` or
 `IndexError` for bad operands, and goes by the arrays it gets, not by the node's declared types.
+
+A kernel declared with `prepared=True` takes the attributes alone and returns the function that takes the
+inputs. That is for tables built once, and for state that lasts from run to run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._errors import Error, InvalidArgument, OutOfMemory, RuntimeException, Unsupported
+from .._errors import Error, InvalidArgument, InvalidGraph, OutOfMemory, RuntimeException, Unsupported
 from .._node import Node
-from .._registry import Kernel, Registry
+from .._registry import Registry
 
 REGISTRY = Registry(f"{__package__}.ops")
 operator = REGISTRY.operator
@@ -23,16 +26,22 @@ MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
 
 
-def find_kernel(node: Node) -> Kernel:
+def bind(node: Node) -> Callable[..., Any]:
+    """The node's kernel, waiting for its inputs."""
     kernel = REGISTRY.find(node)
     if kernel is None or kernel.decline(node):
         raise Unsupported(f"{node}: {REGISTRY.decline(node)}")
-    return kernel
+    if not kernel.traits.get("prepared"):
+        return kernel.bind(node)
+    try:
+        return kernel.bind(node)()
+    except (ValueError, IndexError, KeyError) as error:
+        raise InvalidGraph(f"{node}: {error}") from error
 
 
 def evaluate(node: Node, inputs: Sequence[Any]) -> list[Any]:
     """The node's outputs by the plain NumPy definition. They may be views of the inputs."""
-    function = find_kernel(node).bind(node)
+    function = bind(node)
     try:
         with np.errstate(all="ignore"):
             return as_outputs(function(*inputs), len(node.outputs))

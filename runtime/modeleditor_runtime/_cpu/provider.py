@@ -13,7 +13,7 @@ from .._errors import InvalidArgument
 from .._node import Node
 from .._provider import Executable, Partition, Provider
 from .executable import CpuExecutable
-from .kernels import REGISTRY, find_kernel
+from .kernels import REGISTRY, bind
 
 
 class CpuProvider(Provider):
@@ -31,7 +31,7 @@ class CpuProvider(Provider):
         return REGISTRY.decline(node)
 
     def compile(self, partition: Partition) -> Executable:
-        return CpuExecutable(partition, [find_kernel(node).bind(node) for node in partition.nodes])
+        return CpuExecutable(partition, [bind(node) for node in partition.nodes])
 
     def describe(self) -> dict[str, str]:
         return {"machine": platform.machine(), "numpy": np.__version__, "threads": str(self.threads)}

@@ -23,7 +23,7 @@ def require_filters(x: Array, w: Array, kernel_shape: Sizes) -> None:
 def require_groups(x: Array, w: Array, group: int) -> None:
     if group < 1 or x.shape[1] != w.shape[1] * group or len(w) % group:
         raise ValueError(
-            f"{len(w)} filters over {w.shape[1]} channels each do not fit {x.shape[1]} channels in {group} groups"
+            f"{len(w)} filters of depth {w.shape[1]} do not fit {x.shape[1]} channels in {group} groups"
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._fused import DOMAIN, decode_steps
 from ..._node import Node
-from ..kernels import find_kernel, operator
+from ..kernels import bind, operator
 from ..operands import Array, in_float32
 from .arithmetic import clip_by_attributes
 from .convolution import conv
@@ -30,7 +30,7 @@ def _bound_steps(text: str) -> list[tuple[Callable[..., Array], tuple[int, ...],
             kernel = functools.partial(clip_by_attributes, **{"min": -np.inf, "max": np.inf, **attributes})
         else:
             node = Node(op_type, "", op_type, _NEWEST, (), ("",), attributes, (), ())
-            kernel = find_kernel(node).bind(node)
+            kernel = bind(node)
         bound.append((kernel, operands, set(operands) - read_later))
         read_later.update(operands)
     return bound[::-1]

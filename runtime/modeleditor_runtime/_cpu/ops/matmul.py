@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ..kernels import operator
-from ..operands import Array, in_float32, narrow, require_broadcast, require_rank
+from ..operands import Array, in_float32, narrow, require_broadcast, require_rank, require_shape
 
 
 @operator("MatMul")
@@ -45,6 +45,27 @@ def gemm(
         if beta != 0:
             result = result + _scaled(c, beta)
     return narrow(result, a.dtype)
+
+
+@operator("GroupedMatMul")
+@in_float32
+def grouped_matmul(
+    x: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int = 0
+) -> Array:
+    require_rank(x, "input", 2, 2)
+    require_rank(weights, "weights", 3, 3)
+    require_shape(groups, "group_indices", [len(x), groups.shape[-1]])
+    weights = weights.mT if transB else weights
+    y = np.empty((*groups.shape, weights.shape[2]), x.dtype)
+    for group in np.unique(groups):
+        if not 0 <= group < len(weights):
+            raise IndexError(f"group {group} is not among the {len(weights)} groups")
+        rows, selections = np.nonzero(groups == group)
+        y[rows, selections] = matmul(x[rows], weights[group])
+    if bias is not None:
+        require_shape(bias, "bias", [len(weights), weights.shape[2]])
+        y += bias[groups]
+    return y
 
 
 @operator("Einsum")
