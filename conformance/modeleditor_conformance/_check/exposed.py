@@ -1,0 +1,108 @@
+"""Judges every node on the inputs that the target itself gave it, so that no error accumulates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from modeleditor_reports import CheckedNode, Verdict
+from modeleditor_reports._format import finite
+
+from .._oracle import CannotEvaluate, Judgement
+from .._oracle.estimate import COMPUTING_FLOATS, magnitude
+from .._oracle.precision import precision_of
+from .._trial import Trial
+from .bench import Bench, largest_gap
+from .specimen import name_of, results_of
+
+
+@dataclass
+class Fault:
+    node: ir.Node | None
+    verdict: Verdict
+    message: str
+    trials: list[Trial] = field(default_factory=list)
+    """Small models that may show the fault, the likeliest first."""
+
+
+class RunFailed(Exception):
+    """The target gave no outputs once intermediate values were among them."""
+
+
+def judge_nodes(bench: Bench, records: list[CheckedNode], memory: int) -> Fault | None:
+    """Fill in each node's record, and return the first fault."""
+    specimen = bench.specimen
+    first = None
+    for batch in _batches(bench, memory):
+        computed = [value for value in specimen.needs(batch) if specimen.is_computed(value)]
+        exposed = list(dict.fromkeys([*specimen.graph.outputs, *computed, *results_of(batch)]))
+        outcome = bench.run(specimen.nodes, exposed)
+        if outcome.outputs is None:
+            if first:
+                return first
+            raise RunFailed(outcome, exposed)
+        seen = {
+            value: specimen.feeds[value.name]
+            for value in specimen.graph.inputs
+            if value.name in specimen.feeds
+        }
+        seen.update(zip(exposed, outcome.outputs, strict=True))
+        del outcome
+        for node in batch:
+            record = records[specimen.position[node]]
+            _judge_node(bench, node, seen, record)
+            if record.verdict == "wrong" and first is None:
+                trial = bench.piece([node], results_of([node]), seen.__getitem__)
+                first = Fault(node, "wrong", record.message, [trial])
+    return first
+
+
+def _batches(bench: Bench, memory: int) -> Iterator[list[ir.Node]]:
+    """Runs of nodes whose results together fit in `memory` bytes."""
+    batch: list[ir.Node] = []
+    total = 0
+    for node in bench.specimen.nodes:
+        size = sum(bench.ideal.sizes[name_of(value)] for value in results_of([node]))
+        if batch and total + size > memory:
+            yield batch
+            batch, total = [], 0
+        batch.append(node)
+        total += size
+    if batch:
+        yield batch
+
+
+def _judge_node(bench: Bench, node: ir.Node, seen: dict[ir.Value, Any], record: CheckedNode) -> None:
+    inputs = {value: seen[value] for value in bench.specimen.needs([node])}
+    outputs = {value: seen[value] for value in results_of([node])}
+    for value, output in outputs.items():
+        bench.drift[name_of(value)] = largest_gap(bench.ideal_value(value), output)
+    drift = max((bench.drift[name_of(value)] for value in outputs), default=0.0)
+    record.max_error = finite(drift)
+    try:
+        judgement = bench.judge([node], inputs, outputs)
+        if judgement.verdict == "wrong":
+            judgement = bench.judge([node], inputs, outputs, slack=_before_rounding)
+    except CannotEvaluate as error:
+        record.message = f"not judged: {error}"
+        return
+    record.verdict, record.message = judgement.verdict, judgement.message
+    record.ratio = finite(judgement.worst_ratio)
+    if widest := _widest_bound(judgement):
+        record.accumulated = finite(drift / widest)
+
+
+def _before_rounding(value: ir.Value, tensor: np.ndarray) -> Any:
+    """The node may have been given a wider value than the rounded one that was exposed."""
+    if tensor.dtype not in COMPUTING_FLOATS:
+        return 0.0
+    return magnitude(tensor) * precision_of(tensor.dtype, "ieee").unit
+
+
+def _widest_bound(judgement: Judgement) -> float:
+    tensors = [bound for bound in judgement.bounds if isinstance(bound, np.ndarray)]
+    return max((float(magnitude(bound).max(initial=0)) for bound in tensors), default=0.0)

@@ -1,0 +1,169 @@
+"""The model under examination, and the runnable pieces that can be cut from it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+import modeleditor
+from modeleditor._loading import read_ir
+from modeleditor_runtime._lowering import array_of, bodies
+
+from .._oracle.expectation import prepare
+from .._trial import Trial
+
+Source = str | os.PathLike[str] | bytes | onnx.ModelProto | modeleditor.Model
+
+# A ModelProto cannot pass 2 GiB, so weights beyond this many bytes travel as inputs.
+MOST_EMBEDDED_BYTES = 3 * 2**29
+
+
+def name_of(value: ir.Value) -> str:
+    return value.name or ""
+
+
+def results_of(nodes: Iterable[ir.Node]) -> list[ir.Value]:
+    return [value for node in nodes for value in node.outputs if value.name]
+
+
+class Specimen:
+    def __init__(self, source: Source) -> None:
+        self.title = os.fspath(source) if isinstance(source, str | os.PathLike) else "model"
+        self.model = prepare(source._snapshot() if isinstance(source, modeleditor.Model) else read_ir(source))
+        self.graph = self.model.graph
+        self.opsets = self.model.opset_imports
+        self.feeds: dict[str, Any] = {}
+        _name_nodes(self.graph)
+        self.nodes = [node for node in self.graph if not _is_constant(node)]
+        """All but the Constant nodes, which count as weights."""
+        self.position = {node: position for position, node in enumerate(self.nodes)}
+        self.reads = {node: _reads(node) for node in self.nodes}
+        """Each node's inputs, with those of its subgraphs."""
+        self.last_use = {value: self.position[node] for node in self.nodes for value in self.reads[node]}
+        self.last_use.update(dict.fromkeys(self.graph.outputs, len(self.nodes)))
+
+    def is_computed(self, value: ir.Value) -> bool:
+        return value.producer() in self.position
+
+    def is_weight(self, value: ir.Value) -> bool:
+        return not self.is_computed(value) and value.name not in self.feeds
+
+    def needs(self, nodes: Sequence[ir.Node]) -> list[ir.Value]:
+        """What these nodes read and do not compute themselves, weights aside."""
+        inside = set(nodes)
+        reads = dict.fromkeys(value for node in nodes for value in self.reads[node])
+        return [value for value in reads if value.producer() not in inside and not self.is_weight(value)]
+
+    def live_after(self, count: int) -> list[ir.Value]:
+        """The results of the first `count` nodes that the rest of the model needs, and the last node's."""
+        live = [value for value in results_of(self.nodes[:count]) if self.last_use.get(value, -1) >= count]
+        return live or results_of(self.nodes[count - 1 : count])
+
+    def ancestry(self, node: ir.Node, most: int) -> list[ir.Node]:
+        """The node and those it depends on, latest first, so that no leading part has a gap."""
+        found: list[ir.Node] = []
+        waiting = {node}
+        while waiting and len(found) < most:
+            found.append(max(waiting, key=self.position.__getitem__))
+            waiting.remove(found[-1])
+            waiting.update(p for value in self.reads[found[-1]] if (p := value.producer()) in self.position)
+        return found
+
+    def piece(
+        self,
+        nodes: Sequence[ir.Node],
+        outputs: Sequence[ir.Value],
+        value_of: Callable[[ir.Value], Any],
+        layouts: Mapping[str, tuple[np.dtype[Any], tuple[int, ...]]],
+    ) -> Trial:
+        """A self-contained model of these nodes. `value_of` supplies what earlier nodes would."""
+        proto = onnx.ModelProto(ir_version=max(self.model.ir_version, 4))
+        proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in self.opsets.items())
+        graph = proto.graph
+        graph.name = self.graph.name or "graph"
+        inside = set(nodes)
+        reads = dict.fromkeys([*(value for node in nodes for value in self.reads[node]), *outputs])
+        feeds, embedded = {}, 0
+        for value in (value for value in reads if value.producer() not in inside):
+            name, producer = name_of(value), value.producer()
+            if name in self.feeds:
+                feeds[name] = self.feeds[name]
+                graph.input.append(ir.serde.serialize_value(value))
+            elif self.is_computed(value):
+                feeds[name] = value_of(value)
+                graph.input.append(_declaration(value, _layout(feeds[name]), fixed=True))
+            elif producer is not None:
+                graph.node.append(ir.serde.serialize_node(producer))
+            else:
+                assert value.const_value is not None
+                weight = array_of(value.const_value)
+                if embedded + weight.nbytes <= MOST_EMBEDDED_BYTES or weight.nbytes < 4096:
+                    embedded += weight.nbytes
+                    graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+                else:
+                    feeds[name] = weight
+                    graph.input.append(_declaration(value, _layout(weight), fixed=True))
+        graph.node.extend(ir.serde.serialize_node(node) for node in nodes)
+        graph.output.extend(
+            _declaration(value, layouts.get(name_of(value)), fixed=False) for value in outputs
+        )
+        if len(nodes) == len(self.nodes):  # The whole model keeps the inputs that it ignores.
+            for value in self.graph.inputs:
+                if value.name in self.feeds and value.name not in feeds:
+                    feeds[name_of(value)] = self.feeds[name_of(value)]
+                    graph.input.append(ir.serde.serialize_value(value))
+        return Trial(proto, feeds)
+
+
+def _is_constant(node: ir.Node) -> bool:
+    return node.op_type == "Constant" and node.domain == ""
+
+
+def _name_nodes(graph: ir.Graph) -> None:
+    """Give the unnamed nodes, and all but the first of those that share a name, a name of their own."""
+    taken = {node.name for node in graph}
+    seen = set()
+    for position, node in enumerate(graph):
+        if not node.name or node.name in seen:
+            name = f"{node.name or node.op_type}_{position}"
+            while name in taken:
+                name += "_"
+            node.name = name
+            taken.add(name)
+        seen.add(node.name)
+
+
+def _reads(node: ir.Node) -> list[ir.Value]:
+    def gather(reader: ir.Node) -> Iterable[ir.Value | None]:
+        yield from reader.inputs
+        for body in bodies(reader):
+            yield from body.outputs
+            for inner in body:
+                yield from gather(inner)
+
+    def home(value: ir.Value) -> ir.Graph | None:
+        producer = value.producer()
+        return value.graph if producer is None else producer.graph
+
+    return [value for value in dict.fromkeys(gather(node)) if value is not None and home(value) is node.graph]
+
+
+def _layout(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]] | None:
+    return (value.dtype, value.shape) if isinstance(value, np.ndarray) else None
+
+
+def _declaration(
+    value: ir.Value, layout: tuple[np.dtype[Any], tuple[int, ...]] | None, *, fixed: bool
+) -> onnx.ValueInfoProto:
+    if layout is None or isinstance(value.type, ir.OptionalType):
+        return ir.serde.serialize_value(value)
+    dtype, shape = layout
+    element = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    return onnx.helper.make_tensor_value_info(
+        name_of(value), element, shape if fixed else [None] * len(shape)
+    )
