@@ -119,6 +119,10 @@ class Provider(ABC):
     def upload(self, array: np.ndarray) -> DeviceTensor:
         raise InvalidArgument(f"provider {self.name!r} has no device memory")
 
+    def wrap(self, buffer: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> DeviceTensor:
+        """A tensor over a device buffer that the user owns."""
+        raise InvalidArgument(f"provider {self.name!r} has no device memory")
+
     def save_context(self, partitions: Mapping[str, Executable]) -> bytes:
         """One payload for these compiled partitions, by name."""
         raise ContextNotSupported(f"provider {self.name!r} cannot save a compiled context")

@@ -1,0 +1,84 @@
+"""Graph capture: plan on the first run, and from then on only replay."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._errors import InvalidArgument
+from ._program import Program
+from ._provider import DeviceTensor, Provider, RunContext
+from ._values import DEVICE, OrtValue, upload
+
+
+class CapturedGraph:
+    """One recording. Outputs that the caller did not pre-allocate are its own, and each replay rewrites them."""
+
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._lock = threading.Lock()
+        self._shapes: list[tuple[int, ...]] | None = None
+        self._own: list[OrtValue] = []
+        self._layouts: list[tuple[tuple[int, ...], Any]] = []
+        self._recorded: tuple[Program, list[DeviceTensor], Callable[[], None]] | None = None
+
+    def run(
+        self,
+        program: Program,
+        names: Sequence[str],
+        inputs: Sequence[Any],
+        targets: Mapping[int, OrtValue],
+        context: RunContext,
+    ) -> list[OrtValue]:
+        for name, value in zip(program.inputs, inputs, strict=True):
+            if not isinstance(value, DeviceTensor):
+                raise InvalidArgument(
+                    f"graph capture needs input {name!r} in a gpu-buffer, but it is on the CPU"
+                )
+        with self._lock:
+            if self._shapes is None:
+                self._learn_outputs(program, inputs, context)
+            for name, value, shape in zip(program.inputs, inputs, self._shapes or (), strict=True):
+                if value.shape != shape:
+                    raise InvalidArgument(
+                        f"input {name!r} has shape {list(value.shape)}, but the graph was captured with {list(shape)}; "
+                        "call release_captured_graph, or use another gpu_graph_id"
+                    )
+            outputs = [
+                self._output(position, name, targets.get(position)) for position, name in enumerate(names)
+            ]
+            tensors = [output._content for output in outputs]
+            for name, tensor in zip(names, tensors, strict=True):
+                if any(tensor is value for value in inputs):
+                    raise InvalidArgument(f"under graph capture, output {name!r} cannot be one of the inputs")
+            if self._recorded is None or self._recorded[:2] != (program, [*inputs, *tensors]):
+                self._recorded = (program, [*inputs, *tensors], program.capture(inputs, tensors))
+            context.check_stop()
+            self._recorded[2]()
+            return outputs
+
+    def _learn_outputs(self, program: Program, inputs: Sequence[Any], context: RunContext) -> None:
+        results = program.run(inputs, range(len(program.outputs)), context)
+        self._own = [
+            OrtValue(x if isinstance(x, DeviceTensor) else upload(self._provider, x)) for x in results
+        ]
+        self._layouts = [(result.shape, result.dtype) for result in results]
+        self._shapes = [value.shape for value in inputs]
+
+    def _output(self, position: int, name: str, target: OrtValue | None) -> OrtValue:
+        shape, dtype = self._layouts[position]
+        if target is None:
+            if self._own[position].location != DEVICE:
+                self._own[position] = OrtValue(upload(self._provider, np.zeros(shape, dtype)))
+            return self._own[position]
+        tensor = target._content
+        if not isinstance(tensor, DeviceTensor):
+            raise InvalidArgument(
+                f"graph capture needs output {name!r} in a gpu-buffer, but it is on the CPU"
+            )
+        if (tensor.shape, tensor.dtype) != (shape, dtype):
+            raise InvalidArgument(f"output {name!r} is {dtype}{list(shape)}, and does not fit {target!r}")
+        return target

@@ -1,0 +1,1 @@
+"""Compiled context models: `com.microsoft::EPContext` nodes."""

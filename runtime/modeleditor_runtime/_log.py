@@ -1,0 +1,29 @@
+"""Log lines at onnxruntime's severities: 0 verbose, 1 info, 2 warning, 3 error, 4 fatal."""
+
+import logging
+
+from ._errors import InvalidArgument
+from ._options import SessionOptions
+
+VERBOSE, INFO = 0, 1
+
+_logger = logging.getLogger("modeleditor_runtime")
+_logger.setLevel(logging.DEBUG)
+_logger.addHandler(logging.StreamHandler())
+_logger.propagate = False
+_default_severity = 2
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """The severity for sessions whose `log_severity_level` is unset."""
+    global _default_severity
+    if severity not in range(5):
+        raise InvalidArgument(f"a log severity is 0 to 4, not {severity}")
+    _default_severity = severity
+
+
+def log(options: SessionOptions, severity: int, message: str, *arguments: object) -> None:
+    if severity >= (_default_severity if options.log_severity_level < 0 else options.log_severity_level):
+        _logger.log(
+            logging.DEBUG + 10 * severity, f"[%s] {message}", options.logid or "modeleditor", *arguments
+        )

@@ -1,0 +1,50 @@
+"""Graph passes. `run_passes` prepares a model for placement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+import onnx_ir as ir
+
+from .analysis import Analysis
+from .attention import fuse_attention
+from .batch_norm import fold_batch_norm
+from .duplicates import merge_duplicates
+from .elementwise import fuse_chains, fuse_epilogues
+from .gelu import fuse_gelu
+from .normalisation import fuse_layer_norm, fuse_rms_norm
+from .projections import merge_projections
+from .rewriter import Rewriter
+from .transposes import absorb_transposes, merge_transposes
+
+_BASIC = ("constant_folding", "identity_removal")
+_FUSIONS: dict[str, Callable[[Rewriter, ir.Graph], None]] = {
+    "duplicate_removal": merge_duplicates,
+    "transpose_merging": merge_transposes,
+    "layer_norm": fuse_layer_norm,
+    "rms_norm": fuse_rms_norm,
+    "gelu": fuse_gelu,
+    "attention": fuse_attention,
+    "batch_norm": fold_batch_norm,
+    "parallel_projections": merge_projections,
+    "transpose_absorption": absorb_transposes,
+    "epilogue": fuse_epilogues,
+    "elementwise_chain": fuse_chains,
+}
+"""In running order: the particular patterns come before the general ones, which would break them up."""
+
+NAMES = (*_BASIC, *_FUSIONS)
+
+
+def passes_at(level: int) -> tuple[str, ...]:
+    """The passes of a `GraphOptimizationLevel`."""
+    return ((), _BASIC, NAMES)[min(level, 2)]
+
+
+def run_passes(rewriter: Rewriter, passes: Collection[str], *, fuse_in_bodies: bool) -> None:
+    Analysis(rewriter, passes).run()
+    model = rewriter.model
+    for graph in list(model.graphs()) if fuse_in_bodies else [model.graph]:
+        for name, fuse in _FUSIONS.items():
+            if name in passes:
+                fuse(rewriter, graph)

@@ -1,0 +1,181 @@
+"""One walk, in order, that infers types and shapes, folds what is known, and expands functions.
+
+These go together because each feeds the others. Declared shapes of inner values are set aside: exporters
+often get them wrong, and passes must rely only on what the checked inputs imply.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import onnx_ir as ir
+
+from modeleditor import ModelError
+from modeleditor._inference import infer_node
+from modeleditor._schemas import find_schema
+
+from .._errors import InvalidGraph, Unsupported
+from .._lowering import bodies, constant_of
+from .._placement import is_context, is_control_flow, place
+from . import folding, functions
+from .rewriter import Rewriter, remove_if_unused
+from .shapes import ShapeTracker, entries_of
+
+DECLARED_SHAPE = "declared_shape"
+"""Key in `ir.Graph.meta` of a body: its outputs' shapes as declared, for a loop that never runs."""
+
+
+class Analysis:
+    def __init__(self, rewriter: Rewriter, passes: Collection[str]) -> None:
+        self._rewriter = rewriter
+        self._folds = "constant_folding" in passes
+        self._drops_identities = "identity_removal" in passes
+        self._shapes = ShapeTracker(rewriter)
+
+    def run(self) -> None:
+        graph = self._rewriter.model.graph
+        functions.check_expansion(self._rewriter.model)
+        for value in graph.inputs:
+            self._shapes.name_input_dimensions(value)
+        self._walk(graph, certain=True)
+
+    def _walk(self, graph: ir.Graph, *, certain: bool) -> None:
+        """`certain` says that the graph runs whenever the model does."""
+        for node in graph:
+            local = self._rewriter.model.functions.get(node.op_identifier())
+            if local is not None:
+                functions.inline(self._rewriter, node, local)
+            elif is_control_flow(node):
+                self._visit_control_flow(node)
+            elif node.op_type == "Constant" and not node.domain and len(node.attributes) == 1:
+                folding.lift_constant(self._rewriter, node)
+            else:
+                self._visit(node, certain)
+        for node in reversed(graph):
+            remove_if_unused(node)
+
+    def _visit(self, node: ir.Node, certain: bool) -> None:
+        rewriter = self._rewriter
+        for output in node.outputs:
+            output.shape = None
+        if is_context(node) or not find_schema(
+            node.op_type, node.domain, rewriter.opsets.get(node.domain, 1)
+        ):
+            return
+        self._infer(node, certain)
+        if self._drops_identities and folding.drop_identity(rewriter, node):
+            return
+        if node.op_type == "Reshape" and not node.domain:
+            self._shapes.refine_reshape(node, rewrite=self._folds)
+        for output in node.outputs:
+            self._shapes.name_unknown_dimensions(output)
+        known = self._shapes.follow(node)
+        if self._folds and known is not None:
+            rewriter.become_constants(node, [known])
+        elif not (self._folds and folding.fold(rewriter, node)):
+            self._expand_if_declined(node)
+
+    def _infer(self, node: ir.Node, certain: bool) -> None:
+        try:
+            infer_node(node, self._rewriter.opsets)
+        except ModelError as error:
+            if certain:
+                raise InvalidGraph(str(error)) from None
+            # Shapes that do not fit may be the very reason why this branch is not taken.
+            blind = ir.Node(
+                node.domain,
+                node.op_type,
+                [value and ir.Value(name=value.name, type=value.type) for value in node.inputs],
+                node.attributes.values(),
+                outputs=[ir.Value(name=value.name) for value in node.outputs],
+                name=node.name,
+            )
+            self._infer(blind, certain=True)
+            for output, inferred in zip(node.outputs, blind.outputs, strict=True):
+                output.type = inferred.type
+
+    def _expand_if_declined(self, node: ir.Node) -> None:
+        """Use the operator's function body if that keeps it on the first provider, or nothing else runs it."""
+        rewriter = self._rewriter
+        lowered = rewriter.lower(node)
+        if node.name in rewriter.forced_to_cpu or not rewriter.providers[0].decline(lowered):
+            return
+        function = functions.schema_function(rewriter, node)
+        if function is None:
+            return
+        nobody_claims = all(provider.decline(lowered) for provider in rewriter.providers[1:])
+        if nobody_claims or self._body_stays_on_first_provider(node, function):
+            functions.inline(rewriter, node, function)
+
+    def _body_stays_on_first_provider(self, node: ir.Node, function: ir.Function) -> bool:
+        stand_ins = [
+            v and ir.Value(name=v.name, type=v.type, shape=v.shape, const_value=v.const_value)
+            for v in node.inputs
+        ]
+        nodes, results = functions.instantiate(self._rewriter, node, function, stand_ins)
+        wanted = [
+            result for result, output in zip(results, node.outputs, strict=False) if result and output.name
+        ]
+        trial = ir.Graph([], wanted, nodes=nodes)
+        try:
+            self._walk(trial, certain=True)
+            placed = place(trial, self._rewriter.providers, self._rewriter.opsets, ())
+        except (InvalidGraph, Unsupported):
+            return False
+        return not any(entry.fell_back for entry in placed.values())
+
+    def _visit_control_flow(self, node: ir.Node) -> None:
+        for name in ("then_branch", "else_branch") if node.op_type == "If" else ("body",):
+            if name not in node.attributes:
+                raise InvalidGraph(f"{node.op_type} node {node.name!r} has no {name}")
+        condition = constant_of(node.inputs[0]) if node.op_type == "If" and self._folds else None
+        if condition is not None and condition.size == 1:
+            branch = node.attributes["then_branch" if condition.item() else "else_branch"].value
+            functions.inline_branch(self._rewriter, node, branch)
+            return
+        for body in bodies(node):
+            body.meta[DECLARED_SHAPE] = [value.shape for value in body.outputs]
+            self._type_body_inputs(node, body)
+            self._walk(body, certain=False)
+        self._type_outputs(node)
+
+    def _type_body_inputs(self, node: ir.Node, body: ir.Graph) -> None:
+        given = [] if node.op_type == "If" else list(node.inputs)
+        if node.op_type == "Scan" and self._rewriter.opsets[""] < 9:
+            given = given[1:]
+        if node.op_type == "Loop":
+            given += [None] * (2 - len(given))
+        if len(given) != len(body.inputs):
+            raise InvalidGraph(
+                f"{node.op_type} node {node.name!r} gives {len(given)} values to a body that takes {len(body.inputs)}"
+            )
+        for formal, actual in zip(body.inputs, given, strict=True):
+            formal.shape = None
+            if formal.type is None and actual is not None and actual.type is not None:
+                sliced = node.op_type == "SequenceMap" and isinstance(actual.type, ir.SequenceType)
+                formal.type = actual.type.elem_type if sliced else actual.type  # type: ignore[assignment]
+        if node.op_type == "Loop":
+            body.inputs[0].type = ir.TensorType(ir.DataType.INT64)
+            body.inputs[1].type = ir.TensorType(ir.DataType.BOOL)
+
+    def _type_outputs(self, node: ir.Node) -> None:
+        results = [list(body.outputs)[node.op_type == "Loop" :] for body in bodies(node)]
+        if any(len(values) != len(node.outputs) for values in results):
+            counts = " and ".join(str(len(values)) for values in results)
+            raise InvalidGraph(
+                f"{node.op_type} node {node.name!r} has {len(node.outputs)} outputs, but its bodies give {counts}"
+            )
+        for output, *sources in zip(node.outputs, *results, strict=True):
+            kind = sources[0].type or output.type
+            output.type = ir.SequenceType(kind) if node.op_type == "SequenceMap" and sources[0].type else kind
+            output.shape = _common_shape(sources) if node.op_type == "If" else None
+            self._shapes.name_unknown_dimensions(output)
+
+
+def _common_shape(values: Sequence[ir.Value]) -> ir.Shape | None:
+    first, second = (value.shape for value in values)
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return ir.Shape(
+        [a if a == b else None for a, b in zip(entries_of(first), entries_of(second), strict=True)]
+    )

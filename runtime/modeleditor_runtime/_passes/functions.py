@@ -1,0 +1,145 @@
+"""Expands calls of model-local functions, and operators that ONNX defines by a function body."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx
+import onnx_ir as ir
+
+from modeleditor._schemas import find_schema
+
+from .._errors import InvalidGraph
+from .rewriter import Rewriter, detach, remove_if_unused
+
+MAX_EXPANDED_NODES = 5_000_000
+
+
+def check_expansion(model: ir.Model) -> None:
+    """Refuse recursion, and calls that multiply beyond the limit, before expanding any."""
+    functions = model.functions
+    if not functions:
+        return
+    calls = {key: [node.op_identifier() for node in body.all_nodes()] for key, body in functions.items()}
+    sizes: dict[ir.OperatorIdentifier, int] = {}
+    try:
+        for key in graphlib.TopologicalSorter(calls).static_order():
+            sizes[key] = 1 + sum(sizes[called] for called in calls.get(key, ()))
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(name for _, name, _ in reversed(error.args[1]))
+        raise InvalidGraph(f"functions call each other in a cycle: {cycle}") from None
+    total = sum(sizes.get(node.op_identifier(), 1) for node in model.graph.all_nodes())
+    if total > MAX_EXPANDED_NODES:
+        raise InvalidGraph(f"the functions expand to {total:,} nodes; the limit is {MAX_EXPANDED_NODES:,}")
+
+
+def schema_function(rewriter: Rewriter, node: ir.Node) -> ir.Function | None:
+    """The body by which the operator's schema defines this node, if there is one in the model's opset."""
+    opset = rewriter.opsets.get(node.domain, 1)
+    schema = find_schema(node.op_type, node.domain, opset)
+    if schema is None:
+        return None
+    if fixed := [v for v in schema.function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
+        body = schema.get_function_with_opset_version(max(fixed))  # type: ignore[attr-defined]
+    elif dependent := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
+        types = [(ir.to_proto(v).type if v else onnx.TypeProto()).SerializeToString() for v in node.inputs]
+        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            max(dependent), ir.to_proto(node).SerializeToString(), types
+        )
+    else:
+        return None
+    if not body:
+        return None
+    function = ir.from_proto(onnx.FunctionProto.FromString(body))
+    for name, attribute in schema.attributes.items():
+        if attribute.default_value.name:
+            function.attributes[name] = ir.from_proto(attribute.default_value)
+    return function
+
+
+def instantiate(
+    rewriter: Rewriter, call: ir.Node, function: ir.Function, arguments: Sequence[ir.Value | None]
+) -> tuple[list[ir.Node], list[ir.Value | None]]:
+    """A copy of the function's nodes that reads `arguments`, and its results."""
+    if len(arguments) > len(function.inputs) or len(call.outputs) > len(function.outputs):
+        raise InvalidGraph(
+            f"node {call.name!r} has {len(arguments)} inputs and {len(call.outputs)} outputs, but function "
+            f"{function.name!r} has {len(function.inputs)} and {len(function.outputs)}"
+        )
+    for domain, version in function.opset_imports.items():
+        rewriter.opsets.setdefault(domain, version)
+    defaults = {name: given for name, given in function.attributes.items() if given.value is not None}
+    copier = _Copier(rewriter, call, {**defaults, **call.attributes})
+    copier.values = dict.fromkeys(function.inputs) | dict(zip(function.inputs, arguments, strict=False))
+    return copier.nodes(function), [copier.values[output] for output in function.outputs]
+
+
+def inline(rewriter: Rewriter, call: ir.Node, function: ir.Function) -> None:
+    splice(rewriter, call, *instantiate(rewriter, call, function, call.inputs))
+
+
+def inline_branch(rewriter: Rewriter, node: ir.Node, branch: ir.Graph) -> None:
+    copier = _Copier(rewriter, node, {})
+    branch.initializers.clear()
+    nodes = copier.nodes(branch)
+    splice(rewriter, node, nodes, [copier.values.get(output, output) for output in branch.outputs])
+
+
+def splice(
+    rewriter: Rewriter, old: ir.Node, nodes: list[ir.Node], results: Sequence[ir.Value | None]
+) -> None:
+    """Put `nodes` in the place of `old`, after it, so that a walk over the graph meets them next."""
+    assert old.graph is not None
+    old.graph.insert_after(old, nodes)
+    last = nodes[-1] if nodes else old
+    for output, result in zip(old.outputs, results, strict=False):
+        if output.name and result is not None and not rewriter.redirect(output, result):
+            copy = rewriter.node("Identity", [result], like=[output], name=f"{old.name}/Identity")
+            old.graph.insert_after(last, copy)
+            rewriter.redirect(output, copy.outputs[0])
+    detach(old)
+    remove_if_unused(old)
+
+
+class _Copier:
+    def __init__(self, rewriter: Rewriter, call: ir.Node, attributes: Mapping[str, ir.Attr]) -> None:
+        self.rewriter, self.call, self.attributes = rewriter, call, attributes
+        self.values: dict[ir.Value, ir.Value | None] = {}
+
+    def nodes(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+        return [
+            ir.Node(
+                node.domain,
+                node.op_type,
+                [value and self.values.get(value, value) for value in node.inputs],
+                [copy for attribute in node.attributes.values() if (copy := self._attribute(attribute))],
+                overload=node.overload,
+                outputs=[self._value(value) for value in node.outputs],
+                name=f"{self.call.name}/{node.name or f'{node.op_type}_{index}'}",
+            )
+            for index, node in enumerate(nodes)
+        ]
+
+    def _value(self, value: ir.Value) -> ir.Value:
+        name = self.rewriter.fresh_name(value.name) if value.name else ""
+        copy = ir.Value(name=name, type=value.type, shape=value.shape, const_value=value.const_value)
+        self.values[value] = copy
+        return copy
+
+    def _attribute(self, attribute: ir.Attr) -> ir.Attr | None:
+        name = attribute.name
+        if attribute.ref_attr_name is not None:
+            if attribute.ref_attr_name not in self.attributes:
+                return None
+            attribute = self.attributes[attribute.ref_attr_name]
+        if attribute.type != ir.AttributeType.GRAPH:
+            return ir.Attr(name, attribute.type, attribute.value)
+        graph = attribute.value
+        initializers = [self._value(value) for value in graph.initializers.values()]
+        inputs = [self._value(value) for value in graph.inputs]
+        nodes = self.nodes(graph)
+        outputs = [self.values.get(value) or self._value(value) for value in graph.outputs]
+        return ir.AttrGraph(
+            name, ir.Graph(inputs, outputs, nodes=nodes, initializers=initializers, name=graph.name)
+        )

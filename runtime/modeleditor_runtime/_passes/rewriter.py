@@ -1,0 +1,150 @@
+"""What passes use to read and change the graph.
+
+Inside a session a constant is a value with `const_value` and no producer. The main graph lists none,
+so a weight that a pass replaces is released with its last use.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from modeleditor._storage import as_tensor
+
+from .._lowering import OPSET, bodies, lower_node
+from .._node import Node
+from .._provider import Provider
+
+
+class Rewriter:
+    def __init__(
+        self, model: ir.Model, providers: Sequence[Provider], forced_to_cpu: Collection[str]
+    ) -> None:
+        self.model = model
+        self.opsets = model.opset_imports
+        self.providers = providers
+        self.forced_to_cpu = forced_to_cpu
+        self._names: set[str] = set()
+        self._counter = itertools.count()
+        self._make_names_unique()
+
+    def _make_names_unique(self) -> None:
+        """Sibling subgraphs may reuse names, and nodes need have none."""
+        repeated = []
+        for graph in self.model.graphs():
+            initializers = [value for value in graph.initializers.values() if not value.is_graph_input()]
+            if graph is self.model.graph:
+                graph.initializers.clear()
+            for value in graph.inputs:
+                value.const_value = None
+            for value in (*graph.inputs, *initializers, *(v for node in graph for v in node.outputs)):
+                if value.name in self._names:
+                    repeated.append(value)
+                elif value.name:
+                    self._names.add(value.name)
+        for value in repeated:
+            value.name = self.fresh_name(value.name)
+        for index, node in enumerate(self.model.graph.all_nodes()):
+            node.name = node.name or f"{node.op_type}_{index}"
+
+    def fresh_name(self, hint: str | None) -> str:
+        while (name := f"{hint}_{next(self._counter)}") in self._names:
+            pass
+        self._names.add(name)
+        return name
+
+    def lower(self, node: ir.Node) -> Node:
+        return lower_node(node, self.opsets)
+
+    def constant(self, array: np.ndarray, hint: str | None) -> ir.Value:
+        value = ir.Value(name=self.fresh_name(hint))
+        set_constant(value, array)
+        return value
+
+    def node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        like: Sequence[ir.Value],
+        name: str | None,
+        domain: str = "",
+        opset: int | None = None,
+    ) -> ir.Node:
+        """A new node, in no graph yet, whose outputs have the types and shapes of `like`."""
+        outputs = [ir.Value(name=self.fresh_name(v.name), type=v.type, shape=v.shape) for v in like]
+        node = ir.node(op_type, inputs, attributes, domain=domain, outputs=outputs, name=name)
+        node.meta[OPSET] = opset
+        return node
+
+    def substitute(self, old: Sequence[ir.Value], nodes: Sequence[ir.Node], before: ir.Node) -> bool:
+        """Let the last of `nodes` compute `old`, if the first provider claims them all."""
+        if any(self.providers[0].decline(self.lower(node)) for node in nodes):
+            for node in nodes:
+                detach(node)
+            return False
+        assert before.graph is not None
+        before.graph.insert_before(before, nodes)
+        for value, new in zip(old, nodes[-1].outputs, strict=True):
+            self.redirect(value, new)
+        for value in old:
+            remove_if_unused(value.producer())
+        return True
+
+    def redirect(self, old: ir.Value, new: ir.Value) -> bool:
+        """Point every use of `old` at `new`. False if `old` must stay, as a graph output of its own."""
+        if not old.is_graph_output():
+            old.replace_all_uses_with(new)
+            return True
+        producer = new.producer()
+        if producer is None or producer.graph is not old.graph or new.is_graph_output():
+            for user, index in old.uses():
+                user.replace_input_with(index, new)
+            return False
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        old.name, new.name = new.name, old.name
+        return True
+
+    def become_constants(self, node: ir.Node, arrays: Sequence[np.ndarray | None]) -> None:
+        """Remove the node, and give its outputs these values."""
+        for old, array in zip(node.outputs, arrays, strict=False):
+            if array is not None and old.name:
+                new = ir.Value(name=old.name)
+                set_constant(new, array)
+                old.replace_all_uses_with(new, replace_graph_outputs=True)
+        remove_if_unused(node)
+
+
+def set_constant(value: ir.Value, array: np.ndarray) -> None:
+    value.const_value = as_tensor(array, value.name)
+    value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(array.shape)
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def detach(node: ir.Node) -> None:
+    """Make the node, and those in its bodies, stop counting as users of their inputs."""
+    for index in range(len(node.inputs)):
+        node.replace_input_with(index, None)
+    for body in bodies(node):
+        for inner in body:
+            detach(inner)
+
+
+def remove_if_unused(start: ir.Node | None) -> None:
+    """Remove a node that nothing reads, and then those that only it read."""
+    pending = [start]
+    while pending:
+        node = pending.pop()
+        if node is None or node.graph is None or any(map(is_used, node.outputs)):
+            continue
+        pending += (value.producer() for value in node.inputs if value is not None)
+        detach(node)
+        node.graph.remove(node)

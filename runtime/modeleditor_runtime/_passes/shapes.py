@@ -1,0 +1,117 @@
+"""Follows the contents of shape vectors, of which some entries are known and others are symbols.
+
+Two dimensions share a symbol only if they are equal in every run. The model's own dimension names promise
+no such thing, as feeds are not checked against each other.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+import onnx_ir as ir
+
+from .._lowering import constant_of
+from .rewriter import Rewriter, remove_if_unused
+
+Entry = int | str | None
+_LONGEST_VECTOR = 64
+_MARK = "#"
+
+
+def entries_of(shape: ir.Shape) -> list[Entry]:
+    return [dim if isinstance(dim, int) else dim.value for dim in shape]
+
+
+def user_dimension(entry: Entry) -> Entry:
+    """A symbol under the name that the model gave it, if any."""
+    return entry.rpartition(_MARK)[0] or None if isinstance(entry, str) else entry
+
+
+class ShapeTracker:
+    def __init__(self, rewriter: Rewriter) -> None:
+        self._rewriter = rewriter
+        self._vectors: dict[ir.Value, list[Entry]] = {}
+        self._counter = itertools.count()
+
+    def name_input_dimensions(self, value: ir.Value) -> None:
+        if value.shape is not None:
+            dims = entries_of(value.shape)
+            value.shape = ir.Shape([d if isinstance(d, int) and d >= 0 else self._symbol(d) for d in dims])
+
+    def name_unknown_dimensions(self, value: ir.Value) -> None:
+        if value.shape is not None and not value.shape.is_static():
+            dims = entries_of(value.shape)
+            value.shape = ir.Shape(
+                [d if isinstance(d, int) or (d and _MARK in d) else self._symbol() for d in dims]
+            )
+
+    def _symbol(self, name: Entry = None) -> str:
+        return f"{name if isinstance(name, str) else ''}{_MARK}{next(self._counter)}"
+
+    def follow(self, node: ir.Node) -> np.ndarray | None:
+        """Note what the node does to shape vectors. Returns its result if that proves to be constant."""
+        output = node.outputs[0]
+        if node.domain or output.dtype != ir.DataType.INT64 or output.shape is None or len(output.shape) > 1:
+            return None
+        entries = self._result(node)
+        if entries is None:
+            return None
+        if all(isinstance(entry, int) for entry in entries):
+            return np.array(entries, np.int64).reshape([-1] * len(output.shape))
+        self._vectors[output] = entries
+        return None
+
+    def _vector(self, value: ir.Value | None) -> list[Entry] | None:
+        if value is None or value.dtype != ir.DataType.INT64 or value.shape is None or len(value.shape) > 1:
+            return None
+        if value in self._vectors:
+            return self._vectors[value]
+        length = value.shape[0] if len(value.shape) else 1
+        if not isinstance(length, int) or length > _LONGEST_VECTOR:
+            return None
+        constant = constant_of(value)
+        return [None] * length if constant is None else constant.ravel().tolist()
+
+    def _result(self, node: ir.Node) -> list[Entry] | None:
+        source = node.inputs[0] if node.inputs else None
+        if node.op_type == "Shape" and source is not None and source.shape is not None:
+            return entries_of(source.shape)[node.attributes.get_int("start") : node.attributes.get_int("end")]
+        if (
+            not any(value in self._vectors for value in node.inputs)
+            or (first := self._vector(source)) is None
+        ):
+            return None
+        rest = [constant_of(value) for value in node.inputs[1:]]
+        match node.op_type:
+            case "Cast" | "Reshape" | "Squeeze" | "Unsqueeze":
+                return first
+            case "Concat":
+                parts = [self._vector(value) for value in node.inputs]
+                return None if None in parts else [entry for part in parts for entry in part or ()]
+            case "Gather" if rest[0] is not None and np.all(
+                (rest[0] >= -len(first)) & (rest[0] < len(first))
+            ):
+                return [first[index] for index in rest[0].ravel()]
+            case "Slice" if len(rest) > 1 and rest[0] is not None and rest[1] is not None:
+                unit_step = len(rest) < 4 or (rest[3] is not None and rest[3].tolist() == [1])
+                return first[rest[0].item() : rest[1].item()] if unit_step and rest[0].size == 1 else None
+        return None
+
+    def refine_reshape(self, node: ir.Node, *, rewrite: bool) -> None:
+        """Learn a Reshape's result from its computed shape, and spell that as a constant if it can be."""
+        data, target = node.inputs[0], node.inputs[-1]
+        if data is None or target is None or target.const_value is not None or target is data:
+            return
+        entries = self._vector(target)
+        if entries is None:
+            return
+        old = [] if data.shape is None else entries_of(data.shape)
+        kept = [isinstance(e, str) and old[axis : axis + 1] == [e] for axis, e in enumerate(entries)]
+        known = [isinstance(entry, int) and entry > 0 for entry in entries]
+        dims = zip(entries, kept, known, strict=True)
+        node.outputs[0].shape = ir.Shape([entry if same or fixed else None for entry, same, fixed in dims])
+        spelled = [0 if same else entry for entry, same in zip(entries, kept, strict=True)]
+        if rewrite and not node.attributes.get_int("allowzero") and all(isinstance(e, int) for e in spelled):
+            node.replace_input_with(1, self._rewriter.constant(np.array(spelled, np.int64), target.name))
+            remove_if_unused(target.producer())

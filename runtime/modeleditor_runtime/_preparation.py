@@ -1,0 +1,115 @@
+"""From a loaded model to a program: passes, placement, compilation."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections.abc import Collection
+from pathlib import Path
+
+import onnx_ir as ir
+
+from . import _passes
+from ._context.reading import load_contexts
+from ._context.writing import ContextWriter
+from ._control_flow import ControlFlow
+from ._errors import FallbackDisabled, FallbackWarning, InvalidArgument
+from ._options import SessionOptions
+from ._partitioning import build_program
+from ._passes.rewriter import Rewriter
+from ._placement import NodePlacement, is_random, place
+from ._program import Program
+from ._providers import ProviderList
+from ._signature import describe
+
+NO_FALLBACK = "session.disable_cpu_ep_fallback"
+_NODES_NAMED = 8
+
+
+class Prepared:
+    """A program and what is known about it. Runs hold it, so it is closed only after the last has ended."""
+
+    def __init__(
+        self,
+        source: ir.Model,
+        providers: ProviderList,
+        options: SessionOptions,
+        *,
+        overridden: Collection[str] = (),
+        path: Path | None = None,
+        writer: ContextWriter | None = None,
+    ) -> None:
+        """`source` is left as it is. Initializers are constants, apart from the `overridden` ones."""
+        model = source.clone()
+        graph, started = model.graph, providers.started
+        for value in list(graph.inputs):
+            if value.name in graph.initializers and value.name not in overridden:
+                graph.inputs.remove(value)
+        rewriter = Rewriter(model, started, _forced_nodes(providers, options))
+        if unknown := set(rewriter.forced_to_cpu).difference(node.name for node in graph.all_nodes()):
+            raise InvalidArgument(f"force_cpu_nodes names nodes that the model lacks: {sorted(unknown)}")
+        # A context model holds bodies as plain ONNX, so they must stay free of our fused operators.
+        _passes.run_passes(rewriter, _enabled_passes(options), fuse_in_bodies=writer is None)
+        placed = place(graph, started, model.opset_imports, rewriter.forced_to_cpu)
+        self.fallen = [entry.summary() for entry in placed.values() if entry.fell_back]
+        if self.fallen and options._flag(NO_FALLBACK):
+            raise FallbackDisabled(f"fallback to the CPU is disabled, but {self._fallback_message()}")
+
+        with load_contexts(graph, started, options, path) as contexts:
+            prefix = options._config.get("ep.context_node_name_prefix", "")
+            self.program, members = build_program(graph, placed, started, contexts, prefix)
+        self.placement = [
+            placed[node].summary()
+            if node in placed
+            else NodePlacement(
+                node.name or "", node.op_type, contexts[node][0].name, "compiled context", False
+            )
+            for node in graph.all_nodes()
+        ]
+        self.outputs = [describe(*pair) for pair in zip(source.graph.outputs, graph.outputs, strict=True)]
+        self.is_random = any(map(is_random, placed))
+        self.is_compiled = bool(contexts)
+        self.close = weakref.finalize(self, _close, self.program, providers)
+        self.close.atexit = False
+        if writer is not None:
+            try:
+                writer.write(model, source, self.program, members)
+            except BaseException:
+                self.close()
+                raise
+
+    def obstacle_to_capture(self) -> str | None:
+        steps = self.program.steps
+        for step in steps:
+            if step.on_host or isinstance(step.executable, ControlFlow):
+                return f"{step.summary} runs on the host"
+        return f"it runs in {len(steps)} parts" if len(steps) > 1 else None
+
+    def warn_of_fallback(self) -> None:
+        if self.fallen:
+            warnings.warn(
+                f"{self._fallback_message()}; see session.placement()", FallbackWarning, stacklevel=3
+            )
+
+    def _fallback_message(self) -> str:
+        named = [f"{entry.op_type} {entry.node!r} ({entry.reason})" for entry in self.fallen[:_NODES_NAMED]]
+        more = f" and {len(self.fallen) - len(named)} more" if len(self.fallen) > len(named) else ""
+        return f"these nodes can run only on the CPU: {', '.join(named)}{more}"
+
+
+def _close(program: Program, providers: ProviderList) -> None:
+    """Takes the providers only so that they outlive the program."""
+    program.close()
+
+
+def _forced_nodes(providers: ProviderList, options: SessionOptions) -> frozenset[str]:
+    names = providers.session_options.get("force_cpu_nodes", ())
+    listed = names.splitlines() if isinstance(names, str) else names
+    return frozenset([*listed, *options._config.get("session.force_cpu_nodes", "").splitlines()]) - {""}
+
+
+def _enabled_passes(options: SessionOptions) -> frozenset[str]:
+    disabled = {name.strip() for name in options._config.get("session.disabled_passes", "").split(",")} - {""}
+    if unknown := disabled.difference(_passes.NAMES):
+        raise InvalidArgument(f"there is no pass {sorted(unknown)}; there are: {', '.join(_passes.NAMES)}")
+    return frozenset(_passes.passes_at(int(options.graph_optimization_level))) - disabled

@@ -1,0 +1,1 @@
+"""The module paths from which programs import onnxruntime's exceptions."""
