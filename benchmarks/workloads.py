@@ -1,0 +1,120 @@
+"""The models and inputs that the runtime is measured on."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+import modeleditor as me
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+
+import minilm_similarity
+import resnet50
+import smollm2
+
+PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+SENTENCE_IN_PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+
+Step = Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: Callable[[Path], str]
+    """Gives the model's path, saving it in the folder if it has to be built."""
+    start: Callable[[Any], Step]
+    """Takes a session, and gives the call to time, which returns what to compare."""
+    targets: tuple[float, float] | None
+    """The most that our time may be as a share of onnxruntime's: on WebGPU, on the CPU."""
+    tolerance: float = 1e-4
+    includes_load: bool = False
+
+
+def saved(build: Callable[[], me.Model], name: str) -> Callable[[Path], str]:
+    def save(folder: Path) -> str:
+        path = folder / f"{name}.onnx"
+        if not path.exists():
+            build().save(path)
+        return str(path)
+
+    return save
+
+
+def downloaded(repository: str, name: str) -> Callable[[Path], str]:
+    return lambda _: hf_hub_download(repository, name)
+
+
+def feeding(make_feeds: Callable[[], dict[str, np.ndarray]]) -> Callable[[Any], Step]:
+    def start(session: Any) -> Step:
+        feeds = make_feeds()
+        return lambda: session.run(None, feeds)[0]
+
+    return start
+
+
+def one_node(
+    op_type: str, shapes: dict[str, tuple[int, ...]], targets: tuple[float, float] | None
+) -> Workload:
+    def build() -> me.Model:
+        model = me.Model(opset=21)
+        inputs = [model.input(name, np.float32, shape) for name, shape in shapes.items()]
+        model.output(getattr(model.op, op_type)(*inputs), name="y")
+        return model
+
+    def feeds() -> dict[str, np.ndarray]:
+        random = np.random.default_rng(0)
+        return {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+    return Workload(saved(build, f"{op_type}{shapes['a']}"), feeding(feeds), targets)
+
+
+def minilm(
+    batch: int, length: int, targets: tuple[float, float] = (0.35, 1.25), includes_load: bool = False
+) -> Workload:
+    ids = np.random.default_rng(0).integers(1000, 30000, (batch, length))
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    model = downloaded(minilm_similarity.REPOSITORY, "onnx/model.onnx")
+    return Workload(model, feeding(lambda: feeds), targets, includes_load=includes_load)
+
+
+def piper_feeds() -> dict[str, np.ndarray]:
+    table = json.loads(Path(hf_hub_download(PIPER[0], f"{PIPER[1]}.json")).read_bytes())["phoneme_id_map"]
+    ids = [table[symbol][0] for phoneme in f"^{SENTENCE_IN_PHONEMES}" for symbol in (phoneme, "_")] + table[
+        "$"
+    ]
+    # With both noise scales at 0 the voice is deterministic.
+    return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([0, 1, 0])}
+
+
+def decoding(session: Any) -> Step:
+    tokens = smollm2.generate(session, smollm2.prompt_tokens())
+    next(tokens)
+    return lambda: np.array(next(tokens))
+
+
+WORKLOADS = {
+    "MatMul 1024^3": one_node("MatMul", {"a": (1024, 1024), "b": (1024, 1024)}, (0.3, 1.1)),
+    "MatMul 1000x777x1023": one_node("MatMul", {"a": (1000, 777), "b": (777, 1023)}, (0.3, 1.1)),
+    "MiniLM 1x16": minilm(1, 16),
+    "MiniLM 1x128": minilm(1, 128),
+    "MiniLM 8x128": minilm(8, 128),
+    "ResNet-50": Workload(
+        saved(resnet50.build_resnet50, "resnet50"),
+        feeding(lambda: {"pixels": resnet50.pixels()}),
+        (0.35, 1.4),
+    ),
+    "Piper, one sentence": Workload(downloaded(*PIPER), feeding(piper_feeds), (0.5, 1.5), tolerance=1e-2),
+    "SmolLM2, per token": Workload(
+        saved(smollm2.build_smollm2, "smollm2"), decoding, (0.5, 1.25), tolerance=0
+    ),
+    "MiniLM, load to first result": minilm(1, 16, (0.7, 1.5), includes_load=True),
+    "One-node model": one_node("Relu", {"a": (4,)}, None),
+}

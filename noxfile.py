@@ -1,0 +1,120 @@
+"""Project tasks. `nox -l` lists them."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["tests", "lint"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+LIST_ADAPTERS = "import json; from modeleditor_runtime._webgpu.adapters import list_adapters; print(json.dumps(list_adapters()))"
+
+
+def install(session: nox.Session, extras: str = "", groups: tuple[str, ...] = ()) -> None:
+    session.install("-e", f".[{extras}]" if extras else ".", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def adapters(session: nox.Session) -> list[dict[str, object]]:
+    printed = session.run("python", "-c", LIST_ADAPTERS, silent=True, stderr=None, log=False)
+    return json.loads(str(printed).splitlines()[-1])
+
+
+def provide_adapter(session: nox.Session) -> None:
+    """Use a hardware adapter, else a current lavapipe from conda-forge, else what the system has."""
+    # Mesa complains on every start without it.
+    session.env.setdefault("XDG_RUNTIME_DIR", os.environ.get("XDG_RUNTIME_DIR", tempfile.gettempdir()))
+    if "VK_DRIVER_FILES" in os.environ or not all(adapter["software"] for adapter in adapters(session)):
+        return
+    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    prefix = (session.cache_dir / "lavapipe").resolve()
+    if installer and not any(prefix.glob("**/lvp_icd*.json")):
+        packages = ("mesa-lavapipe", "libvulkan-loader")
+        create = (
+            installer,
+            "create",
+            "-y",
+            "-q",
+            "-p",
+            str(prefix),
+            "--override-channels",
+            "-c",
+            "conda-forge",
+        )
+        session.run(*create, *packages, external=True, silent=True, success_codes=range(256))
+    driver = next(prefix.glob("**/lvp_icd*.json"), None)
+    if driver is None:
+        session.warn(
+            "lavapipe from conda-forge is not to be had, so the system's adapter is used, if it has one"
+        )
+        return
+    session.env["VK_DRIVER_FILES"] = str(driver)
+    # Only the loader goes on the library path: conda's other libraries would shadow the system's.
+    for loader in prefix.glob("lib/libvulkan.so.1"):
+        folder = prefix / "loader"
+        folder.mkdir(exist_ok=True)
+        if not (folder / loader.name).exists():
+            (folder / loader.name).symlink_to(loader)
+        session.env["LD_LIBRARY_PATH"] = os.pathsep.join(
+            filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])
+        )
+
+
+@nox.session(reuse_venv=True)
+def conformance(session: nox.Session) -> None:
+    """Cross-check providers and write the report. Arguments after `--` go to `modeleditor conformance`."""
+    arguments = " ".join(session.posargs)
+    install(
+        session,
+        ",".join(extra for extra in ("ort", "web") if f"{extra}-" in arguments or f"{extra}:" in arguments),
+    )
+    provide_adapter(session)
+    session.run("modeleditor", "conformance", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def tests(session: nox.Session) -> None:
+    """Run the tests. Arguments after `--` go to pytest."""
+    install(session, "ort,web,examples", ("test",))
+    provide_adapter(session)
+    session.run("pytest", "-n", "auto", "--dist", "worksteal", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def slow(session: nox.Session) -> None:
+    """Run the tests on real models, huge files and installed packages."""
+    install(session, "ort,web,examples", ("slow",))
+    provide_adapter(session)
+    session.run("pytest", "-m", "slow", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def lint(session: nox.Session) -> None:
+    """Run ruff and mypy."""
+    install(session, "ort,web", ("lint",))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+
+
+@nox.session(reuse_venv=True)
+def bench(session: nox.Session) -> None:
+    """Measure beside the peers. `-- NAME [ARGUMENTS]` runs only benchmarks/NAME.py."""
+    install(session, "ort,web,examples", ("bench",))
+    provide_adapter(session)
+    names = session.posargs[:1] or ["runtime", "context", "editor", "report"]
+    for name in names:
+        session.run("python", str(Path("benchmarks", f"{name}.py")), *session.posargs[1:])
+
+
+@nox.session(reuse_venv=True)
+def mutation(session: nox.Session) -> None:
+    """Plant faults in a provider, and count how many the conformance suite finds."""
+    install(session)
+    provide_adapter(session)
+    session.run("python", "benchmarks/mutation.py", *session.posargs)
