@@ -121,7 +121,8 @@ FLOAT_STYLES: dict[str, Style] = {
 TAME = ("counting", "small", "ties", "normal", "normal", "normal")
 MODERATE = (*TAME, "normal", "wide", "wide", "hundreds", "large-mean", "tiny")
 FINITE = (*MODERATE, "edges", "huge")
-ANY = (*FINITE, "infinite", "nan")
+ORDERED = (*FINITE, "infinite")
+ANY = (*ORDERED, "nan")
 EXTREME = frozenset(ANY) - {*TAME, "wide"}
 
 # What each style means for integers.

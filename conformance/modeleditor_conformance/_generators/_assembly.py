@@ -45,8 +45,6 @@ def _build(generator: Generator, draft: Draft) -> onnx.ModelProto:
     model = draft.model.to_proto()
     model.ir_version = _lowest_ir_version(draft.domain, draft.opset)
     model.graph.ClearField("value_info")
-    for position in draft.omitted_outputs:
-        model.graph.node[-1].output[position] = ""
     return model
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from modeleditor._schemas import find_schema
 
 import modeleditor as me
+from modeleditor._schemas import find_schema
 
 from . import _types
 from ._choices import Choices, Source
@@ -46,7 +46,6 @@ class Draft(Choices):
         self.constants: list[np.ndarray] = []
         self.dtype: np.dtype | None = None
         self.attributes: dict[str, Any] = {}
-        self.omitted_outputs: list[int] = []
         self._output_count = 0
 
     @property
@@ -88,13 +87,13 @@ class Draft(Choices):
         return self._signature.defaults[name] if value is None else value
 
     def fed(self, array: np.ndarray) -> Any:
-        return self.feed(array, lambda name: self.model.input(name, array.dtype, list(array.shape)))
+        return self.feed(array, array.dtype, array.shape)
 
-    def feed(self, content: Any, declare: Callable[[str], Any]) -> Any:
-        """Add a graph input of any kind; `declare` makes it from its name."""
+    def feed(self, content: Any, declared_type: Any, shape: Sequence[int] | None = None) -> Any:
+        """Add a graph input of any kind: a tensor, a sequence, an optional or a map."""
         name = f"x{len(self.feeds)}"
         self.feeds[name] = content
-        return declare(name)
+        return self.model.input(name, declared_type, shape)
 
     def constant(self, content: Any, dtype: np.dtype | None = None) -> Any:
         array = np.asarray(content, dtype)
@@ -105,10 +104,14 @@ class Draft(Choices):
         """Add a node of the default domain."""
         return self._node(op_type, "", inputs, outputs, named)
 
+    def node(self, *inputs: Operand, outputs: int | Sequence[bool] = 1, **named: Any) -> Any:
+        """Add the label's own node, with the drawn attributes."""
+        return self._node(self.op_type, self.domain, inputs, outputs, self.attributes | named)
+
     def emit(
         self, *inputs: Operand, outputs: int | Sequence[bool] = 1, rank: int | None = None, **named: Any
     ) -> None:
-        """Add the label's own node, with the drawn attributes, and make its results the graph's.
+        """Add the label's own node and make its results the graph's.
 
         `outputs` is a count, or a flag for each optional output. `rank` is the results' rank, for where
         inference cannot know it.
@@ -116,21 +119,18 @@ class Draft(Choices):
         wanted = [True] * outputs if isinstance(outputs, int) else list(outputs)
         while not wanted[-1]:
             wanted.pop()
-        results = self._node(self.op_type, self.domain, inputs, len(wanted), self.attributes | named)
-        for position, value in enumerate(results if isinstance(results, tuple | list) else [results]):
-            if wanted[position]:
+        results = self.node(*inputs, outputs=wanted, **named)
+        for value in results if isinstance(results, tuple) else [results]:
+            if value is not None:
                 self.output(value, rank)
-            else:
-                self.omitted_outputs.append(position)
 
     def output(self, value: Any, rank: int | None = None) -> None:
-        unknown = rank is not None and value.shape is None
-        declared = {"shape": [None] * rank} if rank is not None and unknown else {}
-        self.model.output(value, name=f"y{self._output_count}", **declared)
+        shape = [None] * rank if rank is not None and value.shape is None else None
+        self.model.output(value, name=f"y{self._output_count}", shape=shape)
         self._output_count += 1
 
     def _node(
-        self, op_type: str, domain: str, inputs: Sequence[Operand], outputs: int | None, named: dict[str, Any]
+        self, op_type: str, domain: str, inputs: Sequence[Operand], outputs: Any, named: dict[str, Any]
     ) -> Any:
         signature = _signature(op_type, domain, self.opset)
         operands, attributes = list(inputs), {}

@@ -1,0 +1,114 @@
+"""If, Loop and Scan, with bodies that read values of the enclosing graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._draft import Draft
+from ._graph import Value
+from ._registry import generator
+from ._types import FLOAT16, FLOAT32, INT32, INT64, code
+
+_TYPES = (FLOAT32, INT32, INT64, FLOAT16)
+
+
+def _work(case: Draft, x: Value, other: Value) -> Value:
+    """A little arithmetic that keeps the shape of `x`, and stays small over a few iterations."""
+    result = case.op(case.pick(("Add", "Sub", "Mul")), x, other)
+    return case.op(case.pick(("Neg", "Abs")), result) if case.flag() else result
+
+
+def _small(case: Draft, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return case.array(shape, dtype, ("small", "ties", "normal"), low=-3, high=3)
+
+
+def _outer_value(case: Draft, shape: tuple[int, ...], dtype: np.dtype) -> Value:
+    """An input, an initializer or a node's result, for a body to capture."""
+    content, form = _small(case, case.broadcastable(shape), dtype), case.below(3)
+    return case.constant(content) if form == 1 else case.op("Neg", content) if form else case.fed(content)
+
+
+@generator("If")
+def if_(case: Draft) -> None:
+    dtype, shape = case.type_among(_TYPES), case.shape(1, 4, budget=200)
+    x, other = case.fed(_small(case, shape, dtype)), _outer_value(case, shape, dtype)
+    condition, count = np.full(case.pick(((), (), (1,))), not case.flag()), case.between(1, 2)
+
+    def branch(nested: bool = True) -> list[Value]:
+        form = case.below(6)
+        if form == 3 and nested:
+            inner = {name: lambda: _work(case, x, other) for name in ("then_branch", "else_branch")}
+            first = case.op("If", case.fed(np.asarray(case.flag())), **inner)
+        elif form == 4 and case.version >= 11:  # the branches' shapes may differ
+            first = case.op("Concat", x, x, axis=0)
+        else:
+            first = case.op("Identity", x) if form == 5 else _work(case, x, other)
+        return [first, *(_work(case, x, x) for _ in range(count - 1))]
+
+    # A constant condition makes optimisers inline the branch.
+    given = case.constant(condition) if case.one_in(4) else case.fed(condition)
+    case.emit(given, then_branch=branch, else_branch=branch, outputs=count, rank=len(shape))
+
+
+@generator("Loop", since=11)
+def loop(case: Draft) -> None:
+    dtype, shape = case.type_among(_TYPES), case.shape(1, 3, budget=100)
+    start, other = _small(case, shape, dtype), _outer_value(case, shape, dtype)
+    form = case.pick(("counted", "counted", "conditional", "both"))
+    collects, grows, swaps = case.flag(), case.one_in(5), case.one_in(3)
+    # The shape of what no iteration collects is not defined.
+    trips = case.pick((1, 2, 3, 5, *(() if collects else (0,))))
+
+    def body(index: Value, going: Value, state: Value, *spare: Value) -> list[Value]:
+        if form != "counted":
+            going = case.op("Less", index, case.constant(case.between(0, 3)))
+        counter = case.op("Cast", index, to=code(dtype))
+        if grows:
+            new = case.op("Concat", case.op("Add", state, counter), case.constant(start), axis=0)
+        else:
+            new = _work(case, case.op("Add", state, counter), other)
+        states = [*spare, new] if swaps else [new]
+        return [going, *states, *([case.op("Mul", other, counter) if grows else new] if collects else [])]
+
+    states = [case.fed(start), *([_small(case, shape, dtype)] if swaps else [])]
+    going = None if form == "counted" and case.flag() else np.asarray(collects or not case.one_in(5))
+    results = case.op(
+        "Loop",
+        None if form == "conditional" else np.asarray(trips),
+        going,
+        *states,
+        body=body,
+        outputs=len(states) + collects,
+    )
+    for position, result in enumerate(results if isinstance(results, tuple) else [results]):
+        collected = position == len(states)
+        case.output(result, len(other.shape if collected and grows else shape) + collected)
+
+
+@generator("Scan", since=9)
+def scan(case: Draft) -> None:
+    dtype, shape, length = case.type_among(_TYPES), case.shape(0, 2, empty=False, budget=30), case.size(5)
+    other, scanned, stateful = _outer_value(case, shape, dtype), case.between(1, 2), not case.one_in(5)
+    axes = [0] * (scanned + 1)
+    if case.flag():
+        axes = [case.axis(len(shape) + 1, negative=case.version >= 11) for _ in axes]
+        case.attributes |= {"scan_input_axes": axes[1:], "scan_output_axes": axes[:1]}
+    if case.flag():
+        case.attributes["scan_input_directions"] = [case.below(2) for _ in range(scanned)]
+        case.attributes["scan_output_directions"] = [case.below(2)]
+
+    def body(*values: Value) -> list[Any]:
+        total = values[0]
+        for value in values[1:]:
+            total = case.op("Sub", total, value)
+        return [*([total] if stateful else []), _work(case, total, other)]
+
+    def with_length(axis: int) -> tuple[int, ...]:
+        position = axis % (len(shape) + 1)
+        return (*shape[:position], length, *shape[position:])
+
+    states = [_small(case, shape, dtype)] if stateful else []
+    inputs = [case.fed(_small(case, with_length(axis), dtype)) for axis in axes[1:]]
+    case.emit(*states, *inputs, body=body, num_scan_inputs=scanned, outputs=1 + stateful)
