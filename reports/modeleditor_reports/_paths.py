@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from ._format import Finding
 
 SCRIPT_NAME = "reproduce.py"
-# A pages host serves these as data. Anything else could be a page that runs scripts under the report's origin.
+# A pages host serves these as data. Anything else could run scripts under the report's origin.
 _INERT_SUFFIXES = {".onnx", ".npz", ".npy", ".pb", ".bin", ".data", ".json", ".py", ".txt"}
 _MAX_FOLDER_DEPTH = 3
 

@@ -19,6 +19,8 @@ BUILT_IN = {
     "reference": ("reference", "ReferenceBackend", ""),
     "ort-cpu": ("ort", "OrtBackend", "CPUExecutionProvider"),
     "ort-webgpu": ("ort", "OrtBackend", "WebGpuExecutionProvider"),
+    "web-wasm": ("web", "WebBackend", "wasm"),
+    "web-webgpu": ("web", "WebBackend", "webgpu"),
 }
 _PREFIXES = {"ort": ("ort", "OrtBackend"), "runtime": ("runtime", "RuntimeBackend")}
 _SPEC = re.compile(r"\s*(?P<name>[^\[\]\s]+)\s*(?:\[(?P<options>.*)\]\s*)?", re.DOTALL)

@@ -1,0 +1,119 @@
+# Runs the conformance suite in shards, merges their results and publishes the report to GitHub Pages.
+name: Conformance
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: conformance-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+env:
+  # In another project, install modeleditor from its git URL and name your own target.
+  PACKAGE: .[ort]
+  ARGUMENTS: --profile ci --target cpu --target webgpu --target ort-cpu
+
+jobs:
+  shard:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install, with a software WebGPU adapter
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes mesa-vulkan-drivers
+          pip install "$PACKAGE"
+      - name: Run one shard
+        env:
+          SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
+        # Every shard takes the same seed. Status 1 means new findings, which the report job fails on.
+        run: |
+          read -ra arguments <<< "$ARGUMENTS"
+          modeleditor conformance "${arguments[@]}" --seed "$GITHUB_RUN_NUMBER" --shard "$SHARD" --out shard || [ $? -eq 1 ]
+      - uses: actions/upload-artifact@v6
+        with:
+          name: results-${{ matrix.shard }}
+          path: shard/results.json
+          if-no-files-found: error
+          overwrite: true
+
+  report:
+    needs: shard
+    # If a shard failed, the report says how many it holds.
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    outputs:
+      artifact: ${{ steps.merge.outputs.artifact }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install "$PACKAGE"
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: results-*
+          path: shards
+      - name: Restore the earlier runs, for trends
+        uses: actions/cache/restore@v5
+        with:
+          path: site/history.json
+          key: conformance-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: conformance-history-
+      - name: Merge the shards
+        id: merge
+        run: |
+          history=()
+          if [ -f site/history.json ]; then history=(--history site/history.json); fi
+          modeleditor report shards/* "${history[@]}" --out site || status=$?
+          cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
+          echo "artifact=report-$GITHUB_RUN_ATTEMPT" >> "$GITHUB_OUTPUT"
+          exit "${status:-0}"
+      - if: ${{ !cancelled() && steps.merge.outputs.artifact && github.ref == 'refs/heads/main' }}
+        uses: actions/cache/save@v5
+        with:
+          path: site/history.json
+          key: conformance-history-${{ github.run_id }}-${{ github.run_attempt }}
+      - if: ${{ !cancelled() && steps.merge.outputs.artifact }}
+        uses: actions/upload-pages-artifact@v4
+        with:
+          name: ${{ steps.merge.outputs.artifact }}
+          path: site
+          retention-days: 14
+
+  publish:
+    needs: report
+    # A report with new findings is published too.
+    if: ${{ !cancelled() && needs.report.outputs.artifact && github.ref == 'refs/heads/main' }}
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - id: deploy
+        uses: actions/deploy-pages@v4
+        with:
+          artifact_name: ${{ needs.report.outputs.artifact }}
