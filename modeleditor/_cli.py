@@ -1,0 +1,5 @@
+"""The `inspect` and `diff` commands."""
+
+import click
+
+commands: list[click.Command] = []

@@ -1,0 +1,217 @@
+"""Walking, sorting and copying IR graphs."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import graphlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from modeleditor._errors import ModelError
+
+# Keys in `meta`. The first is onnx_ir's own, so annotations survive conversion.
+QUANTIZATION = "quant_parameter_tensor_names"
+DESCRIBED = "modeleditor.described"  # on an initializer that has a value_info entry
+FIXED = "modeleditor.fixed"  # on an initializer that is an input only because IR version 3 demands it
+TRAINING = "modeleditor.training_info"
+
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
+    for attribute in node.attributes.data.values():
+        if attribute.type is _GRAPH and attribute.value is not None:
+            found.append(attribute.value)
+        elif attribute.type is _GRAPHS and attribute.value is not None:
+            found.extend(attribute.value)
+    return found
+
+
+def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """Every node, nested ones before the node that holds them."""
+    for node in nodes:
+        for body in subgraphs(node):
+            yield from walk(body)
+        yield node
+
+
+def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
+    return [graph, *(body for node in walk(graph) for body in subgraphs(node))]
+
+
+def sources(graph: ir.Graph) -> list[ir.Value]:
+    """The values of a graph that no node produces."""
+    return list(dict.fromkeys([*graph.inputs, *graph.initializers.values()]))
+
+
+def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
+    for part in all_graphs(graph):
+        yield from sources(part)
+        for node in part:
+            yield from (value for value in node.outputs if value.name)
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs, and the values that its subgraphs take from outside it."""
+    found = [value for value in node.inputs if value is not None]
+    for body in subgraphs(node):
+        found += [value for inner in body for value in reads(inner) if value.graph is not body]
+    return found
+
+
+def node_label(node: ir.Node) -> str:
+    operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    if node.name:
+        return f"{operator} node {node.name!r}"
+    output = next((value.name for value in node.outputs if value.name), None)
+    return f"the {operator} node that makes {output!r}" if output else operator
+
+
+def sort_graph(graph: ir.Graph) -> None:
+    try:
+        graph.sort()
+    except ValueError:
+        needs = {node: [p for v in reads(node) if (p := v.producer())] for node in walk(graph)}
+        try:
+            graphlib.TopologicalSorter(needs).prepare()
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            path = " -> ".join(map(node_label, cycle[:8])) + (" -> ..." if len(cycle) > 8 else "")
+            raise ModelError(f"The graph has a cycle: {path}") from None
+        raise
+
+
+class Copier:
+    """Copies sorted graphs and shares their tensors. `values` maps each original to its copy."""
+
+    def __init__(self, arguments: Mapping[str, ir.Attr] | None = None) -> None:
+        self.values: dict[ir.Value, ir.Value] = {}
+        self.arguments = arguments  # given, they replace references to a function's attributes
+
+    def value(self, value: ir.Value) -> ir.Value:
+        if value not in self.values:
+            type_: Any = value.type
+            plain = type(type_) is ir.TensorType
+            shape = value.shape
+            made = self.values[value] = ir.Value(
+                name=value.name,
+                type=ir.TensorType(type_.dtype, denotation=type_.denotation)
+                if plain
+                else copy.deepcopy(type_),
+                shape=shape if shape is None or shape.frozen else shape.copy(frozen=True),
+                doc_string=value.doc_string,
+                const_value=value.const_value,
+                metadata_props=dict(value.metadata_props) or None,
+            )
+            for key in (QUANTIZATION, DESCRIBED, FIXED):
+                if key in value.meta.data:
+                    made.meta[key] = value.meta[key]
+        return self.values[value]
+
+    def node(self, node: ir.Node) -> ir.Node:
+        attributes = [made for attribute in node.attributes.values() if (made := self._attribute(attribute))]
+        return ir.Node(
+            node.domain,
+            node.op_type,
+            [None if value is None else self.value(value) for value in node.inputs],
+            attributes,
+            overload=node.overload,
+            outputs=[self.value(value) for value in node.outputs],
+            name=node.name,
+            doc_string=node.doc_string,
+            metadata_props=dict(node.metadata_props) or None,
+            device_configurations=tuple(map(self._device_configuration, node.device_configurations)),
+        )
+
+    def _device_configuration(self, configuration: Any) -> Any:
+        shardings = tuple(
+            dataclasses.replace(spec, value=self.values.get(spec.value, spec.value))
+            for spec in configuration.sharding_specs
+        )
+        return dataclasses.replace(configuration, sharding_specs=shardings)
+
+    def _attribute(self, attribute: ir.Attr) -> ir.Attr | None:
+        if attribute.ref_attr_name is not None:
+            if self.arguments is None:
+                return attribute
+            argument = self.arguments.get(attribute.ref_attr_name)
+            if argument is None or argument.value is None:
+                return None
+            attribute = ir.Attr(attribute.name, argument.type, argument.value)
+        value = attribute.value
+        if attribute.type is _GRAPH:
+            value = self.graph(value)
+        elif attribute.type is _GRAPHS:
+            value = [self.graph(body) for body in value]
+        else:
+            return attribute
+        return ir.Attr(attribute.name, attribute.type, value, doc_string=attribute.doc_string)
+
+    def graph(self, graph: ir.Graph) -> ir.Graph:
+        inputs = [self.value(value) for value in graph.inputs]
+        initializers = [self.value(value) for value in graph.initializers.values()]
+        nodes = [self.node(node) for node in graph]
+        return ir.Graph(
+            inputs,
+            [self.value(value) for value in graph.outputs],
+            nodes=nodes,
+            initializers=initializers,
+            name=graph.name,
+            doc_string=graph.doc_string,
+            opset_imports=dict(graph.opset_imports),
+            metadata_props=dict(graph.metadata_props),
+        )
+
+    def model(self, model: ir.Model) -> ir.Model:
+        copied = with_header(
+            model, self.graph(model.graph), [copy_function(f) for f in model.functions.values()]
+        )
+        if TRAINING in model.meta:
+            copied.meta[TRAINING] = model.meta[TRAINING]
+        return copied
+
+
+def copy_function(function: ir.Function) -> ir.Function:
+    return ir.Function(
+        function.domain,
+        function.name,
+        function.overload,
+        graph=Copier().graph(function.graph),
+        attributes=list(function.attributes.values()),
+    )
+
+
+def with_header(model: ir.Model, graph: ir.Graph, functions: Sequence[ir.Function]) -> ir.Model:
+    return ir.Model(
+        graph,
+        functions=functions,
+        ir_version=model.ir_version,
+        producer_name=model.producer_name,
+        producer_version=model.producer_version,
+        domain=model.domain,
+        model_version=model.model_version,
+        doc_string=model.doc_string,
+        metadata_props=dict(model.metadata_props),
+        device_configurations=model.device_configurations,
+    )
+
+
+def model_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Every node of the graph and of the functions."""
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        yield from walk(graph)
+
+
+def densify_constants(model: ir.Model) -> ir.Model:
+    """Give every sparse Constant a plain `value`, whose elements are made when first read."""
+    for node in model_nodes(model):
+        if node.op_type == "Constant" and not node.domain:
+            sparse = node.attributes.get("sparse_value")
+            if sparse is not None and not sparse.is_ref():
+                del node.attributes["sparse_value"]
+                node.attributes.add(ir.Attr("value", ir.AttributeType.TENSOR, sparse.value))
+    return model

@@ -1,0 +1,65 @@
+"""Running the inference function that ONNX ships with a schema."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from modeleditor._encoding import Encoder
+from modeleditor._errors import ModelError
+from modeleditor._inference._call import Call, TensorAttribute
+from modeleditor._specs import UNKNOWN, Spec, ir_shape, ir_type, read_type, spec_of, write_type
+
+
+def _type_proto(spec: Spec) -> onnx.TypeProto:
+    proto = onnx.TypeProto()
+    write_type(proto, ir_type(spec.kind), ir_shape(spec.dims))
+    return proto
+
+
+def _node_proto(call: Call) -> onnx.NodeProto:
+    node = onnx.NodeProto(
+        op_type=call.op_type,
+        domain=call.signature.schema.domain,
+        input=["" if spec is None else f"input{index}" for index, spec in enumerate(call.inputs)],
+        output=[f"output{index}" if present else "" for index, present in enumerate(call.outputs)],
+    )
+    for name, kind, value in call.attributes:
+        if isinstance(value, TensorAttribute):
+            tensor = onnx.TensorProto(data_type=value.spec.kind, dims=value.spec.dims)  # type: ignore[arg-type]
+            node.attribute.add(name=name, type=onnx.AttributeProto.TENSOR, t=tensor)
+        elif kind is ir.AttributeType.TYPE_PROTO:
+            node.attribute.add(name=name, type=onnx.AttributeProto.TYPE_PROTO, tp=_type_proto(value))
+        elif value is not None:
+            Encoder().attribute(node.attribute.add(), ir.Attr(name, kind, value))
+    return node
+
+
+def infer_with_onnx(call: Call) -> list[Spec]:
+    types = {f"input{index}": _type_proto(spec) for index, spec in enumerate(call.inputs) if spec is not None}
+    data = {}
+    for index, elements in call.elements:
+        if not any(element is None or isinstance(element, str) for element in elements):
+            array = np.array(elements, call.kind(index).numpy())
+            data[f"input{index}"] = onnx.numpy_helper.from_array(
+                array if call.dims(index) else array.reshape(())
+            )
+    try:
+        found = onnx.shape_inference.infer_node_outputs(call.signature.schema, _node_proto(call), types, data)
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        IndexError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        raise ModelError(re.sub(r"^\[\w+\] ", "", str(error)).strip()) from None
+    outputs = [found.get(f"output{index}") for index in range(len(call.outputs))]
+    for proto in outputs:
+        if proto is not None and any(dim.dim_value < 0 for dim in proto.tensor_type.shape.dim):
+            dims = [dim.dim_value for dim in proto.tensor_type.shape.dim]
+            raise ModelError(f"an output would have the negative size {min(dims)}")
+    return [UNKNOWN if proto is None else spec_of(read_type(proto)) for proto in outputs]
