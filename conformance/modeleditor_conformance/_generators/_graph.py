@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+import modeleditor as me
+
 from ._arrays import TAME
 from ._choices import Shape
 from ._draft import Draft, Operand
@@ -40,12 +42,12 @@ class Graph:
         self.dtype = case.dtype = case.pick(types)
         self.results: list[Value] = []
         self.node_count = 0
-        self._used: set[int] = set()
-        self._ranks: dict[int, int] = {}
+        self._used: set[Value] = set()
+        self._ranks: dict[Value, int] = {}
         self._constant_nodes = case.one_in(4)  # as some exporters write numbers
 
     def op(self, op_type: str, *inputs: Operand, **named: Any) -> Value:
-        self._used.update(map(id, inputs))
+        self._used.update(operand for operand in inputs if isinstance(operand, me.Value))
         result = self.case.op(op_type, *inputs, **named)
         self.results += result if isinstance(result, tuple) else [result]
         self.node_count += 1
@@ -92,15 +94,15 @@ class Graph:
 
     def declare_rank(self, value: Value, rank: int) -> None:
         """For a result whose shape is computed, and so unknown to inference."""
-        self._ranks[id(value)] = rank
+        self._ranks[value] = rank
 
     def unused(self) -> list[Value]:
-        return [value for value in self.results if id(value) not in self._used]
+        return [value for value in self.results if value not in self._used]
 
     def finish(self) -> None:
         """Make outputs of the results that nothing reads. Sometimes an intermediate is needed as well."""
         outputs = self.unused()
-        inner = [value for value in self.results if id(value) in self._used and value.shape is not None]
+        inner = [value for value in self.results if value in self._used and value.shape is not None]
         if inner and self.case.one_in(5):
             self.case.features.add("shared-intermediate")
             shared = self.case.pick(inner)
@@ -108,7 +110,7 @@ class Graph:
                 self.op("Neg", shared) if shared.dtype == self.dtype and self.case.flag() else shared
             )
         for value in outputs:
-            self.case.output(value, self._ranks.get(id(value)))
+            self.case.output(value, self._ranks.get(value))
 
 
 Pattern = Callable[[Graph], object]
