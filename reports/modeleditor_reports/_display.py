@@ -23,7 +23,8 @@ def share(ratio: float) -> str:
         return "exact"
     if ratio <= 1:
         return "<0.1%" if ratio < 0.001 else f"{ratio * 100:.{1 if ratio < 0.1 else 0}f}%"
-    return "∞" if number(ratio) == "∞" else f"{number(ratio)}\N{MULTIPLICATION SIGN}"
+    text = f"{ratio:,.0f}" if 100 <= ratio < 1e7 else number(ratio)
+    return text if text == "∞" else f"{text}\N{MULTIPLICATION SIGN}"
 
 
 def log_position(ratio: float) -> float:
