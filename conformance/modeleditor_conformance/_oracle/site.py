@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-from modeleditor._schemas import find_schema
 
+from modeleditor._schemas import find_schema
 from modeleditor_runtime._cpu import kernels
 from modeleditor_runtime._node import Node
 
@@ -81,9 +81,10 @@ class Site:
             values[index] = map_tensors(np.asarray, value)
         return [map_tensors(np.asarray, result) for result in kernels.evaluate(node, values)]
 
-    def as_operator(self, op_type: str) -> Site:
-        """Another operator of the same version, with these inputs and attributes."""
-        other = dataclasses.replace(self, node=dataclasses.replace(self.node, op_type=op_type))
+    def as_operator(self, op_type: str, version: int) -> Site:
+        """Another operator's node, with these inputs and attributes."""
+        node = dataclasses.replace(self.node, op_type=op_type, version=version)
+        other = dataclasses.replace(self, node=node)
         other.results = other.run({})
         return other
 

@@ -78,6 +78,8 @@ class Walk:
 
 
 def _constant(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
+    if texts := node.attributes.get("value_strings") or node.attributes.get("value_string"):
+        return [Estimate.exactly(np.array(lower_node(node, walk.opsets).attributes[texts.name], object))]
     tensor = ir.convenience.get_const_tensor(node.outputs[0])
     if tensor is None:
         raise CannotEvaluate(f"Constant node {node.name!r} holds no value")

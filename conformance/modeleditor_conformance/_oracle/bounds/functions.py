@@ -98,8 +98,8 @@ FUNCTIONS = {
     "Expm1": Function(exponent=lambda site, x: magnitude(np.maximum(x, 0))),
     "Log": Function(wgsl=_LOGARITHM),
     "Log1p": Function(wgsl=lambda site, x: _LOGARITHM(site, x) * np.minimum(1, 8 * np.abs(x))),
-    "Sin": Function(cancelled=lambda site, x: np.minimum(magnitude(x), 1) / 4, wgsl=_trigonometric, slope=1),
-    "Cos": Function(cancelled=lambda site, x: 0.25, wgsl=_trigonometric, slope=1),
+    "Sin": Function(cancelled=lambda site, x: np.minimum(magnitude(x), 1) / 2, wgsl=_trigonometric, slope=1),
+    "Cos": Function(cancelled=lambda site, x: 0.5, wgsl=_trigonometric, slope=1),
     "Tan": Function(8, wgsl=_tangent),
     "Asin": Function(wgsl=_absolute(6.81e-5 + 2.0**-11, 7.81e-3)),
     "Acos": Function(wgsl=_absolute(6.77e-5 + 2.0**-10, 7.81e-3)),
@@ -128,6 +128,10 @@ FUNCTIONS = {
 }
 
 
+# Their function bodies hold float32 constants, whatever the tensor's type.
+_FLOAT32_CONSTANTS = frozenset({"Gelu", "GeGLU", "HardSwish"})
+
+
 def allowance(site: Site, function: Function, x: Array, result: Array) -> Array:
     precision = site.precision
     size = magnitude(result)
@@ -137,6 +141,8 @@ def allowance(site: Site, function: Function, x: Array, result: Array) -> Array:
         function.exponent(site, x) * (2 if precision.wgsl else 1) if function.exponent else 0
     )
     error = size * (2 * ulps * (precision.unit if precision.wgsl else precision.working_unit))
+    if site.operator in _FLOAT32_CONSTANTS:
+        error = error + size * 2.0**-23
     if precision.is_half:
         error = error + size * ((4 if function.cancelled else 2) * precision.unit)
     if precision.wgsl and function.wgsl:

@@ -282,7 +282,7 @@ def log_sum(site: Site) -> Any:
     x = site.inputs[0]
     if integer_range(x.dtype):
         return OPEN
-    adding = site.as_operator("ReduceSum")
+    adding = site.as_operator("ReduceSum", 13 if site.node.version >= 18 else 11)
     total, error = adding.result, sum_error(adding, [0], reduced_count(site))
     site.shape_open = adding.shape_open
     carried = np.where(total + error < 0, 0.0, -np.log1p(-error / np.abs(total)))

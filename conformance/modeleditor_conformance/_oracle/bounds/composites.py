@@ -1,0 +1,155 @@
+"""Operators of many steps: attention, recurrences, sampling and losses. Most refine the default bound."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..estimate import OPEN, distance, magnitude, open_where
+from ..precision import precision_of
+from ..site import Site
+from .probing import probe
+from .registry import bound
+
+_MASK_INPUT = {
+    "Attention": 3,
+    "com.microsoft.Attention": 5,
+    "com.microsoft.MultiHeadAttention": 5,
+    "com.microsoft.GroupQueryAttention": 10,
+}
+
+
+@bound(*_MASK_INPUT)
+def attention(site: Site) -> Any:
+    # The function body finds the scale in float32, whatever the tensors' type.
+    coarsest = np.dtype(np.float32)
+    if chosen := site.attribute("softmax_precision"):
+        coarsest = min(coarsest, ir.DataType(chosen).numpy(), key=lambda dtype: dtype.itemsize)
+    return probe(site, masks=[_MASK_INPUT[site.operator]], coarsest=coarsest)
+
+
+@bound("LSTM", "GRU", "RNN")
+def recurrent(site: Site) -> Any:
+    return probe(site, floor=1.0)
+
+
+@bound("Det")
+def determinant(site: Site) -> Any:
+    (x,) = site.inputs
+    size, precision = x.value.shape[-1], site.precision
+    # Elimination errs by a few roundings of a column's largest entry; Hadamard's inequality does the rest.
+    entries = np.abs(x.value)
+    slack = x.error + entries.max(-2, keepdims=True, initial=0) * (8 * size * precision.working_unit)
+    norms, slack_norms = (
+        np.linalg.norm(entries, axis=-2),
+        np.linalg.norm(np.broadcast_to(slack, entries.shape), axis=-2),
+    )
+    volume, peak = norms.prod(-1), np.maximum(norms, 1).prod(-1)
+    error = (norms + slack_norms).prod(-1) - volume + precision.rounding(site.result)
+    # It may be the exponential of a sum of logarithms.
+    error = error + magnitude(site.result) * precision.working_unit * 4 * magnitude(np.log(norms)).sum(-1)
+    return open_where(~(peak < precision.working_largest), error + peak * precision.working_underflow)
+
+
+@bound("GridSample")
+def grid_sample(site: Site) -> Any:
+    x, grid = site.inputs
+    if not x.is_float and site.attribute("mode") != "nearest":  # Nothing says how integers are rounded.
+        return OPEN
+    if (magnitude(grid.value) * max(x.value.shape[2:]) >= 2**31).any():
+        return OPEN
+    error = probe(site, offsets={1: 2.0})
+    if not isinstance(error, tuple):
+        return error
+    if site.attribute("mode") != "nearest":
+        # Nothing says whether a point outside is moved to the border first, or each of its neighbours.
+        ambiguous = "cubic" in site.attribute("mode") and site.attribute("padding_mode") == "border"
+        outside = (np.abs(grid.value) > 1).any(-1)[:, None]
+        peak = magnitude(x.value).max(initial=0)
+        return open_where(outside & ambiguous, error[0] + 64 * site.precision.working_unit * peak)
+    # A point may lie on a tie in several axes at once, and fall to any corner.
+    precision = precision_of(grid.dtype, site.arithmetic)
+    slack = grid.error + precision.rounding(magnitude(grid.value) + 2, 4)
+    spread = error[0]
+    for corner in np.ndindex((2,) * grid.value.shape[-1]):
+        moved = site.run({1: grid.value + slack * (2 * np.array(corner) - 1)})[0]
+        spread = np.maximum(spread, distance(site.result, moved) + np.max(x.error, initial=0))
+    return spread
+
+
+@bound("DeformConv")
+def deformable_convolution(site: Site) -> Any:
+    return probe(site, offsets={2: float(max(site.inputs[0].value.shape[2:]))}, degree=3)
+
+
+@bound("RoiAlign")
+def region_align(site: Site) -> Any:
+    x, regions = site.inputs[:2]
+    peak = float(magnitude(x.value).max(initial=0))
+    return probe(site, offsets={1: float(magnitude(regions.value).max(initial=0)) + 1}, floor=peak)
+
+
+@bound("MaxRoiPool")
+def region_pool(site: Site) -> Any:
+    # The first column numbers the images.
+    return probe(site, weights={1: np.array([0, 1, 1, 1, 1])}) if site.inputs[1].is_exact else OPEN
+
+
+@bound("AffineGrid")
+def affine_grid(site: Site) -> Any:
+    theta = site.inputs[0]
+    if not site.inputs[1].is_exact:
+        site.shape_open = True
+    # The base grid lies in [-1, 1], and may be built in float32 by repeated addition.
+    unit = max(site.precision.unit, 2.0**-24) * (8 + max(site.result.shape[1:-1]))
+    row_error = (np.abs(theta.value) * unit + theta.error).sum(-1) + site.precision.underflow
+    return np.expand_dims(row_error, tuple(range(1, site.result.ndim - 1)))
+
+
+@bound("SoftmaxCrossEntropyLoss")
+def cross_entropy(site: Site) -> Any:
+    weights = site.input(2)
+    return probe(site, floor=max(1.0, float(magnitude(weights.value).max(initial=0)) if weights else 1.0))
+
+
+@bound("LRN")
+def local_response(site: Site) -> Any:
+    error = probe(site)
+    x = site.inputs[0].value
+    if not isinstance(error, tuple) or not x.size:
+        return error
+    # The window's sum may be kept running along the channels, by adding one square and removing another.
+    drift = 2 * x.shape[1] * site.precision.working_unit * (x * x).sum(1, keepdims=True)
+    shift = abs(site.attribute("alpha")) / site.attribute("size") * drift
+    base = np.abs(x / site.result) ** (1 / site.attribute("beta")) if site.attribute("beta") else np.inf
+    growth = np.expm1(-abs(site.attribute("beta")) * np.log1p(-shift / base))
+    return error[0] + np.where(x == 0, 0.0, np.abs(site.result) * growth)
+
+
+@bound(*(f"ai.onnx.ml.{name}" for name in ("CategoryMapper", "Imputer", "LabelEncoder", "OneHotEncoder")))
+def look_up(site: Site) -> Any:
+    if not site.is_exact:
+        return OPEN
+    return (
+        site.precision.rounding(site.result) * (site.inputs[0].dtype == np.float64)
+        if site.result.dtype.kind == "f"
+        else 0.0
+    )
+
+
+_MODELS = ("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor", "Scaler")
+_TREES = ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
+
+
+@bound(*(f"ai.onnx.ml.{name}" for name in _MODELS + _TREES))
+def learnt_model(site: Site) -> Any:
+    """The weights are attributes, which cannot be probed, so their sizes set the floor."""
+    is_tree = site.node.op_type.startswith("Tree")
+    names = ("intercepts", "rho", "base_values", "class_weights", "target_weights", "leaf_weights")
+    floor = sum(float(magnitude(np.asarray(site.attribute(name, 0.0))).max(initial=0)) for name in names)
+    if "SVM" in site.node.op_type:
+        floor += float(np.abs(site.attribute("coefficients", ())).sum())
+    # A tree only compares its input, so a value on a threshold goes one way.
+    return probe(site, weights={0: 0} if is_tree else None, floor=floor, coarsest=np.dtype(np.float32))
