@@ -1,0 +1,52 @@
+"""Tests ONNX backends with generated models, and finds the first wrong node of your own."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._case import Case
+    from ._check.checking import check
+    from ._errors import ConformanceError, TargetUnavailable
+    from ._generators import cases, labels
+    from ._targets import Outcome, Target, open_target
+    from ._testing import assert_conforms, variations
+    from ._trial import Variation
+
+__all__ = [
+    "Case",
+    "ConformanceError",
+    "Outcome",
+    "Target",
+    "TargetUnavailable",
+    "Variation",
+    "assert_conforms",
+    "cases",
+    "check",
+    "labels",
+    "open_target",
+    "variations",
+]
+
+# The command line and every target's worker import this package, and need little of it.
+_MODULES = {
+    "_case": ("Case",),
+    "_check.checking": ("check",),
+    "_errors": ("ConformanceError", "TargetUnavailable"),
+    "_generators": ("cases", "labels"),
+    "_targets": ("Outcome", "Target", "open_target"),
+    "_testing": ("assert_conforms", "variations"),
+    "_trial": ("Variation",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -26,6 +26,13 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 
 
+def tensors_of(value: Any) -> list[np.ndarray]:
+    """The arrays in a value, or in a list of values."""
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in tensors_of(item)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):

@@ -54,3 +54,10 @@ class Trial:
     """Inputs of other shapes for a warm-up. Without them it uses other values of the same shapes."""
     earlier: tuple[tuple[ModelProto, Feeds], ...] = ()
     """Models that run first in the same process, for faults that need a history."""
+
+    def operand(self, name: str) -> Any:
+        """The value of an input or an initializer, or None for any other name."""
+        from onnx import numpy_helper
+
+        weights = (numpy_helper.to_array(t) for t in self.model.graph.initializer if t.name == name)
+        return self.feeds[name] if name in self.feeds else next(weights, None)

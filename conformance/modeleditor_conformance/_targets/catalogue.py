@@ -71,3 +71,11 @@ def start_backend(spec: Spec) -> Backend:
     start = getattr(importlib.import_module(f"{__package__}.{module}"), class_name)
     backend: Backend = start(argument, dict(spec.options))
     return backend
+
+
+def names_code(text: str) -> bool:
+    """Whether a target's spelling chooses a module, a library or a program to run."""
+    spec = parse_spec(text)
+    is_import = ":" in spec.name and spec.name.partition(":")[0] not in _PREFIXES
+    has_path = any(re.search(r"[/\\]", value) for value in spec.options.values())
+    return is_import or has_path or "library" in spec.options

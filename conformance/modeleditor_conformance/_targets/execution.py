@@ -87,25 +87,37 @@ def _run(backend: Backend, trial: Trial, folder: Path, cleanup: contextlib.ExitS
     if trial.warmup_feeds is not None:
         run_aside(session, trial.warmup_feeds, trial.variation)
     given = copy.deepcopy(trial.feeds)
-    returned = backend.run(session, given, trial.variation)
-    outcome = Outcome(outputs=[_detached(value) for value in returned])
-    outcome.placement = backend.placement(session, trial.model, trial.variation)
+    try:
+        returned = backend.run(session, given, trial.variation)
+    except Exception:
+        # The fallback's faults are not the target's.
+        outcome = Outcome(placement=backend.placement(session, trial.model, trial.variation))
+        if _mark_fallback(outcome):
+            return outcome
+        raise
+    outcome = Outcome(_detached(returned), placement=backend.placement(session, trial.model, trial.variation))
+    if _mark_fallback(outcome):
+        return outcome
 
     if trial.warmup_feeds is not None:
         run_aside(session, trial.warmup_feeds, trial.variation)
     for other, feeds in others:
         run_aside(other, feeds, plain)
-
-    if fallen := [entry for entry in outcome.placement if entry.fell_back]:
-        outcome.verdict = "fell_back"
-        outcome.message = f"{fallen[0].op_type} ran on {fallen[0].provider}: {fallen[0].reason}".rstrip(": ")
-    elif changed := [name for name, value in trial.feeds.items() if not identical(value, given.get(name))]:
+    if changed := [name for name, value in trial.feeds.items() if not identical(value, given.get(name))]:
         outcome.verdict, outcome.symptom = "wrong", "input-changed"
         outcome.message = f"the run changed its input {changed[0]!r}"
     elif (others or trial.warmup_feeds is not None) and not identical(outcome.outputs, _detached(returned)):
         outcome.verdict, outcome.symptom = "wrong", "output-changed"
         outcome.message = "a later run changed an output that had already been returned"
     return outcome
+
+
+def _mark_fallback(outcome: Outcome) -> bool:
+    fallen = next((entry for entry in outcome.placement if entry.fell_back), None)
+    if fallen:
+        outcome.verdict = "fell_back"
+        outcome.message = f"{fallen.op_type} ran on {fallen.provider}: {fallen.reason}".rstrip(": ")
+    return fallen is not None
 
 
 def _for_earlier(variation: Variation) -> Variation:

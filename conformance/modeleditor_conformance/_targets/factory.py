@@ -22,7 +22,7 @@ def backend_for(reference: str, options: dict[str, str]) -> Backend:
         raise TargetUnavailable(f"cannot import {reference!r} from {Path.cwd()}: {error}") from None
     if not callable(named):
         raise TargetUnavailable(f"{reference!r} is a {type(named).__name__}, which cannot be called")
-    runtime = sys.modules.get("modeleditor_runtime")
+    runtime = sys.modules.get("modeleditor_runtime._provider")
     if runtime and isinstance(named, type) and issubclass(named, runtime.Provider):
         from .runtime import RuntimeBackend
 

@@ -30,7 +30,8 @@ _DECLINED = re.compile(
     r"NOT_IMPLEMENTED|not (yet |currently )?(supported|implemented)|unsupported"
     r"|(does not|doesn't|do not) support"
     r"|only support|supports? only|only [^.]* (is|are) (currently )?supported|No Op registered"
-    r"|is not a registered function/op|\*guarantees\* support|No corresponding Numpy type",
+    r"|is not a registered function/op|\*guarantees\* support|No corresponding Numpy type"
+    r"|not currently registered or supported|Provider type for .* is not set",
     re.IGNORECASE,
 )
 _DEVICE_LOST = re.compile(r"device (is |was )?lost|DeviceLost", re.IGNORECASE)

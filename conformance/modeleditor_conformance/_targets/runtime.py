@@ -12,7 +12,7 @@ import onnx.parser
 from onnx import ModelProto, TensorProto
 
 import modeleditor_runtime as rt
-from modeleditor_runtime import _errors
+from modeleditor_runtime.providers import register_provider
 
 from .._errors import TargetUnavailable
 from .._trial import Feeds, Variation
@@ -38,7 +38,7 @@ class RuntimeBackend(SessionBackend):
         self.provider_class = provider_class
         self.provider = provider_class.name if provider_class else argument
         if provider_class:
-            rt.register_provider(provider_class)
+            register_provider(provider_class)
         if argument == "cpu" and THREADS_VARIABLE in os.environ:
             self.options.setdefault("threads", os.environ[THREADS_VARIABLE])
         self.facts = self._probe()
@@ -56,9 +56,9 @@ class RuntimeBackend(SessionBackend):
             session = rt.InferenceSession(
                 onnx.parser.parse_model(_PROBE), options, [(self.provider, self.options)]
             )
-        except _errors.FallbackDisabled:
+        except rt.FallbackDisabled:
             return {}
-        except _errors.Error as error:
+        except rt.Error as error:
             raise TargetUnavailable(str(error)) from None
         facts = dict(next(iter(session.describe_providers().values())))
         session.close()
@@ -102,7 +102,7 @@ class RuntimeBackend(SessionBackend):
         source = self.prepare(model, variation, options, folder)
         try:
             return rt.InferenceSession(source, options, self.providers(model, variation))
-        except _errors.Error as error:
+        except rt.Error as error:
             _raise_if_capture_refused(error, variation)
             raise
 
@@ -111,7 +111,7 @@ class RuntimeBackend(SessionBackend):
             return super().run(session, feeds, variation)
         try:
             return recipes.run_on_device(session, feeds, "webgpu")
-        except _errors.Error as error:
+        except rt.Error as error:
             _raise_if_capture_refused(error, variation)
             raise
 
@@ -121,7 +121,7 @@ class RuntimeBackend(SessionBackend):
         ]
 
     def classify(self, error: Exception) -> Refusal:
-        return "crash" if isinstance(error, _errors.DeviceLost) else super().classify(error)
+        return "crash" if isinstance(error, rt.DeviceLost) else super().classify(error)
 
     def close(self, session: Any) -> None:
         vars(session).pop("bound", None)
@@ -135,11 +135,11 @@ class RuntimeBackend(SessionBackend):
         )
         if self.provider_class:
             module, _, attribute = self.argument.partition(":")
-            script.imports.append("import sys")
+            script.imports += ["import sys", "from modeleditor_runtime.providers import register_provider"]
             script.setup = [
                 'sys.path.insert(0, "")',
                 f"import {module}",
-                f"rt.register_provider({module}.{attribute})",
+                f"register_provider({module}.{attribute})",
             ]
         if variation.cpu_nodes:
             entry = f'"session.force_cpu_nodes", {_forced(model, variation)!r}'
@@ -159,6 +159,6 @@ def _forced(model: ModelProto, variation: Variation) -> str:
 
 def _raise_if_capture_refused(error: Exception, variation: Variation) -> None:
     """Capture refuses control flow, nodes on the CPU and data-dependent shapes, and says so."""
-    refusal = isinstance(error, _errors.Unsupported | _errors.InvalidArgument | _errors.Fail)
+    refusal = isinstance(error, rt.Unsupported | rt.InvalidArgument | rt.Fail)
     if variation.location == "captured" and refusal and re.search("captur", str(error), re.IGNORECASE):
         raise NotApplicable("location") from error

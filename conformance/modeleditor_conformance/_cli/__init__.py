@@ -1,0 +1,71 @@
+"""The `modeleditor` command. Its subcommands are imported when first needed."""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import Any
+
+import click
+
+from .._errors import ConformanceError
+
+# Name -> where the command, or a list that holds it, lives; and the line that --help shows for it.
+_COMMANDS = {
+    "conformance": (f"{__name__}.conformance:command", "Test targets with generated models."),
+    "check": (
+        "modeleditor_conformance._check:command",
+        "Find the first node of a model that a target gets wrong.",
+    ),
+    "replay": (f"{__name__}.replay:command", "Run a finding's case again."),
+    "report": ("modeleditor_reports._cli:commands", "Merge results into one report."),
+    "doctor": (f"{__name__}.doctor:command", "List the adapters and the targets that work here."),
+    "inspect": ("modeleditor._cli:commands", "Summarise a model."),
+    "diff": ("modeleditor._cli:commands", "Show how two models differ."),
+    "compile": ("modeleditor_runtime._cli:commands", "Write a compiled context model."),
+    "tune": ("modeleditor_runtime._cli:commands", "Find the fastest WebGPU kernels for this adapter."),
+}
+
+
+class CouldNotRun(click.ClickException):
+    exit_code = 2
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        found = pkgutil.resolve_name(_COMMANDS[cmd_name][0])
+        return next((c for c in found if c.name == cmd_name), None) if isinstance(found, list) else found
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Exit status 1 means findings, so nothing else may end with it."""
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            raise CouldNotRun("interrupted") from None
+        except Exception as error:
+            import traceback
+
+            from modeleditor import ModelError
+
+            if not isinstance(error, ConformanceError | ModelError | OSError):
+                traceback.print_exc()
+            raise CouldNotRun(str(error)) from error
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="modeleditor")
+def main() -> None:
+    """Build ONNX models, run them on CPU and WebGPU, and cross-check any backend.
+
+    Exit status: 0 if clean, 1 for findings that no baseline lists, 2 if the command could not run.
+    """

@@ -1,0 +1,158 @@
+"""`modeleditor conformance`."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import shlex
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+DEFAULT_TARGETS = ("cpu", "webgpu")
+_DEEP_SECONDS = 3600.0
+_MOST_WORKERS_BY_DEFAULT = 8
+
+
+def _parse_shard(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N")
+    return int(match[1]), int(match[2])
+
+
+def _parse_duration(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smh]?)\s*", text)
+    if not match or not float(match[1]):
+        raise click.BadParameter(f"{text!r} is not a time such as 90s, 20m or 1.5h")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def _gateways(workers: int | None, remotes: tuple[str, ...]) -> tuple[str, ...]:
+    if workers is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = 0 if remotes else min(cores, _MOST_WORKERS_BY_DEFAULT)
+    return () if workers == 1 and not remotes else (*remotes, *["popen"] * workers)
+
+
+@click.command("conformance")
+@click.option("--target", "targets", multiple=True, metavar="T", help="Repeatable. Default: cpu and webgpu.")
+@click.option(
+    "--op", "patterns", multiple=True, metavar="OP", help="Such as Conv, 'Reduce*' or graph. Repeatable."
+)
+@click.option("--list", "list_only", is_flag=True, help="Print the labels that --op selects, and stop.")
+@click.option("--seed", type=click.IntRange(0, 2**53), help="Default: 0, and a random one for deep.")
+@click.option("--profile", type=click.Choice(["quick", "ci", "deep"]), default="quick", show_default=True)
+@click.option("--cases", type=click.IntRange(1), help="The total number of cases, in place of the profile's.")
+@click.option("--budget", callback=_parse_duration, metavar="TIME", help="Such as 20m. Default for deep: 1h.")
+@click.option("--workers", type=click.IntRange(1), help="Local workers. Default: one for each core, up to 8.")
+@click.option(
+    "--tx", "remotes", multiple=True, metavar="SPEC", help="A remote worker, such as ssh=HOST. Repeatable."
+)
+@click.option(
+    "--shard", callback=_parse_shard, default="1/1", metavar="I/N", help="Do one of N parts of the run."
+)
+@click.option(
+    "--baseline", type=click.Path(path_type=Path), metavar="DIR", help="The folder of known findings."
+)
+@click.option("--update-baseline", is_flag=True, help="Add the new findings to it, and drop the fixed.")
+@click.option("--fail-fast", is_flag=True, help="Stop searching after the first batch with a new finding.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86400, min_open=True),
+    default=30,
+    show_default=True,
+    help="Seconds for a case.",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="conformance-report",
+    show_default=True,
+    help="Where the report goes.",
+)
+def command(out: Path, list_only: bool, **given: Any) -> None:
+    """Test targets with generated models, shrink what fails, and write a report.
+
+    A target is cpu, webgpu, reference, ort-cpu, ort-webgpu, web-wasm, web-webgpu, ort:PROVIDER,
+    runtime:PROVIDER, a plugin's name or MODULE:CALLABLE. Options follow in brackets: 'webgpu[core_only=1]'.
+    """
+    from modeleditor_reports import render_report
+
+    from .._errors import ConformanceError
+    from .._running.plan import select_labels
+    from .._running.suite import Suite
+    from .display import print_summary, showing_progress
+
+    plan = _plan(**given)
+    if list_only:
+        click.echo("\n".join(select_labels(plan.patterns)))
+        return
+    failure = None
+    with showing_progress() as progress:
+        suite = Suite(plan, progress)
+        seed = [] if given["seed"] is not None else ["--seed", str(plan.seed)]
+        suite.record.command = shlex.join(["modeleditor", *sys.argv[1:], *seed])
+        # An unwritable folder must not be discovered after the run.
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+        # CI systems cancel a job with SIGTERM.
+        before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            suite.run()
+        except ConformanceError as error:
+            failure = error
+        for number in before:
+            signal.signal(number, signal.SIG_IGN)
+    try:
+        results = suite.results()
+        if failure and not results.coverage:
+            raise failure
+        index = render_report(results, out)
+        complete = not suite.record.interrupted and not suite.problems
+        if plan.update_baseline and not suite.record.interrupted:
+            suite.update_baselines(results)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    print_summary(results, suite, out, index)
+    if failure:
+        raise failure
+    accepted = plan.update_baseline and not suite.record.interrupted
+    new = not accepted and any(finding.status == "new" for finding in results.findings)
+    raise click.exceptions.Exit(1 if new else 0 if complete else 2)
+
+
+def _plan(
+    *,
+    targets: tuple[str, ...],
+    patterns: tuple[str, ...],
+    seed: int | None,
+    budget: float | None,
+    workers: int | None,
+    remotes: tuple[str, ...],
+    fail_fast: bool,
+    **same: Any,
+) -> Any:
+    from .._running.plan import Plan
+
+    deep = same["profile"] == "deep"
+    if same["update_baseline"] and same["baseline"] is None:
+        raise click.UsageError("--update-baseline needs --baseline DIR")
+    return Plan(
+        targets=targets or DEFAULT_TARGETS,
+        patterns=tuple(part.strip() for pattern in patterns for part in pattern.split(",") if part.strip()),
+        seed=seed if seed is not None else secrets.randbelow(10**9) if deep else 0,
+        seconds=budget or (_DEEP_SECONDS if deep and same["cases"] is None else None),
+        gateways=_gateways(workers, remotes),
+        stop_at_first=fail_fast,
+        **same,
+    )

@@ -1,0 +1,50 @@
+"""`modeleditor replay`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+
+@click.command("replay")
+@click.argument("case", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--target", "targets", multiple=True, metavar="T", help="Repeatable. Default: the one that failed."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86400, min_open=True),
+    default=30,
+    show_default=True,
+    help="In seconds.",
+)
+def command(case: Path, targets: tuple[str, ...], timeout: float) -> None:
+    """Run CASE again: a finding's folder in a report, or its case.json.
+
+    Exits with 1 if it still fails, and with 0 if it no longer does.
+    """
+    from .._errors import ConformanceError
+    from .._examining import OracleFailure, Subject, examine
+    from .._findings import read_case
+    from .._targets import open_target
+    from .._targets.catalogue import names_code
+
+    recorded, trial = read_case(case)
+    if not targets and names_code(recorded):
+        raise ConformanceError(
+            f"the case names the target {recorded!r}, which runs code that the case chooses. "
+            "If you trust that, repeat it with --target"
+        )
+    subject, failed = Subject(trial), False
+    for name in targets or (recorded,):
+        with open_target(name, timeout=timeout) as target:
+            try:
+                result = examine(target, subject)
+            except OracleFailure as error:
+                raise ConformanceError(f"{case} has no valid result: {error}") from None
+        failed |= result.failed
+        click.echo(f"{target.name}: {result.verdict.replace('_', ' ')}")
+        for line in result.message.splitlines():
+            click.echo(f"  {line}")
+    raise click.exceptions.Exit(int(failed))

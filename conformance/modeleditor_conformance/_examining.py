@@ -1,0 +1,152 @@
+"""From a trial on a target to a verdict, and from a failure to its cause."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modeleditor_reports._format import FAILURES, Verdict
+
+from ._oracle import Expectation, Judgement, expect, judge
+from ._rewriting import is_float, tensors_of
+from ._targets import Outcome, Target
+from ._trial import Trial
+
+LARGE_ELEMENTS = 500_000
+_LARGE_TIME_FACTOR = 4
+# A fault that needs one of these lies in the session, whichever operator shows it.
+_SESSION_PROPERTIES = ("reload", "location", "context")
+_INCIDENTAL = re.compile(
+    r"'[^']*'|\"[^\"]*\"|\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\)|<[^<>]*>|\S*[/\\]\S*|-?\w*\d[\w.]*"
+    r"|\b(float|double|half|int|bool|string|long|short|char|unsigned|signed)\b"
+)
+
+
+class OracleFailure(Exception):
+    """The oracle could not evaluate a model."""
+
+
+class Subject:
+    """A trial with its expected result, which is computed once and only if some target needs it."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+
+    @functools.cached_property
+    def expectation(self) -> Expectation:
+        try:
+            return expect(self.trial.model, self.trial.feeds)
+        except Exception as error:
+            raise OracleFailure(f"{type(error).__name__}: {error}") from error
+
+    @functools.cached_property
+    def elements(self) -> int:
+        """The size of the inputs and weights together."""
+        weights = sum(int(np.prod(tensor.dims)) for tensor in self.trial.model.graph.initializer)
+        return weights + sum(array.size for array in tensors_of(list(self.trial.feeds.values())))
+
+    def undefined(self) -> str | None:
+        """Why a target may rightly refuse these inputs, if it may."""
+        try:
+            return self.expectation.undefined
+        except OracleFailure:
+            return None
+
+    def varied(self, trial: Trial) -> Subject:
+        """The same model and feeds in other circumstances."""
+        other = Subject(trial)
+        vars(other).update(vars(self), trial=trial)
+        return other
+
+
+class Cause(NamedTuple):
+    """What failures must share to count as one finding."""
+
+    operators: tuple[str, ...]
+    verdict: str
+    symptom: str
+    types: str
+    properties: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        parts = ("+".join(self.operators) or "session", self.verdict, self.symptom, self.types)
+        return ":".join(filter(None, (*parts, "+".join(self.properties))))
+
+
+@dataclass(frozen=True)
+class Examination:
+    subject: Subject
+    outcome: Outcome
+    verdict: Verdict
+    message: str
+    symptom: str
+    judgement: Judgement | None = None
+
+    @property
+    def trial(self) -> Trial:
+        return self.subject.trial
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in FAILURES
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.trial.model.graph.node), self.subject.elements
+
+    @functools.cached_property
+    def cause(self) -> Cause:
+        """Meaningful once the graph and the variation have been cut down to what the failure needs."""
+        changes = self.trial.variation.changes()
+        nodes = [node for node in self.trial.model.graph.node if node.op_type != "Constant"]
+        operators = {f"{n.domain}.{n.op_type}".lstrip(".") for n in nodes} or {"Constant"}
+        in_session = changes.get("storage", "fed") != "fed" or any(p in changes for p in _SESSION_PROPERTIES)
+        if in_session:
+            properties = tuple(name for name in ("storage", *_SESSION_PROPERTIES) if name in changes)
+            return Cause((), self.verdict, self.symptom, "", properties)
+        types = _type_families(self.subject) if self.judgement and len(nodes) == 1 else ""
+        properties = tuple(name for name in ("warmup", "cpu_nodes") if name in changes)
+        return Cause(tuple(sorted(operators)), self.verdict, self.symptom, types, properties)
+
+
+def examine(target: Target, subject: Subject, timeout: float | None = None) -> Examination:
+    """Run and judge one trial. Raises `OracleFailure` if there are outputs and nothing to compare them to."""
+    seconds = (timeout or target.timeout) * (_LARGE_TIME_FACTOR if subject.elements > LARGE_ELEMENTS else 1)
+    outcome = target.attempt(subject.trial, seconds)
+    if outcome.verdict is not None:
+        symptom = outcome.symptom or (_error_symptom(outcome.message) if outcome.verdict == "error" else "")
+        if outcome.verdict in FAILURES and (undefined := subject.undefined()):
+            return Examination(subject, outcome, "unspecified", undefined, "")
+        return Examination(subject, outcome, outcome.verdict, outcome.message, symptom)
+    assert outcome.outputs is not None
+    judgement = judge(subject.expectation, outcome.outputs, arithmetic=target.arithmetic)
+    return Examination(subject, outcome, judgement.verdict, judgement.message, judgement.symptom, judgement)
+
+
+def _error_symptom(message: str) -> str:
+    """A digest of an error's wording, without the names, numbers, types and paths that vary by case."""
+    wording, changed = message.strip().partition("\n")[0], 1
+    while changed:
+        wording, changed = _INCIDENTAL.subn(" ", wording)
+    return hashlib.sha256(" ".join(re.findall("[A-Za-z]+", wording)).encode()).hexdigest()[:6]
+
+
+def _type_families(subject: Subject) -> str:
+    """Such as "float" or "float>integer": one operator's kernels for these are usually separate code."""
+    model = subject.trial.model
+    first = next((node.input[0] for node in model.graph.node if node.input), "")
+    operand = tensors_of(subject.trial.operand(first))
+    families = [_family(array.dtype) for array in (*operand[:1], *tensors_of(subject.expectation.values)[:1])]
+    return ">".join(dict.fromkeys(families))
+
+
+def _family(dtype: np.dtype[Any]) -> str:
+    if is_float(dtype):
+        return "float" if dtype.itemsize > 1 else "minifloat"
+    return {"O": "string", "b": "bool", "c": "complex"}.get(dtype.kind, "integer")
