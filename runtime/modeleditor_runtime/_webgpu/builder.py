@@ -55,6 +55,8 @@ class Builder:
         self.dispatches: list[Dispatch] = []
         self.faults: list[str] = []
         self.status: Tensor | None = None
+        self.shared: dict[Any, Tensor] = {}
+        """Results that several nodes of the plan would otherwise each compute."""
         self._answers = iter(answers)
 
     @property
@@ -129,7 +131,7 @@ class Builder:
             in_fours = name in vec4 and parts == 1 and not packed and element.words == 1 and tensor.size >= 4
             if access == "atomic" and parts > 1:
                 raise Unsupported(f"{self.node}: its result is larger than one WebGPU binding")
-            bindings.append(Binding(name, element, access, packed, in_fours, parts))
+            bindings.append(Binding(name, element, access, packed, name in vec4, in_fours, parts))
             bound += [(tensor.storage, part) for part in range(parts)]
         signature, data = _encode_uniforms(uniforms)
         if len(data) > UNIFORM_BYTES:

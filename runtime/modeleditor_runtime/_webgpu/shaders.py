@@ -22,6 +22,8 @@ class Binding(NamedTuple):
     element: Element
     access: Literal["read", "write", "atomic"]
     packed: bool
+    aligned: bool
+    """`load4` and `store4` get multiples of 4 only."""
     vec4: bool
     parts: int
     """How many bindings it takes; 0 if it was copied into the `bundle` for want of bindings."""

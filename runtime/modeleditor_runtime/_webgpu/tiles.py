@@ -1,19 +1,83 @@
-"""The kernel family and tile sizes in use on an adapter."""
+"""The kernel family and tile sizes in use on an adapter, and the file in which `tune` remembers them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+import json
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from .adapters import is_software
+import platformdirs
+
+from .adapters import describe_adapter, is_software
+
+_FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
-class Tiles:
+class Tiles(NamedTuple):
+    """A thread of a large product computes `rows` x 4 results, and a workgroup has `stack` x `lanes` threads."""
+
     family: str
+    rows: int
+    lanes: int
+    stack: int
+    step: int
+    """How far along the inner dimension one trip of the loop goes."""
+
+    def __str__(self) -> str:
+        return f"{self.rows}x4 per thread, {self.stack}x{self.lanes} threads, step {self.step}"
+
+
+# The first of each family is its default. All fit core WebGPU's 256 threads and 16 KiB of workgroup memory.
+CANDIDATES = {
+    "software": [
+        Tiles("software", rows, lanes, 1, step)
+        for rows, lanes, step in [(16, 8, 4), (8, 8, 4), (32, 8, 4), (16, 4, 4), (16, 16, 4), (8, 16, 8)]
+    ],
+    "hardware": [
+        Tiles("hardware", *sizes)
+        for sizes in [
+            (4, 16, 16, 16),
+            (8, 16, 16, 16),
+            (8, 16, 8, 16),
+            (8, 32, 8, 8),
+            (4, 8, 8, 32),
+            (4, 8, 16, 16),
+        ]
+    ],
+}
+
+
+def tuning_file() -> Path:
+    return platformdirs.user_cache_path("modeleditor") / "webgpu-tiles.json"
+
+
+def _entry_name(adapter: Any, family: str) -> str:
+    return " | ".join([*describe_adapter(adapter).values(), family])
+
+
+def _remembered() -> dict[str, Any]:
+    try:
+        content = json.loads(tuning_file().read_bytes())
+        return dict(content["tiles"]) if content["version"] == _FORMAT_VERSION else {}
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        warnings.warn(f"ignoring {tuning_file()}; `modeleditor tune` rewrites it ({error!r})", stacklevel=2)
+        return {}
 
 
 def tiles_for(adapter: Any, family: str) -> Tiles:
     if family == "auto":
         family = "software" if is_software(adapter) else "hardware"
-    return Tiles(family)
+    chosen = _remembered().get(_entry_name(adapter, family))
+    return next((tiles for tiles in CANDIDATES[family] if tiles._asdict() == chosen), CANDIDATES[family][0])
+
+
+def remember(adapter: Any, tiles: Tiles) -> None:
+    from modeleditor._files import atomic_write
+
+    entries = {**_remembered(), _entry_name(adapter, tiles.family): tiles._asdict()}
+    tuning_file().parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(tuning_file()) as file:
+        file.write(json.dumps({"version": _FORMAT_VERSION, "tiles": entries}, indent=2).encode())

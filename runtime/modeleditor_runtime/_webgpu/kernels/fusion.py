@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..._fused import decode_steps
+from ..builder import Builder
+from ..elements import DType
+from ..tensors import Shape, Tensor, View, broadcast_shape
+from .map import Operand, map_into, reshape
 
 # Each formula takes its operands by position and its float attributes, with their defaults, by name.
 _FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
@@ -32,17 +37,48 @@ _FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
 }
 
 
-class Chain(NamedTuple):
-    """Statements over registers named r0, r1, ..."""
+class Epilogue(NamedTuple):
+    """What becomes of each element of a product, named `product` in WGSL, before it is stored."""
 
-    statements: str
-    result: str
-    uniforms: dict[str, float]
+    formula: str = "product"
+    statements: str = ""
+    operands: Mapping[str, View] = {}
+    uniforms: Mapping[str, float] = {}
+
+    def result_shape(self, shape: Shape) -> Shape:
+        return broadcast_shape(shape, *(operand.shape for operand in self.operands.values()))
+
+    def arranged(self, b: Builder, shape: Shape, new_shape: Shape) -> Epilogue:
+        """For a result of `shape` that the kernel sees as `new_shape`."""
+        operands = {name: reshape(b, x.broadcast_to(shape), new_shape) for name, x in self.operands.items()}
+        return self._replace(operands=operands)
+
+    def apply(self, b: Builder, product: Operand, dtype: DType) -> Tensor:
+        """Run it as a kernel of its own."""
+        result = b.empty(dtype, self.result_shape(product.shape))
+        self.apply_into(b, product, result)
+        return result
+
+    def apply_into(self, b: Builder, product: Operand, target: Operand) -> None:
+        operands = {"product": product, **self.operands}
+        map_into(b, target, self.formula, operands, self.uniforms, statements=self.statements)
+
+
+PLAIN = Epilogue()
+
+
+def chain(steps: str, operands: Sequence[View], bias: View | None = None) -> Epilogue:
+    """Register 0 is the product plus any bias, and the operands follow."""
+    named = {f"r{index}": operand for index, operand in enumerate(operands, 1)}
+    statements, last, uniforms = _translate(steps, 1 + len(operands))
+    if bias is None:
+        return Epilogue(last, f"let r0 = product;{statements}", named, uniforms)
+    return Epilogue(last, f"let r0 = product + bias;{statements}", {**named, "bias": bias}, uniforms)
 
 
 @functools.lru_cache(maxsize=4096)
-def translate(steps: str, registers: int) -> Chain:
-    statements, uniforms = [], {}
+def _translate(steps: str, registers: int) -> tuple[str, str, dict[str, float]]:
+    statements, uniforms = "", {}
     for step in decode_steps(steps):
         tanh = step.attributes.get("approximate") == "tanh"
         formula, defaults = _FORMULAS["Gelu:tanh" if tanh else step.op_type]
@@ -52,6 +88,6 @@ def translate(steps: str, registers: int) -> Chain:
             uniforms[names[name]] = float(default if given is None else given)
         operands = (f"r{int(register)}" for register in step.operands)
         expression = formula.format(*operands, **{name: f"u.{field}" for name, field in names.items()})
-        statements.append(f"let r{registers} = {expression};")
+        statements += f"\n  let r{registers} = {expression};"
         registers += 1
-    return Chain("\n  ".join(statements), f"r{registers - 1}", uniforms)
+    return statements, f"r{registers - 1}", uniforms

@@ -38,10 +38,15 @@ fn {{ name }}_stored(i: u32) -> {{ stored }} {
   return {{ name }}_data[i];
   {% endif %}
 }
+{% if t.packed %}
+fn decode_{{ name }}_field(word: u32) -> {{ t.type }} {
+  let bits = word & {{ 2 ** bits - 1 }}u;
+  return {{ t.element.decode }};
+}
+{% endif %}
 fn load_{{ name }}(i: u32) -> {{ t.type }} {
   {% if t.packed %}
-  let bits = ({{ name }}_stored(i / {{ 32 // bits }}u) >> (i % {{ 32 // bits }}u * {{ bits }}u)) & {{ 2 ** bits - 1 }}u;
-  return {{ t.element.decode }};
+  return decode_{{ name }}_field({{ name }}_stored(i / {{ 32 // bits }}u) >> (i % {{ 32 // bits }}u * {{ bits }}u));
   {% else %}
   return {{ name }}_stored(i);
   {% endif %}
@@ -50,6 +55,11 @@ fn load_{{ name }}(i: u32) -> {{ t.type }} {
 fn load4_{{ name }}(i: u32) -> vec4<{{ t.type }}> {
   {% if t.vec4 %}
   return {{ name }}_data[i >> 2u];
+  {% elif t.packed and t.aligned %}
+  {% for word in range((bits + 7) // 8) %}
+  let word{{ word }} = {{ name }}_stored(i / {{ 32 // bits }}u + {{ word }}u) >> (i % {{ 32 // bits }}u * {{ bits }}u);
+  {% endfor %}
+  return vec4({% for c in range(4) %}decode_{{ name }}_field(word{{ c * bits // 32 }} >> {{ c * bits % 32 }}u), {% endfor %});
   {% else %}
   return vec4(load_{{ name }}(i), load_{{ name }}(i + 1u), load_{{ name }}(i + 2u), load_{{ name }}(i + 3u));
   {% endif %}

@@ -1,0 +1,103 @@
+"""Layer and RMS normalisation, with com.microsoft's forms that first add a skip connection."""
+
+from __future__ import annotations
+
+from ..._node import Node
+from ..builder import Builder
+from ..elements import F32, FLOATS, DType
+from ..kernels.map import elementwise
+from ..kernels.rows import normalize
+from ..registry import operator
+from ..tensors import Tensor, View, normalize_axis
+
+
+def _statistics_type(node: Node, positions: slice) -> DType | None:
+    """The type of the mean and the inverse deviation, if the node has outputs for them."""
+    named = zip(node.outputs[positions], node.output_types[positions], strict=True)
+    return next((value_type.dtype for name, value_type in named if name and value_type), None)
+
+
+@operator("LayerNormalization", types=FLOATS)
+def layer_normalization(
+    b: Builder,
+    x: View,
+    scale: View,
+    bias: View | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    node: Node,
+) -> tuple[Tensor, ...]:
+    statistics = _statistics_type(node, slice(1, 3))
+    return normalize(b, x, normalize_axis(axis, x.ndim), scale, bias, epsilon, statistics=statistics)
+
+
+@operator("RMSNormalization", types=FLOATS)
+@operator("SimplifiedLayerNormalization", types=FLOATS)
+def rms_normalization(
+    b: Builder,
+    x: View,
+    scale: View,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    node: Node,
+) -> tuple[Tensor, ...]:
+    axis, statistics = normalize_axis(axis, x.ndim), _statistics_type(node, slice(1, 2))
+    results = normalize(
+        b, x, axis, scale, None, epsilon, center=False, dtype=scale.dtype, statistics=statistics
+    )
+    return results[::2]
+
+
+def _add_and_normalize(
+    b: Builder,
+    node: Node,
+    terms: tuple[View, View, View | None],
+    scale: View,
+    shift: View | None,
+    epsilon: float,
+    center: bool,
+) -> tuple[Tensor | None, ...]:
+    x, skip, bias = terms
+    operands = {"x": x, "skip": skip} | ({} if bias is None else {"bias": bias})
+    total = elementwise(b, " + ".join(operands), F32, operands, shape=x.shape)
+    statistics = _statistics_type(node, slice(1, 3))
+    axis = normalize_axis(-1, x.ndim)
+    y, *moments = normalize(
+        b, total, axis, scale, shift, epsilon, center=center, dtype=x.dtype, statistics=statistics
+    )
+    if len(node.outputs) > 3 and x.dtype != F32:
+        total = elementwise(b, "total", x.dtype, {"total": total})
+    return y, *(moments or [None, None]), total
+
+
+@operator("SkipLayerNormalization", domain="com.microsoft", types=FLOATS)
+def skip_layer_normalization(
+    b: Builder,
+    x: View,
+    skip: View,
+    gamma: View,
+    beta: View | None = None,
+    bias: View | None = None,
+    *,
+    epsilon: float = 1e-12,
+    node: Node,
+) -> tuple[Tensor | None, ...]:
+    return _add_and_normalize(b, node, (x, skip, bias), gamma, beta, epsilon, center=True)
+
+
+@operator("SkipSimplifiedLayerNormalization", domain="com.microsoft", types=FLOATS)
+def skip_rms_normalization(
+    b: Builder,
+    x: View,
+    skip: View,
+    gamma: View,
+    bias: View | None = None,
+    *,
+    epsilon: float = 1e-12,
+    node: Node,
+) -> tuple[Tensor | None, ...]:
+    return _add_and_normalize(b, node, (x, skip, bias), gamma, None, epsilon, center=False)

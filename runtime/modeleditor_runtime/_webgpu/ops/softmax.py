@@ -1,0 +1,27 @@
+"""Softmax and LogSoftmax."""
+
+from __future__ import annotations
+
+import math
+
+from ..._node import Node
+from ..builder import Builder
+from ..elements import FLOATS
+from ..kernels.map import reshape
+from ..kernels.rows import softmax
+from ..registry import operator
+from ..tensors import Tensor, View, normalize_axis
+
+
+@operator("Softmax", types=FLOATS)
+@operator("LogSoftmax", types=FLOATS)
+def over_trailing_axes(b: Builder, x: View, *, axis: int = 1, node: Node) -> Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    rows = reshape(b, x, [*x.shape[:axis], math.prod(x.shape[axis:])])
+    return softmax(b, rows, axis, logarithm=node.op_type == "LogSoftmax").reshape(x.shape)
+
+
+@operator("Softmax", since=13, types=FLOATS)
+@operator("LogSoftmax", since=13, types=FLOATS)
+def over_one_axis(b: Builder, x: View, *, axis: int = -1, node: Node) -> Tensor:
+    return softmax(b, x, normalize_axis(axis, x.ndim), logarithm=node.op_type == "LogSoftmax")
