@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from ._errors import ConformanceError
-from ._rewriting import identical, is_float
+from ._rewriting import identical, is_float, is_native
 from ._trial import Feeds, Trial, Variation
 
 VERSION = 1
@@ -63,7 +63,7 @@ def plain_numbers(array: np.ndarray) -> list[Any]:
     """The elements as Python values, floats with as few digits as their type needs."""
     if not is_float(array.dtype):
         return array.reshape(-1).tolist()
-    return [float(str(x)) if array.dtype.isbuiltin == 1 else float(x) for x in array.flat]
+    return [float(str(x)) if is_native(array.dtype) else float(x) for x in array.flat]
 
 
 def _pack(data: bytes) -> str:

@@ -22,7 +22,7 @@ from ._case_files import (
     reading,
 )
 from ._examining import Examination, OracleFailure, Subject, examine
-from ._rewriting import is_float, tensors_of
+from ._rewriting import is_float, is_native, tensors_of
 from ._scripts import ScriptWriter
 from ._shrinking import Shrinker
 from ._targets import Target
@@ -113,7 +113,7 @@ def _archive(values: Mapping[str, Any]) -> bytes:
     arrays = {
         name: value
         for name, value in values.items()
-        if isinstance(value, np.ndarray) and value.dtype.isbuiltin == 1 and value.dtype != object
+        if isinstance(value, np.ndarray) and is_native(value.dtype) and value.dtype != object
     }
     buffer = io.BytesIO()
     # np.savez takes names as keywords, and a model may call an input "file".

@@ -26,6 +26,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 
 
+def is_native(dtype: np.dtype[Any]) -> bool:
+    """Whether NumPy has the type without ml_dtypes."""
+    return dtype.type.__module__ == "numpy"
+
+
 def tensors_of(value: Any) -> list[np.ndarray]:
     """The arrays in a value, or in a list of values."""
     if isinstance(value, list | tuple):

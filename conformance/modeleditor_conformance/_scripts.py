@@ -13,7 +13,7 @@ from onnx import ModelProto, TensorProto, helper
 
 from ._case_files import READABLE_ELEMENTS, model_text, plain_numbers
 from ._examining import Examination
-from ._rewriting import is_float, tensors_of
+from ._rewriting import is_float, is_native, tensors_of
 from ._targets import Target
 from ._targets.recipes import NEEDS
 
@@ -172,7 +172,7 @@ class ScriptWriter:
             return repr(value)
         if value.size > READABLE_ELEMENTS and value.dtype != object:
             name = f"array_{len(self._big)}"
-            builtin = value.dtype.isbuiltin == 1
+            builtin = is_native(value.dtype)
             self._big[name] = value if builtin else value.view(f"u{value.dtype.itemsize}")
             return f"data[{name!r}]" + ("" if builtin else f".view({_dtype(value.dtype)})")
         numbers = plain_numbers(value)
@@ -184,7 +184,7 @@ class ScriptWriter:
 
 
 def _dtype(dtype: np.dtype[Any]) -> str:
-    if dtype.isbuiltin == 1:
+    if is_native(dtype):
         return dtype.name if dtype.kind in "Ob" else f"np.{dtype.name}"
     name = TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype))
     return f"onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.{name})"

@@ -46,7 +46,7 @@ def weights_in_ort_values(model: Any, options: Any, folder: Any, names: list[str
     import onnxruntime
 
     arrays = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer if t.name in names}
-    arrays = {name: array for name, array in arrays.items() if array.dtype.isbuiltin == 1}
+    arrays = {name: array for name, array in arrays.items() if array.dtype.type.__module__ == "numpy"}
     values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in arrays.values()]
     vars(weights_in_ort_values)["alive"] = values
     options.add_external_initializers(list(arrays), values)
