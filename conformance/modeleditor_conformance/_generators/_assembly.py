@@ -62,7 +62,7 @@ def _add_symbolic_dimensions(
 ) -> dict[str, Any] | None:
     """Repeat the same choices with other sizes. If only shapes change, both sets of feeds are valid."""
     fed = {size for array in _arrays(draft.feeds.values()) for size in array.shape}
-    pinned = {size for array in draft.constants for size in array.shape}
+    pinned = {size for array in draft.constants if array.dtype != np.int64 for size in array.shape}
     free = [index for index, size in enumerate(draft.sizes) if size in fed and size not in pinned]
     for grown in dict.fromkeys(frozenset(indices) for indices in (free[:2], free[:1], free[-1:]) if indices):
         other = Draft(generator, _replay(draft.history), large=large, grown=grown)

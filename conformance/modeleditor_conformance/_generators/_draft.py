@@ -95,6 +95,12 @@ class Draft(Choices):
         self.feeds[name] = content
         return self.model.input(name, declared_type, shape)
 
+    def overridden(self, default: np.ndarray, content: np.ndarray) -> Any:
+        """An input whose initializer is only its default, and which is fed something else."""
+        name = f"x{len(self.feeds)}"
+        self.feeds[name] = content
+        return self.model.input(name, content.dtype, content.shape, default=default)
+
     def constant(self, content: Any, dtype: np.dtype | None = None) -> Any:
         array = np.asarray(content, dtype)
         self.constants.append(array)

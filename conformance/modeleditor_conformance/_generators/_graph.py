@@ -47,11 +47,14 @@ class Graph:
         self._constant_nodes = case.one_in(4)  # as some exporters write numbers
 
     def op(self, op_type: str, *inputs: Operand, **named: Any) -> Value:
-        self._used.update(operand for operand in inputs if isinstance(operand, me.Value))
+        self.mark_used(*inputs)
         result = self.case.op(op_type, *inputs, **named)
         self.results += result if isinstance(result, tuple) else [result]
         self.node_count += 1
         return result
+
+    def mark_used(self, *operands: Operand) -> None:
+        self._used.update(operand for operand in operands if isinstance(operand, me.Value))
 
     def either_order(self, op_type: str, left: Operand, right: Operand) -> Value:
         return self.op(op_type, right, left) if self.case.flag() else self.op(op_type, left, right)

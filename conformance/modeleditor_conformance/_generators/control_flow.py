@@ -52,18 +52,19 @@ def if_(case: Draft) -> None:
     case.emit(given, then_branch=branch, else_branch=branch, outputs=count, rank=len(shape))
 
 
-@generator("Loop", since=11)
+@generator("Loop")
 def loop(case: Draft) -> None:
     dtype, shape = case.type_among(_TYPES), case.shape(1, 3, budget=100)
     start, other = _small(case, shape, dtype), _outer_value(case, shape, dtype)
     form = case.pick(("counted", "counted", "conditional", "both"))
-    collects, grows, swaps = case.flag(), case.one_in(5), case.one_in(3)
+    collects, grows, swaps = case.flag(), case.version >= 11 and case.one_in(5), case.one_in(3)
     # The shape of what no iteration collects is not defined.
     trips = case.pick((1, 2, 3, 5, *(() if collects else (0,))))
 
     def body(index: Value, going: Value, state: Value, *spare: Value) -> list[Value]:
         if form != "counted":
-            going = case.op("Less", index, case.constant(case.between(0, 3)))
+            position = case.op("Cast", index, to=code(FLOAT32))  # opset 7 compares only floats
+            going = case.op("Less", position, case.constant(case.between(0, 3), FLOAT32))
         counter = case.op("Cast", index, to=code(dtype))
         if grows:
             new = case.op("Concat", case.op("Add", state, counter), case.constant(start), axis=0)
@@ -87,15 +88,18 @@ def loop(case: Draft) -> None:
         case.output(result, len(other.shape if collected and grows else shape) + collected)
 
 
-@generator("Scan", since=9)
+@generator("Scan")
 def scan(case: Draft) -> None:
     dtype, shape, length = case.type_among(_TYPES), case.shape(0, 2, empty=False, budget=30), case.size(5)
     other, scanned, stateful = _outer_value(case, shape, dtype), case.between(1, 2), not case.one_in(5)
     axes = [0] * (scanned + 1)
-    if case.flag():
+    batch = (case.size(3),) if case.version == 8 else ()
+    if batch:
+        case.attribute("directions", [case.below(2) for _ in range(scanned)])
+    if not batch and case.flag():
         axes = [case.axis(len(shape) + 1, negative=case.version >= 11) for _ in axes]
         case.attributes |= {"scan_input_axes": axes[1:], "scan_output_axes": axes[:1]}
-    if case.flag():
+    if not batch and case.flag():
         case.attributes["scan_input_directions"] = [case.below(2) for _ in range(scanned)]
         case.attributes["scan_output_directions"] = [case.below(2)]
 
@@ -107,8 +111,9 @@ def scan(case: Draft) -> None:
 
     def with_length(axis: int) -> tuple[int, ...]:
         position = axis % (len(shape) + 1)
-        return (*shape[:position], length, *shape[position:])
+        return (*batch, *shape[:position], length, *shape[position:])
 
-    states = [_small(case, shape, dtype)] if stateful else []
+    states = [_small(case, batch + shape, dtype)] if stateful else []
+    lengths = [None] if batch else []  # shorter sequences would leave their outputs' ends undefined
     inputs = [case.fed(_small(case, with_length(axis), dtype)) for axis in axes[1:]]
-    case.emit(*states, *inputs, body=body, num_scan_inputs=scanned, outputs=1 + stateful)
+    case.emit(*lengths, *states, *inputs, body=body, num_scan_inputs=scanned, outputs=1 + stateful)

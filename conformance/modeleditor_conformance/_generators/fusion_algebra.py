@@ -252,7 +252,11 @@ def rounding(graph: Graph) -> None:
 def constant_subgraph(graph: Graph) -> None:
     case = graph.case
     shape = case.shape(1, 3, empty=False, budget=200)
-    source = constant = case.constant(case.weights(shape, graph.dtype))
+    content = case.weights(shape, graph.dtype)
+    overridden = graph.near_miss("overridden")
+    source = constant = (
+        case.overridden(np.zeros_like(content), content) if overridden else case.constant(content)
+    )
     for _ in range(case.between(1, 3)):
         steps = (
             lambda c: graph.activation(c),

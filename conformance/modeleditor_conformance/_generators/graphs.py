@@ -265,6 +265,19 @@ def parallel_branches(graph: Graph, x: Value, earlier: list[Value]) -> Value:
 
 
 @step()
+def conditional(graph: Graph, x: Value, earlier: list[Value]) -> Value:
+    """Values that only a subgraph reads must stay alive for it."""
+    case, other = graph.case, _partner(graph, x, earlier)
+    graph.mark_used(x, other)
+    return graph.op(
+        "If",
+        graph.parameter(np.asarray(case.flag())),
+        then_branch=lambda: case.op("Sub", x, other),
+        else_branch=lambda: case.op("Mul", x, other),
+    )
+
+
+@step()
 def change_precision(graph: Graph, x: Value, earlier: list[Value]) -> Value:
     other = np.dtype(np.float16) if graph.dtype == FLOAT32 else FLOAT32
     inside = graph.op("Abs", graph.op("Cast", graph.op("Tanh", x), to=code(other)))

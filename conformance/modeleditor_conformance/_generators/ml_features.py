@@ -12,7 +12,7 @@ import modeleditor as me
 from ._arrays import MODERATE, TAME, WORDS
 from ._draft import Draft
 from ._registry import generator
-from ._types import FLOAT32, FLOAT64, INT64, STRING, is_float
+from ._types import FLOAT32, INT64, STRING, is_float
 
 ML = "ai.onnx.ml"
 _SUFFIXES = {STRING: "string", INT64: "int64", FLOAT32: "float"}
@@ -90,7 +90,8 @@ def one_hot_encoder(case: Draft) -> None:
     dtype = case.type()
     known = distinct(case, STRING if dtype == STRING else INT64, case.between(1, 5))
     data = _lookups(case, dtype, known, strangers=case.attribute("zeros", 1, 0))
-    case.emit(data, outputs=1, rank=None, **{"cats_strings" if dtype == STRING else "cats_int64s": known})
+    case.attributes["cats_strings" if dtype == STRING else "cats_int64s"] = known
+    case.emit(data)
 
 
 @generator("CategoryMapper", domain=ML)
@@ -127,7 +128,8 @@ def label_encoder(case: Draft) -> None:
 
 @generator("DictVectorizer", domain=ML)
 def dict_vectorizer(case: Draft) -> None:
-    value_type, key_type = case.type_among((FLOAT32, FLOAT64)), case.pick((STRING, INT64))
+    # A Python dict cannot say that its numbers are float64.
+    value_type, key_type = case.type_among((FLOAT32,)), case.pick((STRING, INT64))
     vocabulary = distinct(case, key_type, case.between(1, 5))
     present = [vocabulary[index] for index in case.axes(len(vocabulary), negative=False)]
     content = dict(zip(present, numbers(case, len(present)), strict=True))

@@ -28,6 +28,12 @@ def _classes(case: Draft, integer_attribute: str) -> int:
     return count
 
 
+def _emit_classifier(case: Draft, data: np.ndarray, **attributes: Any) -> None:
+    labels, scores = case.node(data, outputs=2, **attributes)
+    case.output(labels, rank=1)
+    case.output(scores, rank=2)
+
+
 def _scores(case: Draft, count: int) -> list[float]:
     """Numbers whose sums do not tie, since the winner of a tie is not defined."""
     return list(case.uniform((count,), -1, 1, FLOAT32).tolist())
@@ -77,9 +83,7 @@ def svm_classifier(case: Draft) -> None:
         _scores(case, sum(counts) * (classes - 1)),
         _scores(case, classes * (classes - 1) // 2),
     )
-    labels, scores = case.node(data, vectors_per_class=counts, coefficients=coefficients, rho=rho, outputs=2)
-    case.output(labels, 1)
-    case.output(scores, 2)
+    _emit_classifier(case, data, vectors_per_class=counts, coefficients=coefficients, rho=rho)
 
 
 @dataclass
@@ -165,7 +169,9 @@ def tree_ensemble_by_node(case: Draft) -> None:
     case.attribute("base_values", _scores(case, targets))
     if targets > 1:
         case.attribute("post_transform", "SOFTMAX", "LOGISTIC")
-    case.emit(data, n_targets=None if classifies else targets, outputs=1 + classifies, rank=2)
+    if not classifies:
+        return case.emit(data, n_targets=targets, rank=2)
+    _emit_classifier(case, data)
 
 
 @generator("TreeEnsemble", domain=ML)

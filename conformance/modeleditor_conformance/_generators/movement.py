@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+import onnx
 
 from ._arrays import FINITE, TAME
 from ._choices import PAST_DISPATCH_LIMIT, Shape
@@ -45,6 +47,9 @@ def shape_of(case: Draft) -> None:
 @generator("Reshape")
 def reshape(case: Draft) -> None:
     data = tensor(case)
+    if data.ndim and data.size and case.one_in(4):  # a form that suits inputs of other sizes too
+        kept = case.below(data.ndim)
+        return case.emit(data, [0] * kept + [-1], rank=kept + 1)
     target = [1] * case.rank(0 if data.size == 1 else 1, 5)
     for size in data.shape if target else ():
         for factor in (2, size // 2) if size % 2 == 0 and case.flag() else (size,):
@@ -145,9 +150,14 @@ def slice_(case: Draft) -> None:
             first, last = max(last, -size), first
         starts.append(first)
         ends.append(last)
-    operands = {"starts": starts, "ends": ends, "axes": axes if explicit else None, "steps": steps}
+    operands: dict[str, Any] = {
+        "starts": starts,
+        "ends": ends,
+        "axes": axes if explicit else None,
+        "steps": steps,
+    }
     if index_type == INT32:
-        operands = {name: values and np.array(values, INT32) for name, values in operands.items()}  # type: ignore[misc]
+        operands = {name: values and np.array(values, INT32) for name, values in operands.items()}
     case.emit(data, rank=data.ndim, **operands)
 
 
@@ -188,7 +198,7 @@ def pad(case: Draft) -> None:
             case.features.add("negative-pads")
         before.append(pair[0])
         after.append(pair[1])
-    named: dict[str, object] = {"pads": before + after}
+    named: dict[str, Any] = {"pads": before + after}
     if mode == "constant" and case.flag():
         named |= (
             {"value": 1.5} if case.has("value") else {"constant_value": case.array((), data.dtype, FINITE)}
@@ -236,11 +246,31 @@ def reverse_sequence(case: Draft) -> None:
     case.emit(data, lengths, time_axis=time_axis or None, batch_axis=0 if time_axis else None)
 
 
+def _sparse_tensor(case: Draft) -> onnx.SparseTensorProto:
+    dtype, shape = case.type_among((FLOAT32, INT32, INT64)), case.shape(1, 3, empty=False, budget=100)
+    indices = np.unique(case.integers((case.size(9),), 0, math.prod(shape) - 1))
+    values = onnx.numpy_helper.from_array(case.array(indices.shape, dtype))
+    if case.flag():
+        indices = np.stack(np.unravel_index(indices, shape), -1)
+    return onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(indices), shape)
+
+
 @generator("Constant")
 def constant(case: Draft) -> None:
     form = case.pick(
-        ("value", "value", "value_float", "value_floats", "value_int", "value_ints", "value_strings")
+        (
+            "value",
+            "value",
+            "value_float",
+            "value_floats",
+            "value_int",
+            "value_ints",
+            "value_strings",
+            "sparse_value",
+        )
     )
+    if form == "sparse_value" and case.has(form):
+        return case.emit(sparse_value=_sparse_tensor(case))
     if form == "value" or not case.has(form):
         dtype = case.type(only=is_float if case.version < 9 else None)
         return case.emit(value=case.array(case.shape(), dtype))

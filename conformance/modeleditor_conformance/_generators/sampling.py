@@ -13,11 +13,7 @@ from ._registry import generator
 from ._types import FLOAT32, is_float
 
 _SCALES = (2.0, 1.0, 0.5, 1.5, 3.0, 0.75, 1.25, 0.6, 1.7, 0.25, 4.0)
-
-
-def _transforms(version: int) -> tuple[str, ...]:
-    names = ("asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel", "tf_crop_and_resize")
-    return (*names, "half_pixel_symmetric") if version >= 19 else names
+_REGIONS = ((0.25, 0.75), (0, 0.5), (-0.5, 1.25))
 
 
 def _resized_axes(case: Draft) -> tuple[Shape, list[int]]:
@@ -28,13 +24,10 @@ def _resized_axes(case: Draft) -> tuple[Shape, list[int]]:
     return shape, sorted(case.axes(len(shape), negative=False)[:3])
 
 
-@generator("Resize", since=11)
-def resize(case: Draft) -> None:
+def _interpolation(case: Draft) -> tuple[np.dtype, str]:
+    """The element type and the coordinate transformation. Sets the attributes."""
     mode = case.attribute("mode", "linear", "linear", "cubic", "nearest")
     dtype = case.type("T1", None if mode == "nearest" else is_float)
-    transform = case.attribute(
-        "coordinate_transformation_mode", *_transforms(case.version)[: 4 + is_float(dtype) * 2]
-    )
     if mode == "nearest":
         case.attribute("nearest_mode", "floor", "ceil", "round_prefer_ceil")
     else:
@@ -42,54 +35,51 @@ def resize(case: Draft) -> None:
     if mode == "cubic":
         case.attribute("cubic_coeff_a", -0.5)
         case.attribute("exclude_outside", 1)
-    shape, changed = _resized_axes(case)
+    transforms = ["asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel"]
+    transforms += ["tf_crop_and_resize"] * is_float(dtype) + ["half_pixel_symmetric"] * (case.version >= 19)
+    return dtype, case.attribute("coordinate_transformation_mode", *transforms)
+
+
+def _scale(case: Draft, size: int, transform: str) -> float:
+    """A factor that gives one well-defined, nonzero length."""
+    scale = case.pick(_SCALES)
+    length = size * scale
+    exact = scale * 4 % 1 == 0
+    if transform == "align_corners":  # which divides by the length less one, whole or not
+        return scale if scale == 1 or (exact and length >= 2 and length % 1 == 0) else 2.0
+    return scale if length >= 1 and (exact or abs(length - round(length)) > 0.01) else 1.5
+
+
+@generator("Resize")
+def resize(case: Draft) -> None:
+    if case.version < 11:
+        return upsample(case)
+    (dtype, transform), (shape, changed) = _interpolation(case), _resized_axes(case)
     axes = list(range(len(shape)))
     if case.optional("axes"):
         axes = [changed[index] for index in case.permutation(len(changed))]
         case.attributes["axes"] = [axis - len(shape) for axis in axes] if case.flag() else axes
-    factors = [case.pick(_SCALES) if axis in changed else 1.0 for axis in axes]
-    # align_corners divides by the new length less one.
-    least = 2 if transform == "align_corners" else 1
-    factors = [
-        factor if factor == 1 or shape[axis] * factor >= least + 0.01 else 2.0
-        for axis, factor in zip(axes, factors, strict=True)
-    ]
-    unused = np.zeros(0, FLOAT32) if case.version == 11 else None
-    roi = unused
-    if transform == "tf_crop_and_resize":
+    scales = [_scale(case, shape[axis], transform) if axis in changed else 1.0 for axis in axes]
+    roi = unused = np.zeros(0, FLOAT32) if case.version == 11 else None
+    crops = transform == "tf_crop_and_resize"
+    if crops:
         case.attribute("extrapolation_value", 10.0)
-        spans = [
-            case.pick(((0.25, 0.75), (0, 0.5), (-0.5, 1.25))) if axis in changed else (0, 1) for axis in axes
-        ]
+        spans = [case.pick(_REGIONS) if axis in changed else (0, 1) for axis in axes]
         roi = np.array(spans, FLOAT32).T.ravel()
     data = case.array(shape, dtype, MODERATE)
-    # With a region, the text and the runtimes differ on the length that a scale gives.
-    if transform == "tf_crop_and_resize" or case.flag():
-        if "axes" in case.attributes and transform not in ("align_corners", "tf_crop_and_resize"):
-            case.attribute(
-                "keep_aspect_ratio_policy",
-                "stretch",
-                "not_smaller",
-                *(("not_larger",) if min(factors) >= 1 else ()),
-            )
-        sizes = [math.ceil(shape[axis] * factor) for axis, factor in zip(axes, factors, strict=True)]
-        return case.emit(data, roi, unused, sizes, rank=len(shape))
-    if transform == "align_corners":  # likewise on whether a fractional length counts
-        factors = [
-            factor if shape[axis] * factor * 4 % 4 == 0 and factor * 4 % 1 == 0 else 2.0
-            for axis, factor in zip(axes, factors, strict=True)
-        ]
-    else:  # a product within rounding of an integer has no single floor
-        factors = [
-            factor if factor * 4 % 1 == 0 or shape[axis] % 5 else 1.5
-            for axis, factor in zip(axes, factors, strict=True)
-        ]
-    case.emit(data, roi, np.array(factors, FLOAT32), rank=len(shape))
+    # With a region, the text and ONNX's own examples differ on the length that a scale gives.
+    if not crops and not case.flag():
+        return case.emit(data, roi, np.array(scales, FLOAT32), rank=len(shape))
+    if "axes" in case.attributes and not crops and transform != "align_corners":
+        policies = ["stretch", "not_smaller"] + ["not_larger"] * (min(scales) >= 1)
+        case.attribute("keep_aspect_ratio_policy", *policies)
+    sizes = [math.ceil(shape[axis] * scale) for axis, scale in zip(axes, scales, strict=True)]
+    case.emit(data, roi, unused, sizes, rank=len(shape))
 
 
 @generator("Upsample")
 def upsample(case: Draft) -> None:
-    """Whole factors of the nearest element: Upsample defines no coordinates for anything else."""
+    """Whole factors of the nearest element: before opset 11, no coordinates are defined for the rest."""
     dtype, (shape, changed) = case.type(), _resized_axes(case)
     factors = [float(case.pick((2, 1, 3))) if axis in changed else 1.0 for axis in range(len(shape))]
     case.attribute("mode", "nearest")
