@@ -13,7 +13,11 @@ import nox
 nox.options.sessions = ["tests", "lint"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
-LIST_ADAPTERS = "import json; from modeleditor_runtime._webgpu.adapters import list_adapters; print(json.dumps(list_adapters()))"
+LIST_ADAPTERS = """
+import json
+from modeleditor_runtime._webgpu.adapters import list_adapters
+print(json.dumps(list_adapters()))
+"""
 
 
 def install(session: nox.Session, extras: str = "", groups: tuple[str, ...] = ()) -> None:

@@ -29,7 +29,7 @@ def build_smollm2() -> me.Model:
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
     head_size = config["hidden_size"] // heads
     model = me.Model(opset=23)
-    op = model.op
+    op, microsoft = model.op, model.domain("com.microsoft")
 
     def weight(name: str) -> me.Value:
         stored = model.initializer(weights[f"model.{name}.weight"], name=name)
@@ -58,7 +58,7 @@ def build_smollm2() -> me.Model:
         ]
         h = normalise(x, f"{name}.input_layernorm")
         q, k, v = (linear(h, f"{name}.self_attn.{part}_proj") for part in "qkv")
-        h, caches[f"present.{layer}.k"], caches[f"present.{layer}.v"] = model.domain("com.microsoft").GroupQueryAttention(
+        h, caches[f"present.{layer}.k"], caches[f"present.{layer}.v"] = microsoft.GroupQueryAttention(
             q, k, v, *past, last_position, total_length, cos, sin,
             num_heads=heads, kv_num_heads=kv_heads, do_rotary=1, outputs=3, name=f"{name}.attention",
         )  # fmt: skip

@@ -27,7 +27,7 @@ class IOBinding:
         self.bind_ortvalue_input(name, OrtValue(arr_on_cpu))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self._session._signature.check_one(name, ortvalue)
+        self._session._runner.signature.check_one(name, ortvalue)
         self._inputs[name] = ortvalue
 
     def bind_input(
@@ -52,7 +52,7 @@ class IOBinding:
         buffer_ptr: Any = None,
     ) -> None:
         """Have each run allocate the output on that device, or with `buffer_ptr` write it there."""
-        self._session._signature.positions([name])
+        self._session._runner.signature.positions([name])
         if buffer_ptr is None:
             self._outputs[name] = device_type and location_of(device_type)
         elif element_type is None or shape is None:
@@ -61,7 +61,7 @@ class IOBinding:
             self._outputs[name] = self._wrap(device_type or "cpu", element_type, shape, buffer_ptr)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._session._signature.positions([name])
+        self._session._runner.signature.positions([name])
         self._outputs[name] = ortvalue
 
     def _wrap(self, device_type: str, element_type: Any, shape: Sequence[int], buffer: Any) -> OrtValue:

@@ -15,7 +15,7 @@ from ._values import DEVICE, OrtValue, upload
 
 
 class CapturedGraph:
-    """One recording. Outputs that the caller did not pre-allocate are its own, and each replay rewrites them."""
+    """One recording. Each replay rewrites the same outputs: the caller's, or else its own."""
 
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
@@ -30,7 +30,7 @@ class CapturedGraph:
         program: Program,
         names: Sequence[str],
         inputs: Sequence[Any],
-        targets: Mapping[int, OrtValue],
+        targets: Mapping[int, OrtValue | str],
         context: RunContext,
     ) -> list[OrtValue]:
         for name, value in zip(program.inputs, inputs, strict=True):
@@ -44,11 +44,12 @@ class CapturedGraph:
             for name, value, shape in zip(program.inputs, inputs, self._shapes or (), strict=True):
                 if value.shape != shape:
                     raise InvalidArgument(
-                        f"input {name!r} has shape {list(value.shape)}, but the graph was captured with {list(shape)}; "
-                        "call release_captured_graph, or use another gpu_graph_id"
+                        f"input {name!r} has shape {list(value.shape)}, but the graph was captured with "
+                        f"{list(shape)}; call release_captured_graph, or use another gpu_graph_id"
                     )
             outputs = [
-                self._output(position, name, targets.get(position)) for position, name in enumerate(names)
+                self._output(position, name, targets.get(position, DEVICE))
+                for position, name in enumerate(names)
             ]
             tensors = [output._content for output in outputs]
             for name, tensor in zip(names, tensors, strict=True):
@@ -68,14 +69,13 @@ class CapturedGraph:
         self._layouts = [(result.shape, result.dtype) for result in results]
         self._shapes = [value.shape for value in inputs]
 
-    def _output(self, position: int, name: str, target: OrtValue | None) -> OrtValue:
+    def _output(self, position: int, name: str, target: OrtValue | str) -> OrtValue:
         shape, dtype = self._layouts[position]
-        if target is None:
+        if target == DEVICE:
             if self._own[position].location != DEVICE:
                 self._own[position] = OrtValue(upload(self._provider, np.zeros(shape, dtype)))
             return self._own[position]
-        tensor = target._content
-        if not isinstance(tensor, DeviceTensor):
+        if isinstance(target, str) or not isinstance(tensor := target._content, DeviceTensor):
             raise InvalidArgument(
                 f"graph capture needs output {name!r} in a gpu-buffer, but it is on the CPU"
             )

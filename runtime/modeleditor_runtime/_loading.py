@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir as ir
-from modeleditor._loading import read_ir
-from modeleditor._storage import as_tensor
 
 from modeleditor import Model, ModelError, ModelFileError
+from modeleditor._loading import read_ir
+from modeleditor._storage import as_tensor
 
 from ._errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
 from ._options import SessionOptions
@@ -60,6 +60,17 @@ def replace_initializers(model: ir.Model, arrays: Mapping[str, np.ndarray]) -> N
                 f"initializer {name!r} is {old.dtype}{old.shape}, and cannot take {new.dtype}{new.shape}"
             )
         value.const_value = new
+
+
+def release_weights(model: ir.Model) -> None:
+    """A graph is full of reference cycles, and its weights should not have to wait for the collector."""
+    for graph in list(model.graphs()):
+        for value in (*graph.initializers.values(), *graph.outputs):
+            value.const_value = None
+        for node in graph:
+            node.attributes.clear()
+            for operand in filter(None, node.inputs):
+                operand.const_value = None
 
 
 def _check_opset(model: ir.Model) -> None:

@@ -53,6 +53,8 @@ class SessionOptions:
     """"cpu", "cpu-pinned" or "gpu-buffer", for all outputs or by name."""
     verify: bool = False
     """Compare the first run with the CPU provider's, and raise `VerificationFailed` on a mismatch."""
+    verify_tolerance: float | None = None
+    """The error that `verify` allows, as a share of an output's largest value."""
 
     # onnxruntime's tuning knobs, which change no result. They are accepted and have no effect.
     inter_op_num_threads: int = 0

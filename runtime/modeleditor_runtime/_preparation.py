@@ -14,6 +14,8 @@ from ._context.reading import load_contexts
 from ._context.writing import ContextWriter
 from ._control_flow import ControlFlow
 from ._errors import FallbackDisabled, FallbackWarning, InvalidArgument
+from ._loading import release_weights
+from ._log import INFO, VERBOSE, log
 from ._options import SessionOptions
 from ._partitioning import build_program
 from ._passes.rewriter import Rewriter
@@ -71,12 +73,14 @@ class Prepared:
         self.is_compiled = bool(contexts)
         self.close = weakref.finalize(self, _close, self.program, providers)
         self.close.atexit = False
-        if writer is not None:
-            try:
+        try:
+            if writer is not None:
                 writer.write(model, source, self.program, members)
-            except BaseException:
-                self.close()
-                raise
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            release_weights(model)
 
     def obstacle_to_capture(self) -> str | None:
         steps = self.program.steps
@@ -85,7 +89,10 @@ class Prepared:
                 return f"{step.summary} runs on the host"
         return f"it runs in {len(steps)} parts" if len(steps) > 1 else None
 
-    def warn_of_fallback(self) -> None:
+    def report(self, options: SessionOptions) -> None:
+        log(options, INFO, "%d nodes in %d steps", len(self.placement), len(self.program.steps))
+        for entry in self.placement:
+            log(options, VERBOSE, "%s %r on %s: %s", entry.op_type, entry.node, entry.provider, entry.reason)
         if self.fallen:
             warnings.warn(
                 f"{self._fallback_message()}; see session.placement()", FallbackWarning, stacklevel=3

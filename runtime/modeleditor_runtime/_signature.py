@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from modeleditor._specs import kind_of, type_string
+
 from ._errors import InvalidArgument
 from ._lowering import value_type
 from ._node import ValueType
@@ -65,20 +67,11 @@ def describe(declared: ir.Value, inferred: ir.Value | None = None) -> NodeArg:
             new if isinstance(new, int) or old is None else old for old, new in zip(dims, found, strict=True)
         ]
     kind = declared.type or (inferred and inferred.type)
-    return NodeArg(declared.name or "", _type_name(kind), [None if dim == -1 else dim for dim in dims])
-
-
-def _type_name(kind: Any) -> str:
-    match kind:
-        case ir.TensorType() | ir.SparseTensorType():
-            return f"tensor({kind.dtype.name.lower()})"
-        case ir.SequenceType():
-            return f"seq({_type_name(kind.elem_type)})"
-        case ir.OptionalType():
-            return f"optional({_type_name(kind.elem_type)})"
-        case None:
-            return "undefined"
-    return f"map({kind.key_type.name.lower()},{_type_name(kind.elem_type)})"
+    return NodeArg(
+        declared.name or "",
+        type_string(kind_of(kind)) if kind else "undefined",
+        [None if dim == -1 else dim for dim in dims],
+    )
 
 
 class Signature:
@@ -110,9 +103,8 @@ class Signature:
     def check(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The feeds as the providers take them."""
         if not self._required <= feeds.keys():
-            raise ValueError(
-                f"required inputs {sorted(self._required - feeds.keys())} are missing from the feeds {list(feeds)}"
-            )
+            missing = sorted(self._required - feeds.keys())
+            raise ValueError(f"required inputs {missing} are missing from the feeds {list(feeds)}")
         return {name: self.check_one(name, value) for name, value in feeds.items()}
 
     def check_one(self, name: str, value: Any) -> Any:
@@ -147,22 +139,16 @@ def _feed_type(value: ir.Value) -> ValueType:
 
 def _checked_tensor(name: str, value: Any, expected: ValueType) -> np.ndarray | DeviceTensor:
     if not isinstance(value, DeviceTensor):
+        is_literal = type(value) in (list, tuple, bool, int, float, str)
         try:
-            value = np.asarray(
-                value,
-                expected.dtype
-                if isinstance(value, list | int | float | str) and not isinstance(value, np.generic)
-                else None,
-                order="C",
-            )
+            value = np.asarray(value, expected.dtype if is_literal else None, order="C")
         except (TypeError, ValueError, OverflowError) as error:
             raise InvalidArgument(f"input {name!r} is not a tensor of {expected.dtype}: {error}") from None
         if value.dtype.kind in "UST":
             value = (np.strings.decode(value) if value.dtype.kind == "S" else value).astype(object)
     if expected.dtype is not None and value.dtype != expected.dtype:
-        raise InvalidArgument(
-            f"input {name!r} must be {'string' if expected.dtype.hasobject else expected.dtype}, not {value.dtype}"
-        )
+        wanted = "string" if expected.dtype.hasobject else str(expected.dtype)
+        raise InvalidArgument(f"input {name!r} must be {wanted}, not {value.dtype}")
     shape = expected.shape
     if shape is not None and value.shape != shape:
         fits = len(shape) == len(value.shape) and all(

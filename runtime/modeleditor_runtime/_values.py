@@ -46,7 +46,7 @@ def upload(provider: Provider, array: np.ndarray) -> DeviceTensor:
 
 
 def _device_provider(session: InferenceSession | None, **options: Any) -> Provider:
-    return provider_class("webgpu")(options) if session is None else session._device_provider()
+    return provider_class("webgpu")(options) if session is None else session._runner.providers.started[0]
 
 
 class OrtValue:
@@ -170,7 +170,7 @@ class OrtValue:
         target = self._content
         if (source.dtype, source.shape) != (target.dtype, target.shape):
             raise InvalidArgument(
-                f"{what} is {target.dtype}{list(target.shape)}, and cannot take {source.dtype}{list(source.shape)}"
+                f"{what} is {target.dtype}{list(target.shape)}, not {source.dtype}{list(source.shape)}"
             )
         if isinstance(target, DeviceTensor):
             target.assign(source)

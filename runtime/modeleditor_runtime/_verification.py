@@ -21,7 +21,7 @@ def verify(
     for name, got, wanted in zip(names, actual, expected, strict=True):
         if (difference := _difference(on_host(got), wanted, tolerance)) is not None:
             raise VerificationFailed(
-                f"output {name!r} differs from the CPU provider's: {difference}. `modeleditor check` finds the node"
+                f"output {name!r} is not the CPU's: {difference}. `modeleditor check` finds the node"
             )
 
 

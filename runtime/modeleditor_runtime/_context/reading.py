@@ -7,10 +7,10 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
-from modeleditor._files import UnsafePathError, resolve_inside
+from modeleditor import ModelFileError, UnsafePathError
+from modeleditor._files import map_file, resolve_inside
 
 from .._errors import (
     AmbiguousContextSource,
@@ -104,7 +104,7 @@ def _payload(node: ir.Node, model_path: Path | None, options: SessionOptions) ->
         path = Path(mounted)
     elif model_path is None:
         raise MissingContext(
-            f"EPContext node {node.name!r} keeps its payload in {location!r}, but the model came from memory: "
+            f"EPContext node {node.name!r} needs the file {location!r}, but the model came from memory: "
             "set ep.context_file_path to the model's path"
         )
     else:
@@ -114,6 +114,7 @@ def _payload(node: ir.Node, model_path: Path | None, options: SessionOptions) ->
             raise UnsafeContextPath(f"EPContext node {node.name!r}: {error}") from None
     if not path.is_file():
         raise MissingContext(f"EPContext node {node.name!r}: the payload {path} does not exist")
-    if not path.stat().st_size:
-        raise CorruptContext(f"EPContext node {node.name!r}: the payload {path} is empty")
-    return np.memmap(path, np.uint8, "r").data
+    try:
+        return map_file(path).data
+    except ModelFileError as error:
+        raise CorruptContext(f"EPContext node {node.name!r}: {error}") from None

@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from modeleditor import ModelError
+from modeleditor._graphs import node_label
 from modeleditor._inference import infer_node
 from modeleditor._schemas import find_schema
 
@@ -58,9 +59,8 @@ class Analysis:
         rewriter = self._rewriter
         for output in node.outputs:
             output.shape = None
-        if is_context(node) or not find_schema(
-            node.op_type, node.domain, rewriter.opsets.get(node.domain, 1)
-        ):
+        schema = find_schema(node.op_type, node.domain, rewriter.opsets.get(node.domain, 1))
+        if schema is None or is_context(node):
             return
         self._infer(node, certain)
         if self._drops_identities and folding.drop_identity(rewriter, node):
@@ -72,7 +72,7 @@ class Analysis:
         known = self._shapes.follow(node)
         if self._folds and known is not None:
             rewriter.become_constants(node, [known])
-        elif not (self._folds and folding.fold(rewriter, node)):
+        elif not (self._folds and folding.fold(rewriter, node)) and functions.has_body(schema):
             self._expand_if_declined(node)
 
     def _infer(self, node: ir.Node, certain: bool) -> None:
@@ -95,7 +95,7 @@ class Analysis:
                 output.type = inferred.type
 
     def _expand_if_declined(self, node: ir.Node) -> None:
-        """Use the operator's function body if that keeps it on the first provider, or nothing else runs it."""
+        """Use the function body if it keeps the node on the first provider, or nothing else runs it."""
         rewriter = self._rewriter
         lowered = rewriter.lower(node)
         if node.name in rewriter.forced_to_cpu or not rewriter.providers[0].decline(lowered):
@@ -127,7 +127,7 @@ class Analysis:
     def _visit_control_flow(self, node: ir.Node) -> None:
         for name in ("then_branch", "else_branch") if node.op_type == "If" else ("body",):
             if name not in node.attributes:
-                raise InvalidGraph(f"{node.op_type} node {node.name!r} has no {name}")
+                raise InvalidGraph(f"{node_label(node)} has no {name}")
         condition = constant_of(node.inputs[0]) if node.op_type == "If" and self._folds else None
         if condition is not None and condition.size == 1:
             branch = node.attributes["then_branch" if condition.item() else "else_branch"].value
@@ -147,7 +147,7 @@ class Analysis:
             given += [None] * (2 - len(given))
         if len(given) != len(body.inputs):
             raise InvalidGraph(
-                f"{node.op_type} node {node.name!r} gives {len(given)} values to a body that takes {len(body.inputs)}"
+                f"{node_label(node)} gives {len(given)} values to a body that takes {len(body.inputs)}"
             )
         for formal, actual in zip(body.inputs, given, strict=True):
             formal.shape = None
@@ -163,7 +163,7 @@ class Analysis:
         if any(len(values) != len(node.outputs) for values in results):
             counts = " and ".join(str(len(values)) for values in results)
             raise InvalidGraph(
-                f"{node.op_type} node {node.name!r} has {len(node.outputs)} outputs, but its bodies give {counts}"
+                f"{node_label(node)} has {len(node.outputs)} outputs, but its bodies give {counts}"
             )
         for output, *sources in zip(node.outputs, *results, strict=True):
             kind = sources[0].type or output.type

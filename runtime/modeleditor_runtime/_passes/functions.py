@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -34,17 +35,21 @@ def check_expansion(model: ir.Model) -> None:
         raise InvalidGraph(f"the functions expand to {total:,} nodes; the limit is {MAX_EXPANDED_NODES:,}")
 
 
+def has_body(schema: Any) -> bool:
+    return schema.has_function or schema.has_context_dependent_function
+
+
 def schema_function(rewriter: Rewriter, node: ir.Node) -> ir.Function | None:
     """The body by which the operator's schema defines this node, if there is one in the model's opset."""
     opset = rewriter.opsets.get(node.domain, 1)
-    schema = find_schema(node.op_type, node.domain, opset)
+    schema: Any = find_schema(node.op_type, node.domain, opset)
     if schema is None:
         return None
-    if fixed := [v for v in schema.function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
-        body = schema.get_function_with_opset_version(max(fixed))  # type: ignore[attr-defined]
-    elif dependent := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
+    if fixed := [v for v in schema.function_opset_versions if v <= opset]:
+        body = schema.get_function_with_opset_version(max(fixed))
+    elif dependent := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:
         types = [(ir.to_proto(v).type if v else onnx.TypeProto()).SerializeToString() for v in node.inputs]
-        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+        body = schema.get_context_dependent_function_with_opset_version(
             max(dependent), ir.to_proto(node).SerializeToString(), types
         )
     else:

@@ -1,0 +1,72 @@
+"""Writes docs/operators.md from the providers' operator tables."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import onnx
+
+from modeleditor._schemas import find_schema
+from modeleditor_runtime._cpu.kernels import REGISTRY as CPU
+from modeleditor_runtime._fused import DOMAIN as FUSED
+from modeleditor_runtime._passes.functions import has_body
+from modeleditor_runtime._webgpu.elements import STORABLE
+from modeleditor_runtime._webgpu.registry import REGISTRY as WEBGPU
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+INTRODUCTION = """# Operators
+
+Written by `python scripts/support_table.py` from the providers' tables.
+
+A number is the first opset that the provider computes; it computes every later one. The CPU takes every type
+that the operator's schema allows. WebGPU takes those of them that are listed, where "all" is:
+{types}.
+"Body" means that the operator's ONNX function body runs, if the provider claims all of it. A provider may
+still decline a node for its attributes, and `session.placement()` then gives the reason. The cases of ONNX's
+own node tests that miss are listed, with reasons, in `tests/runtime/node_case_misses/`.
+"""
+BY_THE_SESSION = {"Constant", "If", "Loop", "Scan", "SequenceMap", "Shape", "Size"}
+
+
+def type_names(types: frozenset) -> str:
+    return ", ".join(sorted(dtype.name for dtype in types))
+
+
+def short_type_names(types: frozenset) -> str:
+    missing = STORABLE - frozenset(types)
+    if len(missing) < len(types):
+        return f"all but {type_names(missing)}" if missing else "all"
+    return type_names(types)
+
+
+def render() -> str:
+    cpu, webgpu = defaultdict(list), defaultdict(list)
+    for table, registry in ((cpu, CPU), (webgpu, WEBGPU)):
+        for kernel in registry:
+            table[kernel.domain, kernel.op_type].append(kernel)
+    standard = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
+    lines, current = [INTRODUCTION.format(types=type_names(STORABLE)).rstrip()], None
+    for key in sorted({*standard, *cpu, *webgpu}):
+        domain, name = key
+        if domain == FUSED:
+            continue
+        if domain != current:
+            current = domain
+            lines += [
+                "",
+                f"## {domain or 'ai.onnx'}",
+                "",
+                "| Operator | CPU | WebGPU | WebGPU types |",
+                "|---|---|---|---|",
+            ]
+        schema = find_schema(name, domain, 1 if domain else onnx.defs.onnx_opset_version())
+        otherwise = "body" if schema and has_body(schema) else "no"
+        cells = [str(table[key][0].since) if key in table else otherwise for table in (cpu, webgpu)]
+        types = short_type_names(webgpu[key][-1].traits.get("types", STORABLE)) if key in webgpu else ""
+        if not domain and name in BY_THE_SESSION:
+            cells, types = ["session", "session"], ""
+        lines.append(f"| {name} | {' | '.join(cells)} | {types} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
