@@ -31,7 +31,7 @@ from .specimen import Source, Specimen, name_of, results_of
 
 def check(
     model: Source,
-    targets: str | Sequence[str] | None = None,
+    targets: str | Target | Sequence[str | Target] | None = None,
     *,
     inputs: Inputs | None = None,
     dims: Mapping[str, int] | None = None,
@@ -53,12 +53,19 @@ def check(
     """
     started = time.monotonic()
     tell = progress or (lambda step: None)
-    specs = [targets] if isinstance(targets, str) else list(targets or (["cpu"] if against is None else []))
+    specs = (
+        [targets]
+        if isinstance(targets, str | Target)
+        else list(targets or (["cpu"] if against is None else []))
+    )
     results = Results(runs=[Run(command="check", seed=seed)])
     specimen = Specimen(model)
     specimen.feeds = make_feeds(specimen.graph, inputs, dims or {}, seed)
     with contextlib.ExitStack() as cleanup:
-        opened = [cleanup.enter_context(open_target(spec, timeout=timeout)) for spec in dict.fromkeys(specs)]
+        opened = [
+            spec if isinstance(spec, Target) else cleanup.enter_context(open_target(spec, timeout=timeout))
+            for spec in dict.fromkeys(specs)
+        ]
         if against is not None:
             tell("comparing the two models")
             results.checks.append(compare_models(specimen, Specimen(against), memory, seed))
@@ -70,7 +77,6 @@ def check(
         for target in opened:
             results.targets[target.name] = target.info
             _check_target(Bench(specimen, ideal, target), memory, results, tell)
-            target.stop()
     results.runs[0].seconds = time.monotonic() - started
     return results
 

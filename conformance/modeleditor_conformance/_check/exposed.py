@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,10 @@ from .._oracle.precision import precision_of
 from .._trial import Trial
 from .bench import Bench, largest_gap
 from .specimen import name_of, results_of
+
+# A fusion may repeat a few cheap nodes whose results are also needed elsewhere, but no costly one.
+_MOST_RECOMPUTED = 12
+_COSTLY = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 
 
 @dataclass
@@ -38,7 +43,8 @@ def judge_nodes(bench: Bench, records: list[CheckedNode], memory: int) -> Fault 
     specimen = bench.specimen
     first = None
     for batch in _batches(bench, memory):
-        computed = [value for value in specimen.needs(batch) if specimen.is_computed(value)]
+        nearby = [earlier for node in batch for earlier in specimen.ancestry(node, _MOST_RECOMPUTED, _COSTLY)]
+        computed = [value for node in nearby for value in specimen.reads[node] if specimen.is_computed(value)]
         exposed = list(dict.fromkeys([*specimen.graph.outputs, *computed, *results_of(batch)]))
         outcome = bench.run(specimen.nodes, exposed)
         if outcome.outputs is None:
@@ -86,7 +92,7 @@ def _judge_node(bench: Bench, node: ir.Node, seen: dict[ir.Value, Any], record: 
     try:
         judgement = bench.judge([node], inputs, outputs)
         if judgement.verdict == "wrong":
-            judgement = bench.judge([node], inputs, outputs, slack=_before_rounding)
+            judgement = _excuse(bench, node, seen) or judgement
     except CannotEvaluate as error:
         record.message = f"not judged: {error}"
         return
@@ -94,6 +100,20 @@ def _judge_node(bench: Bench, node: ir.Node, seen: dict[ir.Value, Any], record: 
     record.ratio = finite(judgement.worst_ratio)
     if widest := _widest_bound(judgement):
         record.accumulated = finite(drift / widest)
+
+
+def _excuse(bench: Bench, node: ir.Node, seen: dict[ir.Value, Any]) -> Judgement | None:
+    """A fused kernel may compute the node's inputs afresh, and round them otherwise than those exposed."""
+    ancestry = bench.specimen.ancestry(node, _MOST_RECOMPUTED, _COSTLY)
+    outputs = {value: seen[value] for value in results_of([node])}
+    for size in dict.fromkeys((1, len(ancestry))):
+        group = ancestry[:size][::-1]
+        inputs = {value: seen[value] for value in bench.specimen.needs(group)}
+        with contextlib.suppress(CannotEvaluate):
+            judgement = bench.judge(group, inputs, outputs, slack=_before_rounding)
+            if judgement.verdict == "pass":
+                return judgement
+    return None
 
 
 def _before_rounding(value: ir.Value, tensor: np.ndarray) -> Any:

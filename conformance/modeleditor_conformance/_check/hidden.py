@@ -20,6 +20,7 @@ from .exposed import Fault
 from .specimen import results_of
 
 _GROUP_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_MOST_SUSPECTS = 12
 # The inputs of the last node strayed less than their tolerance; this leaves a margin beyond it.
 _MARGIN = 4
 
@@ -89,7 +90,7 @@ def locate_hidden(bench: Bench) -> Fault | None:
     seen = dict(zip(live, outputs, strict=True))
     own = {value: seen[value] for value in results if value in seen}
     if message := _wrong(bench, [last], own, loosely=True):
-        earlier = specimen.ancestry(last, _GROUP_SIZES[6])[:0:-1]
+        earlier = specimen.ancestry(last, _MOST_SUSPECTS)[:0:-1]
         cures = (node for node in earlier if not strays(count, results_of([node])))
         return Fault(next(cures, last), "wrong", f"{message}; only within the first {count} nodes as a whole")
     for value, output in seen.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,14 +64,15 @@ class Specimen:
         live = [value for value in results_of(self.nodes[:count]) if self.last_use.get(value, -1) >= count]
         return live or results_of(self.nodes[count - 1 : count])
 
-    def ancestry(self, node: ir.Node, most: int) -> list[ir.Node]:
+    def ancestry(self, node: ir.Node, most: int, stop_at: Container[str] = ()) -> list[ir.Node]:
         """The node and those it depends on, latest first, so that no leading part has a gap."""
         found: list[ir.Node] = []
         waiting = {node}
         while waiting and len(found) < most:
             found.append(max(waiting, key=self.position.__getitem__))
             waiting.remove(found[-1])
-            waiting.update(p for value in self.reads[found[-1]] if (p := value.producer()) in self.position)
+            producers = (value.producer() for value in self.reads[found[-1]])
+            waiting.update(p for p in producers if p and p in self.position and p.op_type not in stop_at)
         return found
 
     def piece(
