@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -40,8 +41,13 @@ class _ShapePlan(NamedTuple):
 
 
 class CpuExecutable(Executable):
-    def __init__(self, partition: Partition, kernels: Sequence[Callable[..., Any]]) -> None:
-        self._nodes = partition.nodes
+    def __init__(
+        self,
+        partition: Partition,
+        kernels: Sequence[Callable[..., Any]],
+        threading_scope: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        self._nodes, self._threading_scope = partition.nodes, threading_scope
         names = [*partition.constants, *partition.inputs]
         names += [name for node in self._nodes for name in node.outputs if name]
         slot = {name: index for index, name in enumerate(dict.fromkeys(names), start=2)}
@@ -75,7 +81,7 @@ class CpuExecutable(Executable):
         for slot, value in zip(self._input_slots, inputs, strict=True):
             slots[slot] = value
         seen_shapes: dict[int, Any] = {}
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._threading_scope():
             if plan is None:
                 steps = self._steps if signature is None else self._learning_steps(seen_shapes)
                 self._execute(steps, slots, context)

@@ -49,7 +49,7 @@ def _owned(value: Any, taken: set[int]) -> Any:
     owner, flags = _owner(value), value.flags
     is_private = owner.base is None and id(owner) not in taken and flags.writeable
     # A small view would keep a large buffer alive.
-    if is_private and flags.c_contiguous and owner.nbytes <= 2 * value.nbytes:
+    if is_private and flags.c_contiguous and owner.nbytes <= 2 * value.nbytes + 64:
         taken.add(id(owner))
         return value
     return np.array(value, order="C")

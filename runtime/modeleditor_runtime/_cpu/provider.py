@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,34 @@ import numpy as np
 from .._errors import InvalidArgument
 from .._node import Node
 from .._provider import Executable, Partition, Provider
+from .blas import BlasLimit
 from .executable import CpuExecutable
+from .fast.site import PLANNERS, Resources, Site
 from .kernels import REGISTRY, bind
+
+_MOST_THREADS = 1024
+_LARGE_MODEL_BYTES = 1 << 22  # with this many weights, loading the compiler pays for the small nodes too
+_SWITCH = {"1": True, "true": True, "0": False, "false": False}
+_CHOICES: dict[str, dict[str, Any]] = {
+    "compiled_kernels": {"auto": None, "always": True, "never": False},
+    "pack_weights": _SWITCH,
+    "vector_lanes": {"0": 0, "4": 4, "8": 8, "16": 16},
+}
+
+
+def _choice(options: Mapping[str, Any], name: str) -> Any:
+    """The option's value. The first choice is the default."""
+    choices = _CHOICES[name]
+    text = str(options.get(name, next(iter(choices)))).lower()
+    if text not in choices:
+        raise InvalidArgument(
+            f"CPU option {name!r} is {options[name]!r}, but must be one of {', '.join(choices)}"
+        )
+    return choices[text]
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class CpuProvider(Provider):
@@ -23,15 +51,50 @@ class CpuProvider(Provider):
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         threads = str(options.get("threads", 0))
-        if not threads.isdecimal():
-            raise InvalidArgument(f"CPU option 'threads' must be a whole number, not {threads!r}")
-        self.threads = int(threads) or os.cpu_count() or 1
+        if not threads.isdecimal() or int(threads) > _MOST_THREADS:
+            raise InvalidArgument(
+                f"CPU option 'threads' is {threads!r}, but must be from 0 to {_MOST_THREADS}"
+            )
+        self._chosen_threads = int(threads)
+        self._compiles = _choice(options, "compiled_kernels")
+        self._resources = Resources(
+            int(threads) or _usable_cores(),
+            _choice(options, "pack_weights"),
+            _choice(options, "vector_lanes"),
+        )
+        self._sites: weakref.WeakSet[Site] = weakref.WeakSet()
 
     def decline(self, node: Node) -> str | None:
         return REGISTRY.decline(node)
 
     def compile(self, partition: Partition) -> Executable:
-        return CpuExecutable(partition, [bind(node) for node in partition.nodes])
+        weights = sum(getattr(constant, "nbytes", 0) for constant in partition.constants.values())
+        always = bool(self._compiles) or weights >= _LARGE_MODEL_BYTES
+        kernels = [self._bind(node, partition, always) for node in partition.nodes]
+        return CpuExecutable(partition, kernels, self._threading_scope)
 
     def describe(self) -> dict[str, str]:
-        return {"machine": platform.machine(), "numpy": np.__version__, "threads": str(self.threads)}
+        return {
+            "machine": platform.machine(),
+            "numpy": np.__version__,
+            "threads": str(self._resources.threads),
+        }
+
+    def close(self) -> None:
+        for site in self._sites:
+            site.forget()
+        self._resources.arena.clear()
+
+    def _bind(self, node: Node, partition: Partition, always: bool) -> Callable[..., Any]:
+        definition = bind(node)
+        planner = None if self._compiles is False or node.shape_arithmetic else PLANNERS.find(node)
+        if planner is None or planner.decline(node):
+            return definition
+        site = Site(node, planner, definition, self._resources, partition.constants, always)
+        self._sites.add(site)
+        return site.run
+
+    def _threading_scope(self) -> contextlib.AbstractContextManager[None]:
+        # Idle BLAS threads spin, and would take the cores from the compiled kernels' threads.
+        limit = 1 if self._resources.has_compiled else self._chosen_threads
+        return BlasLimit(limit) if limit else contextlib.nullcontext()

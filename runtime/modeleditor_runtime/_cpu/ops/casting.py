@@ -49,7 +49,7 @@ def convert(x: Array, dtype: np.dtype[Any], saturate: int = 1, round_mode: str =
         x = x.astype(np.int8 if is_integer(x.dtype) else np.float32)
     if is_integer(dtype):
         # Through int64, so that floats wrap alike at every array length and on every machine.
-        whole = x.astype(np.int64) if x.dtype.kind == "f" and dtype != np.uint64 else x
+        whole = x.astype(np.int64) if x.dtype.kind == "f" and _bits(dtype) in (8, 16, 32) else x
         return whole.astype(dtype)
     if dtype.kind in "bc" or dtype in _NUMPY_FLOATS:
         return x.astype(dtype)

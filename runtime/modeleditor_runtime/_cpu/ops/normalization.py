@@ -204,7 +204,10 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     axes = (axis_index(axis, x.ndim),)
     shifted = x - largest(x, axes)
-    return shifted - narrow(np.log(total(np.exp(shifted), axes)), x.dtype)
+    # The peak's own 1 stays out of the sum, or it would swallow the log of a probability near 1.
+    is_peak = shifted == 0
+    rest = total(np.where(is_peak, 0, np.exp(shifted)), axes) + (is_peak.sum(axes, keepdims=True) - 1)
+    return shifted - narrow(np.log1p(rest), x.dtype)
 
 
 @operator("Hardmax", since=13)

@@ -1,0 +1,122 @@
+"""What a planner knows of an array: everything but its contents."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .memory import FLOAT32
+
+Sizes = tuple[int, ...]
+
+
+class NeedsCopy(Exception):
+    """Plan again, with the input at this position made contiguous."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+class Layout(NamedTuple):
+    shape: Sizes
+    strides: Sizes  # in elements; 0 on an axis of size 1
+    dtype: np.dtype[Any] = FLOAT32
+    position: int = -1  # among the node's inputs
+
+    @classmethod
+    def of(cls, array: np.ndarray, position: int = -1) -> Layout:
+        if any(stride % array.itemsize for stride in array.strides):
+            raise ValueError("the array's elements overlap")
+        strides = (
+            stride // array.itemsize * (size > 1)
+            for size, stride in zip(array.shape, array.strides, strict=True)
+        )
+        return cls(array.shape, tuple(strides), array.dtype, position)
+
+    @classmethod
+    def row_major(cls, shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32, position: int = -1) -> Layout:
+        strides = (math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
+        return cls(tuple(shape), tuple(strides), dtype, position)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.strides == Layout.row_major(self.shape).strides
+
+    def dense(self) -> Layout:
+        if not self.is_dense:
+            raise NeedsCopy(self.position)
+        return self
+
+    def dense_rows(self) -> Layout:
+        """This layout, if its last axis is contiguous."""
+        if self.ndim and self.shape[-1] > 1 and self.strides[-1] != 1:
+            raise NeedsCopy(self.position)
+        return self
+
+    def reshape(self, *shape: int) -> Layout:
+        if math.prod(shape) != self.size:
+            raise ValueError("the sizes differ")
+        return Layout.row_major(shape, self.dense().dtype, self.position)
+
+    def split_axis(self, axis: int, outer: int) -> Layout:
+        if outer < 1 or self.shape[axis] % outer:
+            raise ValueError("the axis does not divide")
+        inner, stride = self.shape[axis] // outer, self.strides[axis]
+        return self._replace(
+            shape=(*self.shape[:axis], outer, inner, *self.shape[axis + 1 :]),
+            strides=(
+                *self.strides[:axis],
+                stride * inner * (outer > 1),
+                stride * (inner > 1),
+                *self.strides[axis + 1 :],
+            ),
+        )
+
+    def swap(self, first: int = -2, second: int = -1) -> Layout:
+        order = list(range(self.ndim))
+        order[first], order[second] = order[second], order[first]
+        return self._replace(
+            shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order)
+        )
+
+    def broadcast_to(self, shape: Sizes) -> Layout:
+        if np.broadcast_shapes(self.shape, shape) != shape:
+            raise ValueError("the operand is larger than the result")
+        return self._replace(shape=shape, strides=(0,) * (len(shape) - self.ndim) + self.strides)
+
+
+def collapse(layouts: Sequence[Layout], start: int, stop: int, rank: int) -> list[Layout]:
+    """Merge the axes from `start` to `stop`, of one size in all the layouts, into exactly `rank` axes."""
+    merged: list[tuple[int, Sizes]] = []
+    for axis in range(start, stop):
+        size, strides = layouts[0].shape[axis], tuple(layout.strides[axis] for layout in layouts)
+        if size == 1:
+            continue
+        if merged and merged[-1][1] == tuple(stride * size for stride in strides):
+            size *= merged.pop()[0]
+        merged.append((size, strides))
+    if len(merged) > rank:
+        raise ValueError("too many axes")
+    merged[:0] = [(1, (0,) * len(layouts))] * (rank - len(merged))
+    return [
+        layout._replace(
+            shape=(*layout.shape[:start], *(size for size, _ in merged), *layout.shape[stop:]),
+            strides=(*layout.strides[:start], *(steps[index] for _, steps in merged), *layout.strides[stop:]),
+        )
+        for index, layout in enumerate(layouts)
+    ]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)

@@ -1,0 +1,112 @@
+"""How native kernels are called, and how threads share out their tasks.
+
+A kernel is `kernel(parameters, arrays, task, scratch)`. A job is a row of int64: the kernel's address, the
+number of tasks, whether to share them, then the kernel's parameters. `arrays` lists `id`s of NumPy arrays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..compiler import is_x86
+from ..emit import FLOAT, INT, Function, Operand, Pointer, Value, Variable
+
+Fields = TypeVar("Fields")
+
+SCRATCH_FLOATS = 1 << 19
+# Positions in the pool's shared row of int64. Those that threads write at once are a cache line apart.
+UNCLAIMED, FINISHED, BUSY, JOB, ARRAYS, YIELD, STATE_SIZE = 0, 16, 32, 33, 34, 35, 48
+_DATA_FIELD = object.__basicsize__ // 8  # where PyArray_DATA reads: right after the object header
+_SPINS_PER_YIELD = 256
+_IDLE_SPINS = 64 * _SPINS_PER_YIELD  # about half a millisecond, which spans the gaps within a run
+
+
+def array_data(arrays: Pointer, index: Operand, element: str = FLOAT) -> Pointer:
+    return arrays[index].as_pointer(INT)[_DATA_FIELD].as_pointer(element)
+
+
+class Task:
+    """The arguments of a kernel, for the code that writes it."""
+
+    def __init__(self, code: Function) -> None:
+        self.parameters, self.arrays = code.pointer_argument(INT), code.pointer_argument(INT)
+        self.index, self.scratch = code.integer_argument(), code.pointer_argument()
+
+    def read(self, fields: Callable[..., Fields]) -> Fields:
+        """The next parameters, as a NamedTuple class lists them."""
+        count = len(fields._fields)  # type: ignore[attr-defined]
+        values = [self.parameters[position] for position in range(count)]
+        self.parameters += count
+        return fields(*values)
+
+    def array(self, index: int, element: str = FLOAT) -> Pointer:
+        return array_data(self.arrays, index, element)
+
+
+def unravel(index: Value, *sizes: Any) -> list[Value]:
+    """Row-major coordinates, given every size but the outermost."""
+    coordinates = []
+    for size in reversed(sizes):
+        coordinates.append(index % size)
+        index = index // size
+    return [index, *reversed(coordinates)]
+
+
+def _load(cell: Pointer) -> Value:
+    return cell.code.assign(f"load atomic i64, {cell.address} acquire, align 8", INT)
+
+
+def _update(cell: Pointer, operation: str, operand: Operand) -> Value:
+    """Returns the value before."""
+    return cell.code.assign(
+        f"atomicrmw {operation} {cell.address}, {cell.code.unify(operand)[0]} acq_rel", INT
+    )
+
+
+def _pause(code: Function, state: Pointer, spins: Variable) -> None:
+    spins.value += 1
+    if is_x86():
+        code.intrinsic("x86.sse2.pause", "void", 1)
+    # The thread that is waited for may need this very core.
+    with code.when((spins.value % _SPINS_PER_YIELD).equals(0)):
+        code.call(state[YIELD])
+
+
+def _take_tasks(code: Function, state: Pointer, scratch: Pointer) -> None:
+    with code.repeat(lambda: _load(state + UNCLAIMED) > 0):
+        left = _update(state + UNCLAIMED, "sub", 1)
+        # A claimed task keeps its job from ending, so the job is read only after the claim.
+        with code.when(left > 0):
+            job = state[JOB].as_pointer(INT)
+            code.call(job[0], job + 3, state[ARRAYS].as_pointer(), job[1] - left, scratch)
+            _update(state + FINISHED, "add", 1)
+
+
+def launch(code: Function) -> None:
+    """Run a job to its end, alone if it is small or another thread has the pool."""
+    state, job, arrays = (code.pointer_argument(INT) for _ in range(3))
+    scratch, alone = code.pointer_argument(), Variable(job[1])
+    with code.when(job[2] > 0), code.when(_update(state + BUSY, "xchg", 1).equals(0)):
+        alone.value = code.constant(0)
+        state[JOB], state[ARRAYS] = job.address, arrays.address
+        _update(state + FINISHED, "xchg", 0)
+        _update(state + UNCLAIMED, "xchg", job[1])
+        _take_tasks(code, state, scratch)
+        spins = Variable(code.constant(0))
+        with code.repeat(lambda: _load(state + FINISHED) < job[1]):
+            _pause(code, state, spins)
+        _update(state + BUSY, "xchg", 0)
+    for task in code.range(0, alone.value):
+        code.call(job[0], job + 3, arrays, task, scratch)
+
+
+def work(code: Function) -> None:
+    """Help with jobs until none has come for a while."""
+    state, scratch = code.pointer_argument(INT), code.pointer_argument()
+    spins = Variable(code.constant(0))
+    with code.repeat(lambda: spins.value < _IDLE_SPINS):
+        with code.when(_load(state + UNCLAIMED) > 0):
+            _take_tasks(code, state, scratch)
+            spins.value = code.constant(0)
+        _pause(code, state, spins)

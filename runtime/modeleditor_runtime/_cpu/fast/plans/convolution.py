@@ -1,0 +1,197 @@
+"""Convolutions and max pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...._fused import DOMAIN, Step
+from ...windows import Sizes, Windows, sliding_windows, transposed_windows
+from ..layout import Layout, ceil_div, collapse
+from ..native import sources
+from ..native import windows as native
+from ..pool import Launch
+from ..products import MatrixProduct
+from ..site import MULTIPLY_ADDS_PER_UNIT, Plan, Site, planner
+from .elementwise import Chain, plan_copy, prepend
+from .matmul import with_epilogue
+
+
+def _table_parameters(windows: Windows) -> list[int]:
+    taps, missing = math.prod(windows.kernel), native.SPATIAL_AXES - len(windows.input)
+    if missing < 0 or taps > native.MOST_TAPS or math.prod(windows.padded) >= 1 << 30:
+        raise ValueError("the windows are too large for the table")
+    parameters = [taps, *native.Axis(size=1, kernel=1, stride=1, dilation=1, before=0, output=1) * missing]
+    for size, kernel, stride, dilation, before, _, output in zip(*windows, strict=True):
+        parameters += native.Axis(size, kernel, stride, dilation, before, output)
+    return parameters
+
+
+def _per_channel(
+    site: Site, operation: str, x: Layout, windows: Windows, epilogue: tuple[int, Sequence[int]] = (0, ())
+) -> Launch:
+    (images, channels), positions = x.dense().shape[:2], math.prod(windows.output)
+    work = images * channels * positions * math.prod(windows.kernel) // 2
+    position_tasks = ceil_div(positions, native.MOST_POSITIONS)
+    block = ceil_div(channels, ceil_div(site.task_count(work), images * position_tasks))
+    counts = (ceil_div(channels, block), position_tasks)
+    planes = native.Planes(epilogue[0], channels, math.prod(windows.input), positions, block, *counts)
+    parameters = [*planes, *_table_parameters(windows), *epilogue[1]]
+    return site.job(site.kernel(native.per_channel, operation), images * math.prod(counts), parameters, work)
+
+
+def _convolve(
+    site: Site, x: Layout, w: Layout, bias: Layout | None, group: int, windows: Windows, steps: str,
+    operands: Sequence[Layout],
+) -> Plan:  # fmt: skip
+    """The plan takes x, w, the bias if there is one, and the operands."""
+    y = Layout.row_major((x.shape[0], w.shape[0], *windows.output))
+    if bias:
+        steps = prepend([Step("Add", (0, 1), {})], 1, steps, len(operands))
+        operands = [bias.reshape(y.shape[1], *(1,) * len(windows.output)), *operands]
+    is_depthwise = group == y.shape[1] == x.shape[1]
+    results = collapse([y, *(operand.broadcast_to(y.shape) for operand in operands)], 2, y.ndim, 1)
+    c, *added = (layout.split_axis(1, 1 if is_depthwise else group) for layout in results)
+    epilogue = None if steps == "[]" else Chain(steps, [0, *range(3, 3 + len(added))])
+    filters = w.reshape(group, w.shape[0] // group, w.size // w.shape[0]).broadcast_to(
+        (*c.shape[:1], group, w.shape[0] // group, w.size // w.shape[0])
+    )
+    planes = x.reshape(x.shape[0], group, w.shape[1], math.prod(windows.input))._replace(position=-1)
+    if is_depthwise:
+        launch = _per_channel(
+            site, "weighted", x, windows, epilogue.link(site, c, [c, *added]) if epilogue else (0, ())
+        )
+    elif windows.output == windows.input and {*windows.kernel, *windows.strides} == {1}:
+        launch = MatrixProduct(site, c, filters, planes, epilogue, added).of_floats()
+    else:
+        product = MatrixProduct(site, c, filters, planes, epilogue, added)
+        launch = product.blocked(sources.unfolded, parameters=_table_parameters(windows))
+    empty, shape = site.empty, y.shape
+
+    def run(
+        x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None, *operands: np.ndarray
+    ) -> np.ndarray:
+        y = empty(shape)
+        if is_depthwise:
+            launch(y, x, w, *(() if bias is None else (bias,)), *operands)
+        else:
+            launch(y, w, x, *(() if bias is None else (bias,)), *operands)
+        return y
+
+    return run
+
+
+def _fits(x: Layout, w: Layout, bias: Layout | None, channels: int, kernel_shape: Sizes) -> bool:
+    return (
+        x.ndim == w.ndim > 2 and kernel_shape in ((), w.shape[2:]) and (not bias or bias.shape == (channels,))
+    )
+
+
+@planner("Conv")
+@planner("FusedConv", domain=DOMAIN)
+def plan_conv(
+    site: Site, x: Layout, w: Layout, bias: Layout | None = None, *operands: Layout, steps: str = "[]",
+    auto_pad: str = "NOTSET", dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (),
+    pads: Sizes = (), strides: Sizes = (),
+) -> Plan | None:  # fmt: skip
+    if w.ndim < 3 or not _fits(x, w, bias, w.shape[0], kernel_shape):
+        return None
+    if x.shape[1] != w.shape[1] * group or w.shape[0] % group:
+        return None
+    windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    positions = x.shape[0] * math.prod(windows.output)
+    if not site.is_worthwhile(
+        positions * max(w.size // MULTIPLY_ADDS_PER_UNIT, w.size // w.shape[0] * group)
+    ):
+        return None
+    return with_epilogue(
+        lambda *epilogue: _convolve(site, x, w, bias, group, windows, *epilogue), steps, operands
+    )
+
+
+def _phase_filters(w: np.ndarray, group: int, strides: Sizes) -> np.ndarray:
+    """ConvTranspose's filters as those of a convolution with an output channel for each phase of the stride."""
+    rank = len(strides)
+    taps = [size // stride for size, stride in zip(w.shape[2:], strides, strict=True)]
+    split = w.reshape(
+        group, -1, w.shape[1], *(size for pair in zip(taps, strides, strict=True) for size in pair)
+    )
+    tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
+    ordered = np.flip(split, tuple(tap_axes)).transpose(0, 2, *phase_axes, 1, *tap_axes)
+    return np.ascontiguousarray(ordered.reshape(-1, len(w) // group, *taps))
+
+
+@planner("ConvTranspose")
+def plan_conv_transpose(
+    site: Site, x: Layout, w: Layout, bias: Layout | None = None, *,
+    auto_pad: str = "NOTSET", dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (),
+    output_padding: Sizes = (), output_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
+) -> Plan | None:  # fmt: skip
+    if w.ndim < 3 or group < 1 or not _fits(x, w, bias, w.shape[1] * group, kernel_shape):
+        return None
+    if (
+        x.shape[1] != w.shape[0]
+        or w.shape[0] % group
+        or not site.is_worthwhile(x.size * w.size // w.shape[0] // 8)
+    ):
+        return None
+    whole = transposed_windows(
+        x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
+    )
+    strides, rank, channels = whole.strides, x.ndim - 2, w.shape[1] * group
+    # Filling filters up with zeros would spread an infinite input further than its window.
+    if set(whole.dilations) != {1} or any(
+        size % step for size, step in zip(whole.kernel, strides, strict=True)
+    ):
+        return None
+    if any(
+        before + size > (length - 1) * step + span
+        for size, span, step, _, before, _, length in zip(*whole, strict=True)
+    ):
+        return None
+    taps = tuple(size // step for size, step in zip(whole.kernel, strides, strict=True))
+    windows = sliding_windows(x.shape[2:], taps, (), (), tuple(count - 1 for count in taps) * 2)
+    filters = Layout.row_major((channels * math.prod(strides), w.shape[0] // group, *taps))
+    convolve = _convolve(
+        site, x, filters, bias and Layout.row_major(filters.shape[:1]), group, windows, "[]", ()
+    )
+    phases = Layout.row_major((x.shape[0], channels, *strides, *windows.output))
+    order = [0, 1, *(2 + axis + offset for axis in range(rank) for offset in (rank, 0))]
+    interleave = plan_copy(site, Layout(*(tuple(sizes[axis] for axis in order) for sizes in phases[:2])))
+    shape = (
+        x.shape[0],
+        channels,
+        *(count * step for count, step in zip(windows.output, strides, strict=True)),
+    )
+    is_kept = site.may_pack(w)
+
+    def run(x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
+        def rearrange() -> np.ndarray:
+            return _phase_filters(w, group, strides)
+
+        biases = None if bias is None else bias.repeat(math.prod(strides))
+        y = convolve(x, site.derived("phases", rearrange) if is_kept else rearrange(), biases)
+        return interleave(y.reshape(phases.shape).transpose(order)).reshape(shape)[(..., *whole.interior)]
+
+    return run
+
+
+@planner("MaxPool")
+def plan_max_pool(
+    site: Site, x: Layout, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    dilations: Sizes = (), pads: Sizes = (), storage_order: int = 0, strides: Sizes = (),
+) -> Plan | None:  # fmt: skip
+    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if len(site.node.outputs) > 1 or not site.is_worthwhile(x.size):
+        return None
+    launch, shape = _per_channel(site, "max", x, windows), x.shape[:2] + windows.output
+
+    def run(x: Any) -> np.ndarray:
+        y = site.empty(shape)
+        launch(y, x)
+        return y
+
+    return run
