@@ -39,7 +39,9 @@ def dims(value: Value) -> Shape:
 class Graph:
     def __init__(self, case: Draft, types: Sequence[np.dtype] = FLOATS) -> None:
         self.case = case
-        self.dtype = case.dtype = case.pick(types)
+        # Before opset 14, CumSum has no float16.
+        usable = [dtype for dtype in types if dtype != FLOAT16 or case.opset >= 14]
+        self.dtype = case.dtype = case.pick(usable)
         self.results: list[Value] = []
         self.node_count = 0
         self._used: set[Value] = set()

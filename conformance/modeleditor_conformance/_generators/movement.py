@@ -96,7 +96,8 @@ def unsqueeze(case: Draft) -> None:
 def transpose(case: Draft) -> None:
     data = _large_matrix(case)
     data = tensor(case) if data is None else data
-    case.emit(data, perm=case.permutation(data.ndim) if data.ndim and not case.one_in(6) else None)
+    order = case.permutation(data.ndim) if data.ndim and not case.one_in(6) else None
+    case.emit(data, perm=order, rank=data.ndim)
 
 
 @generator("Concat")
