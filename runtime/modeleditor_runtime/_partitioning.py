@@ -86,17 +86,16 @@ class _Builder:
             if stands_alone:
                 yield from ((None, [node]) for node in nodes)
                 continue
-            # Shape arithmetic joins its neighbours, wherever they run.
+            # Shape arithmetic joins its neighbours, if their provider takes it.
             computing = (self.placed[node] for node in nodes if not self.placed[node].node.shape_arithmetic)
             current = next((entry.provider for entry in computing), self.providers[0])
-            group: list[ir.Node] = []
+            hosts = {}
             for node in nodes:
                 entry = self.placed[node]
-                if entry.provider is not current and not entry.node.shape_arithmetic:
-                    yield current, group
-                    current, group = entry.provider, []
-                group.append(node)
-            yield current, group
+                if not (entry.node.shape_arithmetic and current.evaluates_shapes):
+                    current = entry.provider
+                hosts[node] = current
+            yield from ((host, list(group)) for host, group in itertools.groupby(nodes, hosts.get))
 
     def _partition(self, provider: Provider, nodes: list[ir.Node]) -> Step:
         members = set(nodes)

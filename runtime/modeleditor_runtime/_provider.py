@@ -50,7 +50,7 @@ class Partition:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     constants: Mapping[str, np.ndarray]
-    """The weights that the nodes read. They are shared with the user: never write to them."""
+    """The weights that the nodes read. They may be strided or unaligned, and are never to be written."""
     shape_inputs: frozenset[str] = frozenset()
     """Inputs that are results of shape arithmetic. They arrive as small host arrays."""
 
@@ -96,6 +96,8 @@ class Provider(ABC):
     onnxruntime_name: ClassVar[str]
     context_source: ClassVar[str | None] = None
     """The `source` of the EPContext nodes that this provider writes and loads."""
+    evaluates_shapes: ClassVar[bool] = False
+    """Whether its partitions may hold shape arithmetic, which it was not asked to claim."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         """Raise `InvalidArgument` for a bad option, and `ProviderUnavailable` if the backend cannot start."""

@@ -100,6 +100,13 @@ def test_verify_catches_a_wrong_provider(open_session):
     assert open_session(linear(), "webgpu", verify=True).run(None, {"x": X})[0].shape == (3, 8)
 
 
+def test_a_provider_gets_only_nodes_that_it_claimed(open_session):
+    text = """<ir_version: 10, opset_import: ["": 21]> g (float[n] x) => (float[n] y, int64[1] size)
+        { y = Abs(x)  size = Shape(y) }"""
+    y, size = open_session(onnx.parser.parse_model(text), "careless").run(None, {"x": [1, 2]})
+    assert (y.tolist(), size.tolist()) == ([1, 2], [2])
+
+
 def test_a_provider_that_cannot_save(open_session, tmp_path):
     config = {"ep.context_enable": "1", "ep.context_file_path": tmp_path / "c.onnx"}
     with pytest.raises(rt.ContextNotSupported, match="careless"):
