@@ -13,7 +13,7 @@ import numpy as np
 from .._errors import OutOfMemory, Unsupported
 from .._node import Node
 from .device import Device
-from .elements import ELEMENTS, U32, DType, packed_size, to_bytes
+from .elements import ELEMENTS, U32, U64, DType, packed_size, to_bytes
 from .shaders import UNIFORM_BYTES, Binding, ShaderKey
 from .tensors import Storage, Tensor
 from .tiles import Tiles
@@ -57,6 +57,8 @@ class Builder:
         self.status: Tensor | None = None
         self.shared: dict[Any, Tensor] = {}
         """Results that several nodes of the plan would otherwise each compute."""
+        self.streams: dict[Node | None, np.random.RandomState] = {}
+        """Each random node's source of keys. An executable shares these among its plans."""
         self._answers = iter(answers)
 
     @property
@@ -78,6 +80,15 @@ class Builder:
         """A table or a value worked out while tracing."""
         data = to_bytes(array)
         return Tensor(Storage(data.size, data=data), array.dtype, array.shape, packed=True, value=array)
+
+    def random_key(self, seed: float | None) -> Tensor:
+        """A uint64 that is new in each run. The node's `seed` fixes the sequence of them."""
+        if self.node not in self.streams:
+            words = None if seed is None else np.array([seed], np.float64).view(U32)
+            self.streams[self.node] = np.random.RandomState(words)
+        stream = self.streams[self.node]
+        storage = Storage(8, data=np.zeros(8, np.uint8), refresh=lambda: stream.randint(0, 256, 8, np.uint8))
+        return Tensor(storage, U64, ())
 
     def read(self, tensor: Tensor) -> np.ndarray:
         """Wait for a computed value that decides a shape. The operator must declare `reads_back=True`."""

@@ -58,7 +58,7 @@ class Device:
         self.shaders_compiled = 0
         self.pool = Pool(self)
         self._lock = threading.RLock()
-        self._pipelines: dict[ShaderKey, Pipeline] = {}
+        self._pipelines: dict[tuple[ShaderKey, str | None], Pipeline] = {}
         self._layouts: dict[tuple[bool, ...], tuple[Any, Any]] = {}
         self._bind_groups: dict[tuple[Any, ...], Any] = {}
         self._uniforms: Any = None
@@ -171,14 +171,15 @@ class Device:
         self.write(self._uniforms, 0, data)
         self._loaded_uniforms = data
 
-    def pipeline(self, key: ShaderKey) -> Pipeline:
-        pipeline = self._pipelines.pop(key, None) or self._compile(key)
-        self._pipelines[key] = pipeline
+    def pipeline(self, key: ShaderKey, source: str | None = None) -> Pipeline:
+        """A `source` from a context is cached apart, so that one file cannot change another session's results."""
+        pipeline = self._pipelines.pop((key, source), None) or self._compile(key, source or render(key))
+        self._pipelines[key, source] = pipeline
         if len(self._pipelines) > _MAX_PIPELINES:
             del self._pipelines[next(iter(self._pipelines))]
         return pipeline
 
-    def _compile(self, key: ShaderKey) -> Pipeline:
+    def _compile(self, key: ShaderKey, source: str) -> Pipeline:
         writable = tuple(binding.access != "read" for binding in key.bindings for _ in range(binding.parts))
         if writable not in self._layouts:
             kinds: list[dict[str, Any]] = [{"type": "uniform", "has_dynamic_offset": True}]
@@ -188,7 +189,7 @@ class Device:
             )
             self._layouts[writable] = layout, self.handle.create_pipeline_layout(bind_group_layouts=[layout])
         layout, pipeline_layout = self._layouts[writable]
-        module = self.handle.create_shader_module(label=key.template, code=render(key))
+        module = self.handle.create_shader_module(label=key.template, code=source)
         handle = self.handle.create_compute_pipeline(
             label=key.template, layout=pipeline_layout, compute={"module": module, "entry_point": "main"}
         )

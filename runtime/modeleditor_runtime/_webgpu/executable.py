@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .._errors import Fail, InvalidArgument, Unsupported
+from .._errors import Error, Fail, InvalidArgument, Unsupported
 from .._node import Node
 from .._provider import DeviceTensor, Executable, RunContext, on_host
 from .builder import Builder, ValueNeeded
-from .device import Device
+from .device import Device, Pipeline
 from .device_tensor import GpuTensor
 from .memory import Arena
 from .plan import Plan
 from .segments import Segment, cut
+from .shaders import ShaderKey, key_digest, render
 from .tiles import Tiles
 from .weights import Weights
 
 _PLANS_PER_SEGMENT = 16
+_SAMPLE_SIZES = ((1, 1), (1, 32), (1, 33), (2, 32))
+"""For an input's first axis, and for its others."""
 
 
 class GpuExecutable(Executable):
@@ -32,10 +38,14 @@ class GpuExecutable(Executable):
         nodes: Sequence[Node],
         inputs: Sequence[str],
         outputs: Sequence[str],
+        saved_shaders: Mapping[str, str],
     ) -> None:
+        self._saved_shaders = saved_shaders
+        self._sources: dict[ShaderKey, str | None] = {}
         self._device, self._tiles, self._arena = device, tiles, arena
         self.weights, self.nodes, self.inputs, self.outputs = weights, nodes, inputs, outputs
         self._closed = False
+        self._random_streams: dict[Node | None, np.random.RandomState] = {}
         self._segments = cut(nodes, weights.values, outputs)
         self._plans: dict[Segment, dict[Any, tuple[Plan, bool]]] = {s: {} for s in self._segments}
         self._last_reader = {name: segment for segment in self._segments for name in segment.inputs}
@@ -91,16 +101,53 @@ class GpuExecutable(Executable):
         found = plans.pop(key, None)
         if found is None:
             builder = Builder(self._device, self._tiles, answers)
+            builder.streams = self._random_streams
             on_device = {index for index, value in enumerate(operands) if isinstance(value, GpuTensor)}
             try:
                 results = segment.trace(builder, self.weights.values, operands)
-                found = Plan(builder, results, on_device, set(staying)), True
+                found = Plan(builder, results, on_device, set(staying), self._pipeline), True
             except ValueNeeded as needed:
-                found = Plan(builder, [needed.tensor], on_device, ()), False
+                found = Plan(builder, [needed.tensor], on_device, (), self._pipeline), False
         plans[key] = found
         if len(plans) > _PLANS_PER_SEGMENT:
             del plans[next(iter(plans))]
         return found
+
+    def _pipeline(self, key: ShaderKey) -> Pipeline:
+        if not self._saved_shaders:
+            return self._device.pipeline(key)
+        if key not in self._sources:
+            self._sources[key] = self._saved_shaders.get(key_digest(key))
+        return self._device.pipeline(key, self._sources[key])
+
+    def likely_shaders(self) -> dict[str, str]:
+        """Sources, by the digest of their keys, for the declared shapes with a few sizes for unknown axes."""
+        types = {
+            name: t for node in self.nodes for name, t in zip(node.inputs, node.input_types, strict=True)
+        }
+        keys: dict[ShaderKey, None] = {}
+        for segment, (first, others) in itertools.product(self._segments, _SAMPLE_SIZES):
+            declared = [types[name] for name in segment.inputs]
+            if segment.host_inputs or not all(
+                t and t.dtype is not None and t.shape is not None for t in declared
+            ):
+                continue
+            operands = [
+                SimpleNamespace(
+                    dtype=t.dtype,
+                    shape=tuple(
+                        (others if i else first) if n is None else n for i, n in enumerate(t.shape or ())
+                    ),
+                )
+                for t in declared
+                if t
+            ]
+            builder = Builder(self._device, self._tiles)
+            # The model need not accept a guessed size; what was traced until then still serves.
+            with contextlib.suppress(Error, ValueNeeded):
+                segment.trace(builder, self.weights.values, operands)
+            keys.update((dispatch.shader, None) for dispatch in builder.dispatches)
+        return {key_digest(key): render(key) for key in keys}
 
     def capture(self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor]) -> Callable[[], None]:
         if self._wanted_on_host or any(segment.reads_back for segment in self._segments):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from .device_tensor import GpuTensor
 from .elements import DType, from_bytes, packed_size, to_bytes
 from .memory import Arena, Memory, round_up
 from .profiling import Timer
+from .shaders import ShaderKey
 from .tensors import Shape, Storage, Tensor
 
 _DISPATCHES_BETWEEN_STOP_CHECKS = 64
@@ -53,6 +54,7 @@ class Plan:
         results: Sequence[Tensor | np.ndarray],
         inputs_on_device: Collection[int],
         keep_on_device: Collection[int],
+        find_pipeline: Callable[[ShaderKey], Pipeline],
     ) -> None:
         self._device = device = builder.device
         self._faults = builder.faults
@@ -93,7 +95,7 @@ class Plan:
         uniforms = bytearray()
         self._steps = []
         for d in builder.dispatches:
-            pipeline = device.pipeline(d.shader)
+            pipeline = find_pipeline(d.shader)
             self._steps.append(_Step(pipeline, d.bound, (len(uniforms),), d.grid, d.node, d.shader.template))
             uniforms += d.uniforms.ljust(round_up(len(d.uniforms), alignment), b"\0")
         self._uniforms = bytes(uniforms)
@@ -127,7 +129,8 @@ class Plan:
         encoder = device.handle.create_command_encoder()
         for storage in self._uploads:
             index = storage.input_index
-            memories[storage].write(storage.data if index is None else to_bytes(inputs[index]))
+            data = storage.data if storage.refresh is None else storage.refresh()
+            memories[storage].write(data if index is None else to_bytes(inputs[index]))
         device.load_uniforms(self._uniforms)
         if context.record is not None:
             self._run_profiled(memories, context)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .._node import Node
 from .._provider import DeviceTensor, Executable, Partition, Provider
+from . import context
 from .adapters import describe_adapter
 from .device import open_device
 from .device_tensor import GpuTensor
@@ -23,13 +25,16 @@ from .weights import Weights
 class WebGpuProvider(Provider):
     name = "webgpu"
     onnxruntime_name = "WebGpuExecutionProvider"
+    evaluates_shapes = True
+    context_source = "modeleditor.webgpu"
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self._options = parse_options(options)
         self.device = open_device(self._options)
-        self._tiles = tiles_for(self.device.handle.adapter, self._options.kernel_family)
+        self.tiles = tiles_for(self.device.handle.adapter, self._options.kernel_family)
         self._arena = Arena(self.device)
+        self._weights: weakref.WeakSet[Weights] = weakref.WeakSet()
 
     def decline(self, node: Node) -> str | None:
         return decline(node)
@@ -44,17 +49,27 @@ class WebGpuProvider(Provider):
         with self.device.exclusive():
             try:
                 nodes = weights.adopt(partition.nodes, partition.constants)
-                return GpuExecutable(
-                    self.device, self._tiles, self._arena, weights, nodes, partition.inputs, partition.outputs
-                )
+                return self._executable(weights, nodes, partition.inputs, partition.outputs, {})
             except BaseException:
                 weights.free()
                 raise
 
+    def _executable(self, weights: Weights, *arguments: Any) -> GpuExecutable:
+        self._weights.add(weights)
+        return GpuExecutable(self.device, self.tiles, self._arena, weights, *arguments)
+
+    def save_context(self, partitions: Mapping[str, Executable]) -> bytes:
+        with self.device.exclusive():
+            return context.save(cast("Mapping[str, GpuExecutable]", partitions))
+
+    def load_context(self, payload: memoryview) -> Mapping[str, Executable]:
+        with self.device.exclusive():
+            return context.load(payload, self.device, self._executable)
+
     def describe(self) -> dict[str, str]:
         return {
             **describe_adapter(self.device.handle.adapter),
-            "kernel_family": self._tiles.family,
+            "kernel_family": self.tiles.family,
             "features": ", ".join(sorted(self.device.features)) or "core",
             "limits": "core" if self._options.core_only else "adapter's",
         }
@@ -68,5 +83,7 @@ class WebGpuProvider(Provider):
 
     def close(self) -> None:
         with self.device.releasing():
+            for weights in list(self._weights):
+                weights.free()
             self._arena.free()
             self.device.pool.clear()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -82,6 +83,17 @@ def _link(source: str) -> str:
                 defined.add(name)
                 pieces.append(_library()[name])
     return "\n".join(pieces)
+
+
+@functools.cache
+def templates_digest() -> str:
+    """Changes whenever the same key could render differently."""
+    paths = [Path(__file__), *sorted(TEMPLATES.rglob("*.wgsl"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def key_digest(key: ShaderKey) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()
 
 
 def render(key: ShaderKey) -> str:

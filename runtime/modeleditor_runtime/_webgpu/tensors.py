@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -28,6 +28,8 @@ class Storage:
     input_index: int | None = None
     data: np.ndarray | None = None
     """Bytes computed on the host while tracing."""
+    refresh: Callable[[], np.ndarray] | None = None
+    """Gives each run new bytes in the place of `data`."""
 
     @property
     def is_scratch(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._fused import decode_steps
 from ..builder import Builder
@@ -43,7 +43,7 @@ class Epilogue(NamedTuple):
     formula: str = "product"
     statements: str = ""
     operands: Mapping[str, View] = {}
-    uniforms: Mapping[str, float] = {}
+    uniforms: Mapping[str, Any] = {}
 
     def result_shape(self, shape: Shape) -> Shape:
         return broadcast_shape(shape, *(operand.shape for operand in self.operands.values()))

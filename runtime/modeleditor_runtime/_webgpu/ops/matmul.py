@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..._fused import DOMAIN
@@ -38,13 +40,29 @@ def fused_matmul(
     return matmul(b, left, right, chain(steps, operands), transpose_right=bool(trans_b))
 
 
-def _scales_integers(node: Node) -> str | None:
+def _fractions_of_integers(node: Node) -> str | None:
     first = node.input_types[0]
-    scaled = any(node.attributes.get(name, 1.0) != 1.0 for name in ("alpha", "beta"))
-    return "alpha and beta must be 1 for integers" if scaled and first and first.dtype not in FLOATS else None
+    whole = all(float(node.attributes.get(name, 1)).is_integer() for name in ("alpha", "beta"))
+    return None if whole or (first and first.dtype in FLOATS) else "alpha and beta must be whole for integers"
 
 
-@operator("Gemm", since=7, types=NUMBERS, packs={1: _pack_right}, declines=_scales_integers)
+def _gemm_epilogue(like: View, alpha: float, beta: float, addend: View | None) -> Epilogue:
+    terms = {"alpha": "product"} | ({} if addend is None else {"beta": "addend"})
+    factors = {"alpha": alpha, "beta": beta}
+    uniforms: dict[str, Any]
+    if like.element.bits == 64:
+        uniforms = {name: (int(factor), int(factor) >> 32) for name, factor in factors.items()}
+        scaled = [f"mul64(vec2(u.{name}_0, u.{name}_1), {term})" for name, term in terms.items()]
+        formula = scaled[0] if addend is None else f"add64({', '.join(scaled)})"
+    else:
+        uniforms = {
+            name: (float if like.dtype in FLOATS else int)(factor) for name, factor in factors.items()
+        }
+        formula = " + ".join(f"{like.element.wgsl}(u.{name}) * {term}" for name, term in terms.items())
+    return Epilogue(formula, "", {} if addend is None else {"addend": addend}, uniforms)
+
+
+@operator("Gemm", since=7, types=NUMBERS, packs={1: _pack_right}, declines=_fractions_of_integers)
 def gemm(
     b: Builder,
     left: View,
@@ -56,19 +74,11 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if left.ndim == 1:
-        left = left.broadcast_to([1, left.size])
-    if left.ndim != 2 or len(right.shape) != 2:
+    # As onnxruntime does, take an A of any rank.
+    if not left.ndim or len(right.shape) != 2:
         raise ValueError("A and B must be matrices")
-    left = swap_last_axes(left) if transA else left
-    operands = {}
-    if addend is not None and beta != 0:
-        operands["addend"] = addend.broadcast_to([left.shape[0], right.shape[0 if transB else 1]])
-    if left.dtype in FLOATS:
-        formula = "u.alpha * product" + (" + u.beta * addend" if operands else "")
-    elif operands:
-        formula = "add64(product, addend)" if left.element.bits == 64 else "product + addend"
-    else:
-        formula = "product"
-    epilogue = Epilogue(formula, "", operands, {"alpha": float(alpha), "beta": float(beta)})
+    left = swap_last_axes(left) if transA and left.ndim > 1 else left
+    shape = [*left.shape[:-1], right.shape[0 if transB else 1]]
+    addend = addend and addend.broadcast_to(shape)
+    epilogue = _gemm_epilogue(left, alpha, beta, addend if beta else None)
     return matmul(b, left, right, epilogue, transpose_right=bool(transB))
