@@ -3,13 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..builder import Builder
 from ..elements import DType
 from ..tensors import Tensor, View, broadcast_shape, coalesce, row_major_strides
 
 Operand = Tensor | View
+
+
+class Ramp(NamedTuple):
+    """A u32 that needs no memory: `offset` plus each coordinate times its stride. Strides align at the last axis."""
+
+    strides: Sequence[int]
+    offset: int = 0
+
+    def across(self, rank: int) -> list[int]:
+        return [*[0] * (rank - len(self.strides)), *self.strides]
+
+
+def coordinate(axis: int, rank: int) -> Ramp:
+    return Ramp([int(other == axis) for other in range(rank)])
+
+
+def line_start(x: View, axis: int) -> Ramp:
+    """Where in `x.base` the line along `axis` through each element starts."""
+    return Ramp([0 if other == axis else stride for other, stride in enumerate(x.strides)], x.offset)
 
 
 def elementwise(
@@ -39,11 +60,12 @@ def map_into(
     *,
     statements: str = "",
     tables: Mapping[str, Tensor] | None = None,
+    ramps: Mapping[str, Ramp] | None = None,
     fault: str | None = None,
 ) -> None:
     """Fill `target` with `formula`, a WGSL expression that `statements` precede.
 
-    Both may use each operand by its name, `u.NAME` for a uniform, `index` for the element's row-major
+    Both may use each operand and ramp by its name, `u.NAME` for a uniform, `index` for the element's row-major
     position in `target`, and `load_NAME(i)` for any element of one of the `tables`.
     """
     shape, size = target.shape, target.size
@@ -51,22 +73,29 @@ def map_into(
     views["result"] = target.view()
     if not size:
         return
-    sizes, strides = coalesce(shape, [view.strides for view in views.values()])
+    places = {name: Ramp(ramp.across(len(shape)), ramp.offset) for name, ramp in (ramps or {}).items()}
+    places |= {name: Ramp(view.strides, view.offset) for name, view in views.items()}
+    sizes, strides = coalesce(shape, [place.strides for place in places.values()])
     in_fours = sizes[-1] % 4 == 0 and target.element.words == 1
     contiguous = list(row_major_strides(sizes))
 
     uniforms = dict(uniforms or {})
     walks, vec4 = [], []
-    for (name, view), steps in zip(views.items(), strides, strict=True):
+    for (name, (_, offset)), steps in zip(places.items(), strides, strict=True):
         walk = "linear" if steps == contiguous else "strided" if any(steps) else "fixed"
-        uniforms[f"{name}_offset"] = view.offset
+        uniforms[f"{name}_offset"] = offset
         if walk == "strided":
             uniforms[f"{name}_strides"] = steps
             uniforms["sizes"] = sizes
-        aligned = steps[-1] == 1 and view.offset % 4 == 0 and all(step % 4 == 0 for step in steps[:-1])
-        if in_fours and aligned and view.element.words == 1:
+        aligned = steps[-1] == 1 and offset % 4 == 0 and all(step % 4 == 0 for step in steps[:-1])
+        if name not in views:
+            fetch = "ramp"
+        elif in_fours and aligned and views[name].element.words == 1:
+            fetch = "vec4"
             vec4.append(name)
-        walks.append((name, walk, "vec4" if name in vec4 else "each" if steps[-1] else "once"))
+        else:
+            fetch = "each" if steps[-1] else "once"
+        walks.append((name, walk, fetch))
 
     b.dispatch(
         "map",
@@ -99,3 +128,27 @@ def dense(b: Builder, source: Operand) -> Tensor:
 
 def reshape(b: Builder, source: Operand, shape: Sequence[int]) -> View:
     return source.view().try_reshape(shape) or dense(b, source).reshape(shape).view()
+
+
+def filled(b: Builder, value: np.ndarray, shape: Sequence[int]) -> View:
+    return b.constant(value.reshape(())).view().broadcast_to(shape)
+
+
+def zeros(b: Builder, dtype: DType, shape: Sequence[int]) -> View:
+    return filled(b, np.zeros((), dtype), shape)
+
+
+def on_axis(b: Builder, vector: Operand, axis: int, rank: int) -> View:
+    """A vector, shaped to broadcast along one axis."""
+    return reshape(b, vector, [vector.size, *[1] * (rank - axis - 1)])
+
+
+def move_axis(x: Operand, source: int, destination: int) -> View:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    order.insert(destination, source)
+    return x.view().transpose(order)
+
+
+def with_axis(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
+    """`shape`, with `sizes` in the place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])

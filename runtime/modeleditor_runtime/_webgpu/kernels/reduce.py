@@ -77,6 +77,7 @@ def reduce(
             threads=outputs * pieces,
             groups=outputs * pieces if team > 1 else None,
             team=team,
+            nested=team == 1 and pieces == 1 and length > 0 and len(sizes) > 1,
             state=ELEMENTS[reduction.state].wgsl,
             identity=reduction.identity,
             combine=reduction.combine,

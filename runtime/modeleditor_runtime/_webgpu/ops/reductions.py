@@ -1,34 +1,82 @@
-"""Reductions along axes."""
+"""Reductions and running totals along axes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 
 from ..builder import Builder
-from ..elements import F32, I32, NUMBERS, U32, U64
+from ..elements import F32, FLOATS, I64, NUMBERS, REALS, DType
+from ..kernels import reductions
+from ..kernels.checks import Ints, distinct_axes, listed, scalar
 from ..kernels.reduce import Reduction, reduce
+from ..kernels.scan import scan
 from ..registry import operator
 from ..tensors import Host, Tensor, View, normalize_axis
 
-_SUM = {
-    "float": Reduction(F32, "0.0", "a + b"),
-    "signed": Reduction(I32, "0", "a + b"),
-    "unsigned": Reduction(U32, "0u", "a + b"),
-    "int64": Reduction(U64, "vec2(0u)", "add64(a, b)"),
-    "uint64": Reduction(U64, "vec2(0u)", "add64(a, b)"),
-}
+Rule = Callable[[DType], Reduction]
 
 
-@operator("ReduceSum", types=NUMBERS)
-def reduce_sum(
-    b: Builder,
-    x: View,
-    axes_input: Host | None = None,
-    *,
-    axes: Sequence[int] = (),
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> Tensor:
-    named = axes if axes_input is None else axes_input.reshape(-1).tolist()
-    chosen = {normalize_axis(axis, x.ndim) for axis in named or range(0 if noop_with_empty_axes else x.ndim)}
-    return reduce(b, x, chosen, _SUM[x.element.category], x.dtype, keepdims=bool(keepdims))
+def _reduction(op_type: str, rule: Rule, types: Collection[DType]) -> None:
+    @operator(op_type, types=types)
+    def apply(
+        b: Builder,
+        x: View,
+        axes_input: Host | None = None,
+        *,
+        axes: Ints = (),
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Tensor:
+        named = listed(axes if axes_input is None else axes_input)
+        chosen = distinct_axes(named or range(0 if noop_with_empty_axes else x.ndim), x.ndim)
+        return reduce(b, x, chosen, rule(x.dtype), x.dtype, keepdims=bool(keepdims))
+
+
+_reduction("ReduceSum", reductions.total, NUMBERS)
+_reduction("ReduceProd", reductions.product, NUMBERS)
+_reduction("ReduceMean", reductions.mean, NUMBERS)
+_reduction("ReduceMax", reductions.largest, REALS)
+_reduction("ReduceMin", reductions.smallest, REALS)
+_reduction("ReduceL1", lambda dtype: reductions.total(dtype, "abs_T(x)"), NUMBERS)
+_reduction("ReduceSumSquare", lambda dtype: reductions.total(dtype, "mul_T(x, x)"), NUMBERS)
+# On integers these three would need more digits than an f32 has.
+_reduction("ReduceL2", lambda dtype: reductions.norm(2), FLOATS)
+_reduction("ReduceLogSumExp", lambda dtype: reductions.LOG_SUM_EXP, FLOATS)
+_reduction(
+    "ReduceLogSum",
+    lambda dtype: reductions.mean(F32)._replace(
+        finish="select(logarithm(a.y) + 22.18070978, logarithm(a.x), is_finite(a.x))"
+    ),
+    FLOATS,
+)
+
+
+def _position(op_type: str, lowest: bool) -> None:
+    @operator(op_type, types=REALS)
+    def apply(b: Builder, x: View, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+        axis = normalize_axis(axis, x.ndim)
+        if x.shape[axis] == 0:
+            raise ValueError(f"axis {axis} is empty, so it has no extreme element")
+        return reductions.position_of_extreme(
+            b, x, axis, I64, lowest=lowest, last=bool(select_last_index), keepdims=bool(keepdims)
+        )
+
+
+_position("ArgMax", lowest=False)
+_position("ArgMin", lowest=True)
+
+
+def _running(op_type: str, rule: Rule) -> None:
+    @operator(op_type, types=NUMBERS)
+    def apply(b: Builder, x: View, axis: Host, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+        along = normalize_axis(scalar(axis, "axis"), x.ndim)
+        return scan(b, x, along, rule(x.dtype), x.dtype, exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+_running("CumSum", reductions.total)
+_running("CumProd", reductions.product)
+
+
+@operator("LogCumSumExp", types=FLOATS)
+def running_log_sum_exp(b: Builder, x: View, *, axis: int = 0) -> Tensor:
+    return scan(b, x, normalize_axis(axis, x.ndim), reductions.LOG_SUM_EXP, x.dtype)

@@ -28,3 +28,53 @@ fn mul64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
 fn less_u64(a: vec2<u32>, b: vec2<u32>) -> bool { return select(a.y < b.y, a.x < b.x, a.y == b.y); }
 
 fn less_i64(a: vec2<u32>, b: vec2<u32>) -> bool { return select(i32(a.y) < i32(b.y), a.x < b.x, a.y == b.y); }
+
+fn negate64_if(x: vec2<u32>, negate: bool) -> vec2<u32> { return select(x, sub64(vec2(0u), x), negate); }
+
+// Shifts by 64 or more give 0.
+fn shift_left64(x: vec2<u32>, count: u32) -> vec2<u32> {
+  let n = count & 31u;
+  let near = vec2(x.x << n, (x.y << n) | ((x.x >> 1u) >> (31u - n)));
+  return select(select(near, vec2(0u, near.x), count >= 32u), vec2(0u), count >= 64u);
+}
+
+fn shift_right64(x: vec2<u32>, count: u32) -> vec2<u32> {
+  let n = count & 31u;
+  let near = vec2((x.x >> n) | ((x.y << 1u) << (31u - n)), x.y >> n);
+  return select(select(near, vec2(near.y, 0u), count >= 32u), vec2(0u), count >= 64u);
+}
+
+fn shift_right_signed64(x: vec2<u32>, count: u32) -> vec2<u32> {
+  let fill = vec2(u32(i32(x.y) >> 31u));
+  return shift_right64(x ^ fill, count) ^ fill;
+}
+
+fn bit_length64(x: vec2<u32>) -> u32 {
+  return select(firstLeadingBit(x.x) + 1u, firstLeadingBit(x.y) + 33u, x.y != 0u);
+}
+
+// The unsigned quotient in xy and the remainder in zw.
+fn divide64(a: vec2<u32>, b: vec2<u32>) -> vec4<u32> {
+  if ((a.y | b.y) == 0u) { return vec4(a.x / b.x, 0u, a.x % b.x, 0u); }
+  var quotient = vec2(0u);
+  var rest = a;
+  for (var shift = i32(bit_length64(a)) - i32(bit_length64(b)); shift >= 0; shift--) {
+    let part = shift_left64(b, u32(shift));
+    let fits = !less_u64(rest, part);
+    rest = select(rest, sub64(rest, part), fits);
+    quotient = shift_left64(quotient, 1u) | vec2(u32(fits), 0u);
+  }
+  return vec4(quotient, rest);
+}
+
+// Modulo 2^64. A negative power truncates to 0, except those of 1 and -1.
+fn power64(base: vec2<u32>, exponent: vec2<u32>, negative: bool) -> vec2<u32> {
+  var result = vec2(1u, 0u);
+  var square = base;
+  var rest = select(exponent, exponent & vec2(1u, 0u), negative);
+  for (; nonzero_u64(rest); rest = shift_right64(rest, 1u)) {
+    result = select(result, mul64(result, square), (rest.x & 1u) != 0u);
+    square = mul64(square, square);
+  }
+  return select(result, vec2(0u), negative & any(abs_i64(base) != vec2(1u, 0u)));
+}

@@ -1,0 +1,37 @@
+"""Conversions between element types."""
+
+from __future__ import annotations
+
+from ..._node import Node
+from ..builder import Builder
+from ..elements import BOOL, ELEMENTS, REALS, STORABLE, U8, DType
+from ..kernels.map import Operand, elementwise
+from ..kernels.typed import converted, output_type
+from ..registry import operator
+from ..tensors import Tensor, View
+
+
+def _cast(b: Builder, x: View, dtype: DType, saturate: int, round_mode: str) -> Operand:
+    if x.dtype == dtype:
+        return x
+    return elementwise(b, converted("x", x.dtype, dtype, saturate, round_mode), dtype, {"x": x})
+
+
+@operator("Cast", since=6, types=REALS)
+def cast(b: Builder, x: View, *, node: Node, to: int, saturate: int = 1, round_mode: str = "up") -> Operand:
+    return _cast(b, x, output_type(node), saturate, round_mode)
+
+
+@operator("CastLike", types=REALS)
+def cast_like(b: Builder, x: View, like: View, *, saturate: int = 1, round_mode: str = "up") -> Operand:
+    return _cast(b, x, like.dtype, saturate, round_mode)
+
+
+@operator("BitCast", types={dtype for dtype in STORABLE if not dtype.name.startswith("float6_")})
+def bit_cast(b: Builder, x: Tensor, *, node: Node, to: int) -> Tensor:
+    dtype = output_type(node)
+    if ELEMENTS[dtype].bits != x.element.bits:
+        raise ValueError(f"the bits of {x.dtype} cannot be read as {dtype}")
+    if dtype == BOOL:
+        return elementwise(b, "min(x, 1u)", BOOL, {"x": b.reinterpret(x, U8, x.shape)})
+    return b.reinterpret(x, dtype, x.shape)

@@ -1,0 +1,54 @@
+"""Operators that make a tensor from a few numbers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..._node import Node
+from ..builder import Builder
+from ..elements import F32, I64, NUMBERS, REALS
+from ..kernels.checks import listed, require_rank, scalar
+from ..kernels.map import Ramp, elementwise, filled
+from ..kernels.typed import converted, is_float, output_type, typed
+from ..registry import operator
+from ..tensors import Host, Tensor, View
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(b: Builder, shape: Host, *, value: np.ndarray | None = None) -> View:
+    if (shape < 0).any():
+        raise ValueError(f"the shape {listed(shape)} has a negative size")
+    return filled(b, np.zeros((), F32) if value is None else value, listed(shape))
+
+
+@operator("EyeLike", types=REALS)
+def eye_like(b: Builder, x: View, *, node: Node, dtype: int | None = None, k: int = 0) -> Tensor:
+    require_rank(x, "input", 2, 2)
+    result = output_type(node)
+    formula = typed("select(zero_T(), one_T(), distance == u.diagonal)", result)
+    uniforms = {"diagonal": min(max(k, -x.shape[0]), x.shape[1])}
+    return elementwise(b, formula, result, {}, uniforms, shape=x.shape, ramps={"distance": Ramp([-1, 1])})
+
+
+@operator("Range", types=NUMBERS)
+def number_range(b: Builder, start: Host, limit: Host, delta: Host, *, stash_type: int = 1) -> Tensor:
+    first, last, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
+    if step == 0:
+        raise ValueError("delta is zero")
+    dtype = start.dtype
+    if is_float(dtype):
+        steps = (last - first) / step
+        if not math.isfinite(steps):
+            raise ValueError(f"the range from {first} to {last} in steps of {step} has no length")
+        # Halved, so that the distance covered may exceed the largest float.
+        formula = "first + f32(index) * stride"
+        if abs(last - first) > float(np.finfo(F32).max):
+            formula = "scale_by(scale_by(first, -1) + f32(index) * scale_by(stride, -1), 1)"
+        count = math.ceil(steps)
+    else:
+        formula = typed(f"add_T(first, mul_T({converted('vec2(index, 0u)', I64, dtype)}, stride))", dtype)
+        count = -((first - last) // step)
+    operands = {"first": filled(b, start, ()), "stride": filled(b, delta, ())}
+    return elementwise(b, formula, dtype, operands, shape=[max(count, 0)])

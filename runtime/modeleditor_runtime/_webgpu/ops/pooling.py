@@ -1,0 +1,121 @@
+"""Pooling, as a reduction over a strided view that holds every window."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from ..._cpu.windows import Sizes, Windows, sliding_windows, transposed_windows
+from ..._node import Node
+from ..builder import Builder
+from ..elements import FLOATS, I64, REALS, U32, U32_QUAD
+from ..kernels import reductions
+from ..kernels.checks import listed, require_rank, require_shape
+from ..kernels.indexed import out_of_range, scatter_rows
+from ..kernels.map import Ramp, elementwise, filled, zeros
+from ..kernels.reduce import Reduction, reduce
+from ..kernels.typed import limits, typed
+from ..kernels.windows import reduce_windows
+from ..registry import operator
+from ..tensors import Host, Tensor, View, row_major_strides
+
+
+@operator("MaxPool", types=REALS)
+def max_pool(
+    b: Builder, x: View, *, node: Node, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    dilations: Sizes = (), pads: Sizes = (), storage_order: int = 0, strides: Sizes = (),
+) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
+    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    lowest = filled(b, np.array(limits(x.dtype)[0], x.dtype), ())
+    y = reduce_windows(b, x, windows, reductions.largest(x.dtype), x.dtype, lowest)
+    return y if len(node.outputs) == 1 else (y, _places_of_maxima(b, x, windows, storage_order))
+
+
+def _places_of_maxima(b: Builder, x: View, windows: Windows, storage_order: int) -> Tensor:
+    strides = row_major_strides(x.shape)
+    if storage_order:
+        strides = (*strides[:2], *row_major_strides(x.shape[:1:-1])[::-1])
+    # The padding is all zeros, so it loses to every element, and a window without one gives -1.
+    formula = typed("vec4(key_T(x), ~index, number + 1u)", x.dtype)
+    candidates = elementwise(b, formula, U32_QUAD, {"x": x}, ramps={"number": Ramp(strides)})
+    best = Reduction(U32_QUAD, "vec4(0u)", "better_candidate(a, b)", finish="i64_from_i32(i32(a.w - 1u))")
+    return reduce_windows(b, candidates.view(), windows, best, I64, zeros(b, U32_QUAD, ()))
+
+
+@operator("AveragePool", types=FLOATS)
+def average_pool(
+    b: Builder, x: View, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    count_include_pad: int = 0, dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
+) -> Tensor:  # fmt: skip
+    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    lines = []
+    for size, kernel, stride, dilation, before, after, output in zip(*windows, strict=True):
+        starts = np.arange(output) * stride - before
+        edges = (-before, size + after) if count_include_pad else (0, size)
+        first, end = (np.clip(-((starts - edge) // dilation), 0, kernel) for edge in edges)
+        lines.append(end - first)
+    counts = b.constant(functools.reduce(np.multiply.outer, lines).astype(U32))
+    rule = reductions.mean(x.dtype, "load_counts(output % u.area)")
+    return reduce_windows(
+        b,
+        x,
+        windows,
+        rule,
+        x.dtype,
+        zeros(b, x.dtype, ()),
+        tables={"counts": counts},
+        uniforms={"area": counts.size},
+    )
+
+
+@operator("LpPool", since=2, types=FLOATS)
+def lp_pool(
+    b: Builder, x: View, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    dilations: Sizes = (), p: int = 2, pads: Sizes = (), strides: Sizes = (),
+) -> Tensor:  # fmt: skip
+    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return reduce_windows(
+        b, x, windows, reductions.norm(p), x.dtype, zeros(b, x.dtype, ()), uniforms={"p": float(p)}
+    )
+
+
+def _whole_image(b: Builder, x: View, rule: Reduction, **uniforms: float) -> Tensor:
+    require_rank(x, "X", 2)
+    return reduce(b, x, range(2, x.ndim), rule, x.dtype, keepdims=True, uniforms=uniforms)
+
+
+@operator("GlobalAveragePool", types=FLOATS)
+def global_average_pool(b: Builder, x: View) -> Tensor:
+    return _whole_image(b, x, reductions.mean(x.dtype))
+
+
+@operator("GlobalMaxPool", types=REALS)
+def global_max_pool(b: Builder, x: View) -> Tensor:
+    return _whole_image(b, x, reductions.largest(x.dtype))
+
+
+@operator("GlobalLpPool", types=FLOATS)
+def global_lp_pool(b: Builder, x: View, *, p: float = 2) -> Tensor:
+    return _whole_image(b, x, reductions.norm(p), p=float(p))
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    b: Builder, x: Tensor, indices: View, output_shape: Host | None = None, *,
+    kernel_shape: Sizes, pads: Sizes = (), strides: Sizes = (),
+) -> Tensor:  # fmt: skip
+    require_shape(indices, "I", x.shape)
+    windows = transposed_windows(x.shape[2:], kernel_shape, strides, (), pads, "NOTSET", (), ())
+    shape = x.shape[:2] + windows.input if output_shape is None else listed(output_shape)
+    size = math.prod(shape)
+    places = elementwise(
+        b,
+        "checked_index(index_i64(x), u.size)",
+        U32,
+        {"x": indices},
+        {"size": size},
+        fault=out_of_range(size),
+    )
+    return scatter_rows(b, zeros(b, x.dtype, [size, 1]), places, x).reshape(shape)
