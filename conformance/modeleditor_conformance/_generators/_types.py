@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import ml_dtypes
 import numpy as np
 import onnx
 
-FLOAT16 = np.dtype(np.float16)
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-FLOAT32 = np.dtype(np.float32)
-FLOAT64 = np.dtype(np.float64)
-INT8 = np.dtype(np.int8)
-UINT8 = np.dtype(np.uint8)
-INT32 = np.dtype(np.int32)
-INT64 = np.dtype(np.int64)
-BOOL = np.dtype(np.bool_)
-STRING = np.dtype(object)
+FLOAT16: np.dtype = np.dtype(np.float16)
+BFLOAT16: np.dtype = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: np.dtype = np.dtype(np.float32)
+FLOAT64: np.dtype = np.dtype(np.float64)
+INT8: np.dtype = np.dtype(np.int8)
+UINT8: np.dtype = np.dtype(np.uint8)
+INT32: np.dtype = np.dtype(np.int32)
+INT64: np.dtype = np.dtype(np.int64)
+BOOL: np.dtype = np.dtype(np.bool_)
+STRING: np.dtype = np.dtype(object)
 
 _BY_SCHEMA_NAME = {
     f"tensor({name.lower()})": np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
@@ -67,7 +68,7 @@ def bit_width(dtype: np.dtype) -> int:
     return int(ml_dtypes.finfo(dtype).bits) if is_float(dtype) else 8 * dtype.itemsize
 
 
-def from_schema(type_names: list[str]) -> tuple[np.dtype, ...]:
+def from_schema(type_names: Sequence[str]) -> tuple[np.dtype, ...]:
     """The tensor types among a schema's type strings."""
     return tuple(dtype for name, dtype in _BY_SCHEMA_NAME.items() if name in type_names)
 

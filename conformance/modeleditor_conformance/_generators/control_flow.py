@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,8 @@ def if_(case: Draft) -> None:
     def branch(nested: bool = True) -> list[Value]:
         form = case.below(6)
         if form == 3 and nested:
-            inner = {name: lambda: _work(case, x, other) for name in ("then_branch", "else_branch")}
-            first = case.op("If", case.fed(np.asarray(case.flag())), **inner)
+            inner = functools.partial(_work, case, x, other)
+            first = case.op("If", case.fed(np.asarray(case.flag())), then_branch=inner, else_branch=inner)
         elif form == 4 and case.version >= 11:  # the branches' shapes may differ
             first = case.op("Concat", x, x, axis=0)
         else:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ._arrays import ANY, FINITE
-from ._graph import FLOATS, Graph, Value, dims, fusion
+from ._graph import Graph, Value, dims, fusion
 from ._types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, code, is_float
 
 
@@ -75,24 +77,23 @@ def no_op(graph: Graph) -> None:
     x = graph.input(case.shape(1, 4, empty=False, budget=200))
     x = graph.op("Neg", x) if case.flag() else x
     for _ in range(case.between(1, 3)):
-        rank = len(dims(x))
-        op_type, operands, named = case.pick(
-            (
-                ("Identity", (), {}),
-                ("Dropout", (), {}),
-                ("Cast", (), {"to": code(graph.dtype)}),
-                ("Reshape", ([0] * rank + [1] * miss,), {}),
-                ("Expand", ([1] * (rank + miss),), {}),
-                ("Slice", ([-1], [-(2**62)], [0], [-1]) if miss else ([0], [2**62], [0]), {}),
-                ("Slice", ([0], [2**63 - 1], [-1], [1 + miss]), {}),
-                ("Pad", ([0] * (2 * rank - 1) + [miss],), {}),
-                ("Tile", ([1] * (rank - 1) + [1 + miss],), {}),
-                ("Transpose", (), {"perm": list(range(rank))[:: 1 - 2 * miss]}),
-                ("Concat", (), {"axis": 0}),
-                ("Sum", (), {}),
-            )
-        )
-        x = graph.op(op_type, x, *operands, **named)
+        rank, sign = len(dims(x)), -1 if miss else 1
+        steps: list[tuple[str, dict[str, Any]]] = [
+            ("Identity", {}),
+            ("Dropout", {}),
+            ("Cast", {"to": code(graph.dtype)}),
+            ("Reshape", {"shape": [0] * rank + [1] * miss}),
+            ("Expand", {"shape": [1] * (rank + miss)}),
+            ("Slice", {"starts": [-miss], "ends": [2**62 * sign], "axes": [0], "steps": [sign]}),
+            ("Slice", {"starts": [0], "ends": [2**63 - 1], "axes": [-1], "steps": [1 + miss]}),
+            ("Pad", {"pads": [0] * (2 * rank - 1) + [miss]}),
+            ("Tile", {"repeats": [1] * (rank - 1) + [1 + miss]}),
+            ("Transpose", {"perm": list(range(rank))[::sign]}),
+            ("Concat", {"axis": 0}),
+            ("Sum", {}),
+        ]
+        op_type, named = case.pick(steps)
+        x = graph.op(op_type, x, **named)
     if case.flag():
         graph.op("Abs", x)
 
@@ -248,7 +249,7 @@ def rounding(graph: Graph) -> None:
         graph.op("Gather", graph.weight(43), y)
 
 
-@fusion("constant-subgraph", types=FLOATS)
+@fusion("constant-subgraph")
 def constant_subgraph(graph: Graph) -> None:
     case = graph.case
     shape = case.shape(1, 3, empty=False, budget=200)

@@ -82,11 +82,11 @@ def group_query_attention(case: Draft) -> None:
     capacity = (
         past + length + case.below(3) if case.one_in(3) else past
     )  # a buffer of fixed size, or a growing one
-    caches = [None, None]
+    caches: list[np.ndarray | None] = [None, None]
     if capacity or case.flag():
         # Zeros beyond each sequence's end, where the result may be a copy or be cleared.
         unused = (np.arange(capacity) >= known[:, None])[:, None, :, None]
-        caches = [np.where(unused, 0, case.weights((batch, kv_heads, capacity, size), dtype)) for _ in caches]  # type: ignore[misc]
+        caches = [np.where(unused, 0, case.weights((batch, kv_heads, capacity, size), dtype)) for _ in caches]
     projections = [
         case.weights((batch, length, count * size), dtype) for count in (heads, kv_heads, kv_heads)
     ]

@@ -88,9 +88,9 @@ def quantize(case: Draft) -> None:
         case.attributes["precision"] = code(FLOAT32)
     if "float8" in target.name:
         case.attribute("saturate", 0, 1)
-    zero = _zero_point(case, scale_shape, target)
+    zero: np.ndarray | None = _zero_point(case, scale_shape, target)
     if (target == UINT8 or case.has("output_dtype")) and case.one_in(3):
-        zero = None  # type: ignore[assignment]
+        zero = None
         case.attributes["output_dtype"] = None if target == UINT8 else code(target)
     case.emit(case.array(shape, dtype, (*FINITE, "ties")), scales(case, scale_shape, scale_type), zero)
 

@@ -53,7 +53,8 @@ def _scale(case: Draft, size: int, transform: str) -> float:
 @generator("Resize")
 def resize(case: Draft) -> None:
     if case.version < 11:
-        return upsample(case)
+        upsample(case)
+        return
     (dtype, transform), (shape, changed) = _interpolation(case), _resized_axes(case)
     axes = list(range(len(shape)))
     if case.optional("axes"):

@@ -55,12 +55,14 @@ def tf_idf(case: Draft) -> None:
     vocabulary = np.array(["a", "b", "cat"] if dtype == STRING else [2, 5, 7], dtype)
     shortest = case.between(1, 2)
     longest = case.between(shortest, 3)
-    pool, starts, count = [], [], 0
+    pool: list[int | str] = []
+    starts, count = [], 0
     for length in range(1, longest + 1):
         grams = rng.permutation(list(itertools.product(range(3), repeat=length)))[: length + 1]
         starts.append(len(pool))
         pool += vocabulary[grams.ravel()].tolist()
         count += len(grams)
+    case.attributes["pool_strings" if dtype == STRING else "pool_int64s"] = pool
     mode = case.pick(("TF", "IDF", "TFIDF"))
     weighted = mode != "TF" and case.flag()
     case.emit(
@@ -73,5 +75,4 @@ def tf_idf(case: Draft) -> None:
         # The text indexes weights by the pool and the runtimes by the output, so the two must agree.
         ngram_indexes=list(range(count)) if weighted else rng.permutation(count).tolist(),
         weights=(rng.integers(1, 9, count) / 4).tolist() if weighted else None,
-        **{"pool_strings" if dtype == STRING else "pool_int64s": pool},
     )
