@@ -102,7 +102,7 @@ def test_every_version_is_drawn(label):
 
 
 def test_only_new_operator_versions_get_the_newest_opset():
-    assert max(sample("Relu", seed, large=False).opset for seed in range(40)) == 28
+    assert max(sample("Relu", seed, large=False).opset for seed in range(40)) == 26
     assert sample("Log1p", 0, large=False).opset == 29
 
 

@@ -16,8 +16,8 @@ from . import _types
 from ._choices import Choices, Source
 from ._registry import Generator
 
-# onnxruntime, the commonest peer, loads nothing newer. Only operator versions that need more get more.
-WIDELY_LOADED_OPSET = 28
+# onnxruntime-web 1.31 loads nothing newer. Only operator versions that need more get more.
+WIDELY_LOADED_OPSET = 26
 _NEWEST = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
 _GRAPH_OPSETS = (21, 21, 17, 17, 18, 20, 23, 14, 13, 12, 11, 25)
 
@@ -215,7 +215,7 @@ def _opset_table(generator: Generator) -> tuple[int, ...]:
         schema = find_schema(generator.op_type, generator.domain, opset)
         if schema is None or schema.deprecated:
             continue
-        if opset <= WIDELY_LOADED_OPSET or schema.since_version > WIDELY_LOADED_OPSET:
+        if opset <= WIDELY_LOADED_OPSET or opset == schema.since_version:
             spans.setdefault(schema.since_version, []).append(opset)
     order = sorted(spans, key=lambda version: (version > WIDELY_LOADED_OPSET, -version))
     ends = [opset for version in order for opset in (spans[version][0], spans[version][-1])]
