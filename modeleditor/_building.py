@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import onnx_ir as ir
 
 from modeleditor._errors import ModelError
 from modeleditor._graphs import subgraphs
-from modeleditor._handles import Value
+from modeleditor._handles import Node, Value
 from modeleditor._inference import _control_flow
 from modeleditor._inference._call import Call, input_spec
 from modeleditor._inference._engine import NodeError
@@ -22,17 +21,9 @@ from modeleditor._loading import MAX_NESTING
 from modeleditor._propagation import Propagation
 from modeleditor._schemas import Signature, default_version, find_signature, latest_version
 from modeleditor._specs import Spec, conflicts, refine, set_spec, spec_of, spec_of_tensor
-from modeleditor._state import State
+from modeleditor._state import Names, State
 from modeleditor._storage import as_tensor
 from modeleditor._types import to_spec
-
-
-@dataclasses.dataclass(frozen=True)
-class AttributeReference:
-    """Stands for a function's attribute while its body is traced."""
-
-    name: str
-    value: Any
 
 
 class Builder:
@@ -41,7 +32,6 @@ class Builder:
         self.graph = state.graph  # where new nodes go, unless an input lies deeper
         self.prefix = ""
         self.function_graph: ir.Graph | None = None
-        self.references: list[tuple[ir.Node, str, str]] = []
         self.inference = Propagation(state)
 
     def own(self, value: Value) -> ir.Value:
@@ -50,6 +40,45 @@ class Builder:
         if not self.state.is_live(value._ir):
             raise ModelError(f"{value.name!r} is no longer in the model: it was removed or rolled back")
         return value._ir
+
+    def value(self, reference: Value | str) -> ir.Value:
+        if isinstance(reference, Value):
+            return self.own(reference)
+        return self._named(reference, self.state.values, "value")
+
+    def node(self, reference: Node | str) -> ir.Node:
+        if not isinstance(reference, Node):
+            return self._named(reference, self.state.nodes, "node")
+        if reference._builder is not self or reference._ir not in self.state.ranks:
+            raise ModelError(
+                f"The node {reference.name!r} is not in this model: it was removed, or is another's"
+            )
+        return reference._ir
+
+    def _named(self, name: str, names: Names[Any], noun: str) -> Any:
+        if not isinstance(name, str):
+            raise ModelError(f"Expected a {noun} or its name, not {name!r}")
+        found = names.items.get(name)
+        if found is None:
+            raise ModelError(f"The model has no {noun} named {name!r}{suggestion(name, names.items)}")
+        for graph in self.state.scopes(self.graph):
+            if len(found) > 1 and (visible := tuple(item for item in found if item.graph is graph)):
+                found = visible
+                break
+        if len(found) > 1:
+            raise ModelError(f"{len(found)} {noun}s are named {name!r}; choose with find() or Model.inside()")
+        return found[0]
+
+    @contextlib.contextmanager
+    def editing(self) -> Iterator[Propagation]:
+        """One edit: types follow it, and it leaves no trace if that fails."""
+        with self.state.journal:
+            changes = Propagation(self.state)
+            try:
+                yield changes
+                changes.settle()
+            except NodeError as error:
+                raise ModelError(str(error)) from None
 
     @contextlib.contextmanager
     def setting(self, **fields: Any) -> Iterator[None]:
@@ -134,12 +163,7 @@ class Builder:
                     attributes.append(ir.AttrGraph(key, self.trace(build, parameters, key)))
         if outputs is None:
             outputs = self._default_outputs(signature, (domain, op_type), inputs, attributes)
-        node = self.add(domain, op_type, inputs, attributes, outputs, name)
-        if self.function_graph is not None:
-            self.references += [
-                (node, k, v.name) for k, v in keywords.items() if isinstance(v, AttributeReference)
-            ]
-        return node
+        return self.add(domain, op_type, inputs, attributes, outputs, name)
 
     def _signature(self, domain: str, op_type: str) -> Signature | None:
         model = self.state.model
@@ -182,8 +206,7 @@ class Builder:
             elif inspect.isroutine(value) or (callable(value) and types.get(key) == ir.AttributeType.GRAPH):
                 bodies[key] = value
             else:
-                given = value.value if isinstance(value, AttributeReference) else value
-                attributes.append(make_attribute(key, given, types.get(key)))
+                attributes.append(make_attribute(key, value, types.get(key)))
         return attributes
 
     def _inputs(self, signature: Signature | None, arguments: list[Any]) -> list[ir.Value | None]:
@@ -280,9 +303,13 @@ class Builder:
         state = self.state
         graph = self.graph_for(inputs)
         wanted = _wanted_outputs(outputs)
-        if op_type == "Split" and not domain and len(inputs) == 1 and state.model.opset_imports[""] >= 18:
-            if all(attribute.name != "num_outputs" for attribute in attributes):
-                attributes.append(ir.AttrInt64("num_outputs", len(wanted)))
+        splits_evenly = op_type == "Split" and not domain and len(inputs) == 1
+        if (
+            splits_evenly
+            and state.model.opset_imports[""] >= 18
+            and all(a.name != "num_outputs" for a in attributes)
+        ):
+            attributes.append(ir.AttrInt64("num_outputs", len(wanted)))
         name = name or state.fresh_name(self.prefix + op_type, state.nodes, numbered=True)
         stems = [f"{name}_out{index or ''}" for index in range(len(wanted))]
         values = [

@@ -82,7 +82,7 @@ class Decoder:
             domain=proto.domain or None,
             model_version=proto.model_version or None,
             doc_string=proto.doc_string or None,
-            functions=[self._function(function) for function in proto.functions],
+            functions=[self.function(function) for function in proto.functions],
             metadata_props=_pairs(proto.metadata_props),
             device_configurations=tuple(map(ir.serde.deserialize_model_configuration, proto.configuration)),
         )
@@ -196,7 +196,7 @@ class Decoder:
             proto.domain,
             proto.op_type,
             inputs,
-            [self._attribute(attribute, scope) for attribute in proto.attribute],
+            [self.attribute(attribute, scope) for attribute in proto.attribute],
             overload=proto.overload,
             outputs=outputs,
             name=proto.name,
@@ -210,9 +210,13 @@ class Decoder:
         self._awaited.difference_update(outputs)
         return node
 
-    def _attribute(self, proto: onnx.AttributeProto, scope: _Scope) -> ir.Attr:
+    def attribute(self, proto: onnx.AttributeProto, scope: _Scope | None = None) -> ir.Attr:
         kind = _Type(proto.type)
-        value = None if proto.ref_attr_name else self._attribute_value(proto, kind, scope)
+        value = (
+            None
+            if proto.ref_attr_name
+            else self._attribute_value(proto, kind, ChainMap() if scope is None else scope)
+        )
         return ir.Attr(
             proto.name, kind, value, proto.ref_attr_name or None, doc_string=proto.doc_string or None
         )
@@ -243,7 +247,7 @@ class Decoder:
                 return map(read_type, proto.type_protos)
         raise ModelError(f"The attribute {proto.name!r} does not say what type it has")
 
-    def _function(self, proto: onnx.FunctionProto) -> ir.Function:
+    def function(self, proto: onnx.FunctionProto) -> ir.Function:
         scope: _Scope = ChainMap()
         inputs = [self._define(scope, name) for name in proto.input]
         nodes = self._nodes(proto.node, scope)
@@ -259,7 +263,7 @@ class Decoder:
             opset_imports=_opsets(proto.opset_import),
             metadata_props=_pairs(proto.metadata_props),
         )
-        attributes = [self._attribute(attribute, ChainMap()) for attribute in proto.attribute_proto]
+        attributes = [self.attribute(attribute) for attribute in proto.attribute_proto]
         attributes += [ir.Attr(name, _Type.UNDEFINED, None) for name in proto.attribute]
         return ir.Function(
             proto.domain, proto.name, proto.overload, graph=self._sorted(graph), attributes=attributes

@@ -74,7 +74,7 @@ class Encoder:
         _put_pairs(proto.metadata_props, model.metadata_props)
         self._graph(proto.graph, model.graph)
         for function in model.functions.values():
-            self._function(proto.functions.add(), function)
+            self.function(proto.functions.add(), function)
         proto.configuration.extend(map(ir.serde.serialize_model_configuration, model.device_configurations))
         for info in model.meta.get(TRAINING, ()):
             proto.training_info.add().ParseFromString(info)
@@ -178,7 +178,7 @@ class Encoder:
                 for described in value:
                     write_type(proto.type_protos.add(), described.type, described.shape)
 
-    def _function(self, proto: onnx.FunctionProto, function: ir.Function) -> None:
+    def function(self, proto: onnx.FunctionProto, function: ir.Function) -> None:
         _put_fields(
             proto,
             name=function.name,

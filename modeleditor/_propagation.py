@@ -19,6 +19,8 @@ class Propagation(Inference):
 
     def __init__(self, state: State) -> None:
         super().__init__(state.model.opset_imports, state.model.functions)
+        self.only_refines = False  # set by an edit that adds knowledge and takes none away
+        self.visited: list[ir.Node] = []
         self._state = state
         self._queues: dict[ir.Graph, list[tuple[Any, int, ir.Node]]] = {}
         self._queued: dict[ir.Node, bool] = {}  # node -> stale
@@ -34,6 +36,11 @@ class Propagation(Inference):
             if (owner := self._state.owners.get(graph)) is not None:
                 self.mark(owner, stale=False)
         self._queued[node] = stale or self._queued.get(node, False)
+
+    def node_changed(self, node: ir.Node, *, stale: bool = True) -> None:
+        """Note that a node is new, or has other attributes."""
+        self.mark(node, stale=stale)
+        self._depths[node] = 0
 
     def input_replaced(self, node: ir.Node, index: int, previous: Spec | None) -> None:
         """Note that an input is another value, or has other elements."""
@@ -69,6 +76,8 @@ class Propagation(Inference):
         # What is left lies in bodies that are still being built, and so have no node to lead there.
         for graph in list(self._queues):
             self.graph(graph)
+        self._queues.clear()
+        self._changed.clear()
 
     def graph(self, graph: ir.Graph) -> None:
         queue = self._queues.get(graph)
@@ -76,6 +85,7 @@ class Propagation(Inference):
             node = heapq.heappop(queue)[2]
             specs = self.outputs(node)
             stale = self._queued.pop(node)
+            self.visited.append(node)
             for index, value in enumerate(node.outputs):
                 self._update(value, None if specs is None else specs[index], stale)
             self._pass_on_elements(node)
@@ -102,17 +112,17 @@ class Propagation(Inference):
                 self.mark(user, stale=deciding and not self.only_refines)
                 self._depths[user] = min(depth + 1, self._depths.get(user, MAX_DEPTH))
 
-    only_refines = False  # set by an edit that adds knowledge and takes none away
-
     def bind(self, node: ir.Node, body: ir.Graph, arguments: list[Spec]) -> None:
         if node.op_type != "Loop":
-            if not self._changed.isdisjoint(node.inputs) or self._depths.get(node) == 0:
-                for value, spec in zip(body.inputs, arguments, strict=False):
-                    self.retype(value, spec)
+            for value, spec in zip(body.inputs, arguments, strict=False):
+                self._update(value, spec, self._queued.get(node, False))
             self.graph(body)
             return
+        for value, spec in zip(body.inputs, arguments[:2], strict=False):
+            if value.type is None:
+                self.retype(value, spec)
         for value, initial, spec in list(zip(body.inputs, node.inputs, arguments, strict=False))[2:]:
-            if initial in self._changed:
+            if initial in self._changed or value.type is None:
                 self.retype(value, spec)
         self.graph(body)
         # Each round makes a size or a rank unknown, so this ends.

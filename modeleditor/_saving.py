@@ -56,9 +56,10 @@ def weight_bytes(model: ir.Model) -> int:
     return sum(tensor.nbytes for tensor in stored_tensors(model))
 
 
-def _may_decide_a_shape(tensor: ir.TensorProtocol) -> bool:
+def stays_inline(tensor: ir.TensorProtocol) -> bool:
     # Shape inference cannot read external data, and a Split's sizes can pass the usual threshold.
-    return tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1 and tensor.size <= 4096
+    sizes = tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1 and tensor.size <= 4096
+    return sizes or tensor.nbytes < MIN_EXTERNAL_BYTES
 
 
 def _place_in_memory(tensor: ir.TensorProtocol) -> tuple[str, int, int] | None:
@@ -133,7 +134,7 @@ class _DataFile:
         self._file = file
 
     def place(self, tensor: ir.TensorProtocol) -> tuple[str, int, int] | None:
-        if tensor.nbytes < MIN_EXTERNAL_BYTES or _may_decide_a_shape(tensor):
+        if stays_inline(tensor):
             return None
         if id(tensor) not in self.extents:
             self._file.write(bytes(-self._file.tell() % (_PAGE if tensor.nbytes >= 16 * _PAGE else 64)))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import numbers
 
 import onnx
 from onnx.defs import OpSchema
 
 from modeleditor._contrib import contrib_schemas
+from modeleditor._errors import ModelError
 
 DEFAULT_OPSET = 23
 # Version 5 of ai.onnx.ml withdraws the tree ensembles that most exporters write.
@@ -114,3 +116,10 @@ def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
         schema.deprecated,
         onnx.defs.has(op_type, opset, domain),
     )
+
+
+def require_version(domain: str, version: int) -> int:
+    newest = latest_version(domain) or 2**31 - 1
+    if not isinstance(version, numbers.Integral) or not 1 <= version <= newest:
+        raise ModelError(f"The opset of {domain or 'ai.onnx'} must be from 1 to {newest}, not {version!r}")
+    return int(version)

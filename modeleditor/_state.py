@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
-from modeleditor._graphs import FIXED, node_label, sources, subgraphs
+from modeleditor._graphs import FIXED, QUANTIZATION, node_label, sources, subgraphs
 from modeleditor._specs import Spec, ir_shape, ir_type
 
 _Item = TypeVar("_Item")
@@ -121,6 +121,7 @@ class State:
         self.parents: dict[ir.Graph, ir.Graph] = {}
         # The types to save: as the file gave them, or None once the value's own type is the one to write.
         self.declared: dict[ir.Value, ir.TypeAndShape | None] = {}
+        self.annotated: list[ir.Value] = []  # values whose quantisation annotations name other values
         self.serial = 0
         self._last_rank = 0
         self._disordered: set[ir.Graph] = set()
@@ -185,6 +186,14 @@ class State:
         if (owner := self.owners.get(graph)) is not None:
             self._rank_before(node, owner)
 
+    def add_node_output(self, node: ir.Node, name: str) -> ir.Value:
+        self.journal.record(node.resize_outputs, len(node.outputs))
+        node.resize_outputs(len(node.outputs) + 1)
+        value = node.outputs[-1]
+        value.name = name
+        self.values.add(name, value)
+        return value
+
     def remove_node(self, node: ir.Node) -> None:
         graph = node.graph
         assert graph is not None
@@ -209,6 +218,7 @@ class State:
             self.remove_node(node)
         for value in sources(body):
             self._forget(value)
+        self.journal.record(self._disordered.add, body)
         self.journal.delete(self.owners, body)
         self.journal.delete(self.parents, body)
 
@@ -257,6 +267,11 @@ class State:
         if value.is_initializer() and value.graph is not None:
             self._disordered.add(value.graph)
             self.journal.record(self._disordered.add, value.graph)
+        for annotated in self.annotated:
+            parameters = annotated.meta[QUANTIZATION]
+            if value.name in parameters.values():
+                renamed = {key: name if old == value.name else old for key, old in parameters.items()}
+                self.journal.put(annotated.meta, QUANTIZATION, renamed)
         self.journal.set(value, "name", name)
         self.values.add(name, value)
 
@@ -277,7 +292,7 @@ class State:
         if value is not None and (producer := value.producer()) is not None:
             self._rank_before(producer, node)
 
-    def _predecessors(self, node: ir.Node) -> Iterable[ir.Node]:
+    def predecessors(self, node: ir.Node) -> Iterable[ir.Node]:
         for value in node.inputs:
             if value is not None and (producer := value.producer()) is not None:
                 yield producer
@@ -297,7 +312,7 @@ class State:
                 raise ModelError(
                     f"That would make a cycle: {node_label(second)} would depend on its own result"
                 )
-            for predecessor in self._predecessors(node):
+            for predecessor in self.predecessors(node):
                 if self.ranks[predecessor] < ceiling:
                     floor = max(floor, self.ranks[predecessor])
                 elif predecessor not in moving:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 from collections.abc import Iterable
 
 import onnx_ir as ir
@@ -12,11 +13,12 @@ from modeleditor._inference._call import Call
 from modeleditor._schemas import Parameter, latest_version, operator_names, usable_versions
 from modeleditor._specs import Spec, dtype_name, type_string
 
+_MAX_CHOICES = 5000  # close matching is slow, and an error should be quick
 _READABLE = {type_string(dtype): dtype_name(dtype) for dtype in ir.DataType if dtype}
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
-    by_lower = {choice.lower(): choice for choice in choices}
+    by_lower = {choice.lower(): choice for choice in itertools.islice(choices, _MAX_CHOICES)}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f"; did you mean {by_lower[close[0]]!r}?" if close else ""
 

@@ -1,0 +1,51 @@
+"""Checking a whole model, whatever its size."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from modeleditor._encoding import Describer, Encoder
+from modeleditor._errors import ModelError
+from modeleditor._graphs import Copier, model_nodes
+from modeleditor._inference import Inference
+from modeleditor._saving import stays_inline
+
+
+def unranked(model: ir.Model) -> list[str]:
+    """The inputs and outputs without a rank, which runtimes accept but ONNX's checker does not."""
+    values = (*model.graph.inputs, *model.graph.outputs)
+    return [
+        value.name or "" for value in values if isinstance(value.type, ir.TensorType) and value.shape is None
+    ]
+
+
+def check(model: ir.Model, describe: Describer) -> None:
+    if not model.graph.outputs:
+        raise ModelError("The model has no outputs")
+    copier = Copier()
+    copy = copier.model(model)
+    originals = {made: value for value, made in copier.values.items()}
+    inference = Inference(copy.opset_imports, copy.functions)
+    for node in copy.graph.all_nodes():
+        inference.require_known(node)
+    inference.graph(copy.graph)
+    if names := unranked(model):
+        raise ModelError(f"The rank of {names[0]!r} is unknown; declare it with shape=")
+    for node in model_nodes(copy):
+        signature = inference.signature(node)
+        if signature is not None and not signature.is_onnx and not node.domain:
+            # ONNX's checker would refuse onnxruntime's one addition to the default domain.
+            node.domain = "com.microsoft"
+            for graph in (copy.graph, *copy.functions.values()):
+                graph.opset_imports.setdefault(node.domain, 1)
+
+    def place(tensor: ir.TensorProtocol) -> tuple[str, int, int] | None:
+        # The checker takes a location that starts with # for data held in memory, and does not open it.
+        return None if stays_inline(tensor) else ("#weights", 0, tensor.nbytes)
+
+    proto = Encoder(place, lambda value: describe(originals[value])).model(copy)
+    try:
+        onnx.checker.check_model(proto, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ModelError(f"ONNX's checker refuses the model: {str(error).strip()}") from None

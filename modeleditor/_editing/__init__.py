@@ -1,0 +1,1 @@
+"""Changes to an existing model. Each runs inside `Builder.editing`, which checks it or undoes it."""

@@ -1,0 +1,182 @@
+"""A model's inputs, outputs, dimensions and weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx_ir as ir
+
+from modeleditor._building import Builder
+from modeleditor._editing import _wiring
+from modeleditor._errors import ModelError
+from modeleditor._graphs import all_values, node_label
+from modeleditor._handles import Value
+from modeleditor._inference._constants import Elements, all_known, constant_of
+from modeleditor._inference._validation import suggestion
+from modeleditor._literals import is_literal, make_tensor
+from modeleditor._propagation import Propagation
+from modeleditor._specs import Dim, Spec, conflicts, ir_shape, ir_type, spec_of, spec_of_tensor
+from modeleditor._state import State
+
+
+def require_input(state: State, value: ir.Value) -> None:
+    if not value.is_graph_input() or value.graph is not state.graph:
+        names = [other.name for other in state.graph.inputs[:20]]
+        raise ModelError(f"{value.name!r} is not one of the model's inputs, which are {names}")
+
+
+def output_position(state: State, value: ir.Value) -> int:
+    if not value.is_graph_output() or value.graph is not state.graph:
+        names = [other.name for other in state.graph.outputs[:20]]
+        raise ModelError(f"{value.name!r} is not one of the model's outputs, which are {names}")
+    return state.graph.outputs.index(value)
+
+
+def add_output(
+    builder: Builder, changes: Propagation, value: ir.Value, name: str | None, declared: Spec, *, rename: bool
+) -> ir.Value:
+    state = builder.state
+    _wiring.require_visible(state, value, state.graph)
+    if name is not None and name != value.name:
+        state.require_free(name, state.values)
+        if not rename or value.producer() is None or value.is_graph_output():
+            with builder.setting(graph=state.graph):
+                value = builder.identity(value)
+        state.rename(value, name)
+    elif value.is_graph_output():
+        raise ModelError(f"{value.name!r} is already an output; give it another name= to add it again")
+    _wiring.declare(state, changes, value, declared)
+    if value.type is None:
+        raise ModelError(
+            f"The type of {value.name!r} cannot be inferred; give the output a dtype= and shape="
+        )
+    state.journal.put(state.declared, value, None)
+    state.journal.insert(state.graph.outputs, len(state.graph.outputs), value)
+    return value
+
+
+def lift(builder: Builder, changes: Propagation, value: ir.Value) -> ir.Value:
+    """Hand a subgraph's value to the graph around it, as one more output of the subgraph's node."""
+    state, body = builder.state, value.graph
+    assert body is not None
+    node = state.owners.get(body)
+    if node is None or node.domain or node.op_type not in ("If", "Loop", "Scan", "SequenceMap"):
+        raise ModelError(f"{value.name!r} is in a subgraph that cannot be given another output")
+    for graph in (
+        attribute.value for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH
+    ):
+        with builder.setting(graph=graph):
+            if node.op_type != "If":
+                result = builder.identity(value)
+            elif graph is body:
+                wrap = "Identity" if isinstance(value.type, ir.OptionalType) else "Optional"
+                result = builder.call("", wrap, [Value(builder, value)], {})._ir
+            else:
+                kind, dims = spec_of(value)
+                content = kind[1] if isinstance(value.type, ir.OptionalType) else kind
+                absent = ir.AttrTypeProto("type", ir.TypeAndShape(ir_type(content), ir_shape(dims)))
+                result = builder.add("", "Optional", [], [absent], 1).outputs[0]
+        state.journal.insert(graph.outputs, len(graph.outputs), result)
+    for key in ("scan_output_axes", "scan_output_directions"):
+        if key in node.attributes:
+            state.journal.put(node.attributes, key, ir.AttrInt64s(key, [*node.attributes[key].value, 0]))
+    lifted = state.add_node_output(node, state.fresh_name(f"{value.name}_exposed", state.values))
+    changes.mark(node, stale=False)
+    changes.settle()
+    return lifted
+
+
+def retype_input(builder: Builder, changes: Propagation, value: ir.Value, spec: Spec, *, cast: bool) -> None:
+    state, before = builder.state, spec_of(value)
+    require_input(state, value)
+    if value.const_value is not None and conflicts(spec, spec_of_tensor(value.const_value)):
+        raise ModelError(
+            f"{value.name!r} cannot be {spec}: its default is {spec_of_tensor(value.const_value)}"
+        )
+    if cast and spec.kind != before.kind:
+        _wiring.insert_after(builder, changes, value, lambda given: given.astype(before.kind))
+    changes.retype(value, spec)
+    changes.settle()
+    _require_no_fixed_reshape(changes, set(spec.dims or ()) - set(before.dims or ()), value)
+
+
+def _require_no_fixed_reshape(changes: Propagation, new_dims: set[Dim], source: ir.Value) -> None:
+    """A Reshape to constant sizes passes inference with a free dimension, then fails for all but one size."""
+    names = {dim for dim in new_dims if not isinstance(dim, int)}
+    for node in changes.visited:
+        if (
+            node.op_type == "Reshape"
+            and not node.domain
+            and len(node.inputs) == 2
+            and node.inputs[0]
+            and node.inputs[1]
+        ):
+            target, dims = Elements().of(node.inputs[1]), spec_of(node.inputs[0]).dims
+            if (
+                names.intersection(dims or ())
+                and target is not None
+                and all_known(target)
+                and {0, -1}.isdisjoint(target)
+            ):
+                raise ModelError(
+                    f"{source.name!r} cannot have a free dimension: {node_label(node)} reshapes it to the fixed "
+                    f"shape {list(target)}. First put a -1 in {node.inputs[1].name!r} with set_initializer()"
+                )
+
+
+def fix_dimension(state: State, changes: Propagation, name: str, size: int) -> None:
+    values = [(value, spec_of(value)) for value in all_values(state.graph)]
+    names = {dim for _, spec in values for dim in spec.dims or () if isinstance(dim, str)}
+    if name not in names:
+        hint = suggestion(str(name), names) or f"; it has {sorted(names)[:20]}"
+        raise ModelError(f"The model has no dimension named {name!r}{hint}")
+    changes.only_refines = True
+    for value, spec in values:
+        if spec.dims is not None and name in spec.dims:
+            fixed = Spec(spec.kind, tuple(size if dim == name else dim for dim in spec.dims))
+            if value.const_value is not None and conflicts(fixed, spec_of_tensor(value.const_value)):
+                raise ModelError(
+                    f"{value.name!r} cannot be {fixed}: its default is {spec_of_tensor(value.const_value)}"
+                )
+            changes.retype(value, fixed, stale=False)
+            if (producer := value.producer()) is not None:
+                changes.mark(producer, stale=False)
+
+
+def set_initializer(builder: Builder, changes: Propagation, value: ir.Value, data: Any) -> None:
+    state, before = builder.state, spec_of(value)
+    if value.const_value is None and constant_of(value) is None:
+        raise ModelError(
+            f"{value.name!r} is not an initializer or a Constant; replace() can put an array in its place"
+        )
+    if isinstance(data, Value):
+        raise ModelError(
+            "set_initializer() takes an array; to put a value in a weight's place, use replace()"
+        )
+    tensor = make_tensor(data, value.dtype if is_literal(data) else None)
+    spec = spec_of_tensor(tensor)
+    if (node := value.producer()) is not None:
+        for name in list(node.attributes):
+            state.journal.delete_in_order(node.attributes, name)
+        state.journal.put(node.attributes, "value", ir.Attr("value", ir.AttributeType.TENSOR, tensor))
+        changes.node_changed(node)
+        return
+    state.journal.set(value, "const_value", tensor)
+    if constant_of(value) is not None or conflicts(before, spec):
+        changes.retype(value, spec)
+    for user, index in value.uses():
+        changes.input_replaced(user, index, before)
+
+
+def remove_input(state: State, changes: Propagation, value: ir.Value) -> None:
+    if value.const_value is None:
+        _wiring.require_unused(value, "remove the input")
+        state.remove_input(value)
+        return
+    before = spec_of(value)
+    state.require_ir_version(4)
+    if value.is_graph_input():
+        state.remove_input(value)
+    changes.retype(value, spec_of_tensor(value.const_value), stale=False)
+    for user, index in value.uses():
+        changes.input_replaced(user, index, before)

@@ -1,0 +1,393 @@
+"""What each operator version changed beyond adding types, optional inputs or attributes with defaults."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from modeleditor._building import Builder
+from modeleditor._errors import ModelError
+from modeleditor._handles import Value
+from modeleditor._inference._call import FIRST_DECIDING_INPUT
+from modeleditor._inference._constants import constant_attribute
+
+
+@dataclasses.dataclass
+class Draft:
+    """A node on its way between versions. Inputs are values, arrays or None."""
+
+    builder: Builder
+    node: ir.Node
+    op_type: str
+    inputs: list[Any]
+    attributes: dict[str, Any]
+    finish: Callable[[Value], Value] | None = None  # turns the new node's output into the old one's
+
+    def op(self, op_type: str, *inputs: Any, **attributes: Any) -> Any:
+        """Add a helper node, at the target opset."""
+        return self.builder.call("", op_type, inputs, attributes)
+
+    def input(self, index: int) -> Any:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def put(self, index: int, content: Any) -> None:
+        self.inputs += [None] * (index + 1 - len(self.inputs))
+        self.inputs[index] = content
+
+    def constant(self, index: int) -> np.ndarray | None:
+        content = self.input(index)
+        if isinstance(content, Value):
+            return content.numpy() if content.is_constant else None
+        return content
+
+    def take_constant(self, index: int, name: str) -> np.ndarray | None:
+        if self.input(index) is None:
+            return None
+        found = self.constant(index)
+        require(found is not None, f"its {name!r} would have to be a constant")
+        self.inputs[index] = None
+        return found
+
+    @property
+    def rank(self) -> int:
+        require(self.inputs[0].shape is not None, "that needs the rank of its input, which is unknown")
+        return len(self.inputs[0].shape)
+
+    def uses_output(self, index: int) -> bool:
+        return any(value.uses() or value.is_graph_output() for value in self.node.outputs[index:])
+
+
+Step = Callable[[Draft], None]
+UP: dict[tuple[str, int], Step] = {}  # by the version that the step arrives at
+DOWN: dict[tuple[str, int], Step] = {}  # by the version that the step leaves
+
+
+def require(condition: Any, reason: str) -> None:
+    if not condition:
+        raise ModelError(reason)
+
+
+def _step(table: dict[tuple[str, int], Step], version: int, *operators: str) -> Callable[[Step], Step]:
+    def register(step: Step) -> Step:
+        table.update({(operator, version): step for operator in operators})
+        return step
+
+    return register
+
+
+def _attributes_became_inputs(op_type: str, version: int, *moves: tuple[str, int, Any]) -> None:
+    """Each move is an attribute, its position as an input, and its type there (None: that of input 0)."""
+
+    @_step(UP, version, op_type)
+    def up(draft: Draft) -> None:
+        for name, index, dtype in moves:
+            if name in draft.attributes:
+                require(dtype or draft.inputs[0].dtype, "that needs the type of its input, which is unknown")
+                with np.errstate(over="ignore"):
+                    array = np.array(draft.attributes.pop(name), dtype or draft.inputs[0].dtype)
+                draft.put(index, array.reshape(1) if name == "k" else array)
+
+    @_step(DOWN, version, op_type)
+    def down(draft: Draft) -> None:
+        for name, index, dtype in moves:
+            array = draft.take_constant(index, name)
+            if array is not None and array.size:
+                exact = dtype is not None or np.array_equal(array.astype(np.float32), array, equal_nan=True)
+                require(exact, f"its {name!r} would lose precision as an attribute")
+                scalar = dtype is None or name in ("k", "ratio", "axis")
+                draft.attributes[name] = array.item() if scalar else tuple(array.tolist())
+            elif array is not None:
+                require(op_type.startswith("Reduce"), f"its {name!r} is empty")
+
+
+def _then(table: dict[tuple[str, int], Step], version: int, *operators: str) -> Callable[[Step], Step]:
+    """Register a step that runs after the one already registered."""
+
+    def register(second: Step) -> Step:
+        for operator in operators:
+
+            def both(draft: Draft, first: Step = table[operator, version]) -> None:
+                first(draft)
+                second(draft)
+
+            table[operator, version] = both
+        return second
+
+    return register
+
+
+_REDUCTIONS = {
+    name: 13 if name == "ReduceSum" else 18 for name in FIRST_DECIDING_INPUT if name.startswith("Reduce")
+}
+
+_attributes_became_inputs("Upsample", 9, ("scales", 1, np.float32))
+_attributes_became_inputs("TopK", 10, ("k", 1, np.int64))
+_attributes_became_inputs("Slice", 10, ("starts", 1, np.int64), ("ends", 2, np.int64), ("axes", 3, np.int64))
+_attributes_became_inputs("Clip", 11, ("min", 1, None), ("max", 2, None))
+_attributes_became_inputs("Pad", 11, ("pads", 1, np.int64), ("value", 2, None))
+_attributes_became_inputs("Dropout", 12, ("ratio", 1, np.float32))
+_attributes_became_inputs("Squeeze", 13, ("axes", 1, np.int64))
+_attributes_became_inputs("Unsqueeze", 13, ("axes", 1, np.int64))
+_attributes_became_inputs("Split", 13, ("split", 1, np.int64))
+_attributes_became_inputs("DFT", 20, ("axis", 2, np.int64))
+
+
+def _drop_unneeded_noop(draft: Draft) -> None:
+    if draft.attributes.get("axes"):
+        draft.attributes.pop("noop_with_empty_axes", None)
+
+
+for _name, _version in _REDUCTIONS.items():
+    _attributes_became_inputs(_name, _version, ("axes", 1, np.int64))
+    _then(DOWN, _version, _name)(_drop_unneeded_noop)
+
+
+@_then(DOWN, 10, "Slice")
+def _slice_without_steps(draft: Draft) -> None:
+    steps = draft.take_constant(4, "steps")
+    require(steps is None or (steps == 1).all(), "steps other than 1 need opset 10")
+
+
+@_then(DOWN, 12, "Dropout")
+def _dropout_for_inference(draft: Draft) -> None:
+    require(not draft.take_constant(2, "training_mode"), "training mode needs opset 12")
+    draft.attributes.pop("seed", None)
+
+
+@_then(UP, 20, "DFT")
+def _dft_old_default(draft: Draft) -> None:
+    if draft.input(2) is None:
+        draft.put(2, np.array(1, np.int64))
+
+
+@_then(DOWN, 20, "DFT")
+def _dft_new_default(draft: Draft) -> None:
+    draft.attributes.setdefault("axis", -2)
+
+
+@_step(UP, 10, "Dropout")
+@_step(DOWN, 10, "Dropout")
+@_step(UP, 14, "BatchNormalization")
+@_step(DOWN, 14, "BatchNormalization")
+def _only_first_output(draft: Draft) -> None:
+    require(not draft.uses_output(1), "its further outputs mean something else there")
+
+
+@_step(UP, 9, "Scan")
+def _scan_without_batch(draft: Draft) -> None:
+    raise ModelError("Scan has no batch axis from opset 9 on")
+
+
+@_step(DOWN, 9, "Scan")
+def _scan_with_batch(draft: Draft) -> None:
+    raise ModelError("Scan has a batch axis before opset 9")
+
+
+@_step(DOWN, 8, "Sum", "Mean", "Max", "Min")
+def _no_broadcasting(draft: Draft) -> None:
+    shapes = {value.shape for value in draft.inputs}
+    known = len(shapes) == 1 and None not in (shapes.pop() or ())
+    require(known or len(draft.inputs) == 1, "broadcasting needs opset 8")
+
+
+@_step(DOWN, 11, "Gemm")
+def _gemm_with_bias(draft: Draft) -> None:
+    if draft.input(2) is None:
+        draft.put(2, np.zeros(1, draft.inputs[0].dtype))
+
+
+@_step(DOWN, 12, "Constant")
+def _constant_as_tensor(draft: Draft) -> None:
+    tensor = constant_attribute(draft.node)
+    if tensor is not None and not {"value", "sparse_value"} & draft.attributes.keys():
+        draft.attributes = {"value": tensor.numpy()}
+
+
+@_step(UP, 11, "Scatter")
+def _scatter_elements(draft: Draft) -> None:
+    draft.op_type = "ScatterElements"
+
+
+@_step(UP, 10, "Upsample")
+def _resize(draft: Draft) -> None:
+    draft.op_type = "Resize"
+
+
+@_step(UP, 11, "Resize")
+def _resize_asymmetric(draft: Draft) -> None:
+    draft.attributes["coordinate_transformation_mode"] = "asymmetric"
+    if draft.attributes.get("mode", "nearest") == "nearest":
+        # Resize-10 leaves the rounding open; onnxruntime rounds down when it enlarges and up when it shrinks.
+        scales = draft.constant(1)
+        enlarges = draft.node.op_type == "Upsample" or (scales is not None and (scales >= 1).all())
+        require(
+            enlarges or (scales is not None and (scales <= 1).all()), "its rounding depends on its scales"
+        )
+        draft.attributes["nearest_mode"] = "floor" if enlarges else "ceil"
+    draft.inputs.insert(1, np.zeros(0, np.float32))
+
+
+@_step(DOWN, 11, "Resize")
+def _resize_by_scales(draft: Draft) -> None:
+    attributes, scales = draft.attributes, draft.constant(2)
+    mode, rounding = attributes.get("mode", "nearest"), attributes.pop("nearest_mode", None)
+    enlarges = scales is not None and (scales >= 1).all()
+    require(
+        attributes.pop("coordinate_transformation_mode", None) == "asymmetric"
+        and (mode == "linear" or (mode == "nearest" and rounding == "floor" and enlarges))
+        and draft.input(3) is None,
+        "its sizes, mode or coordinate transformation need opset 11",
+    )
+    del draft.inputs[1]
+
+
+@_step(UP, 13, "Resize")
+def _resize_omits_empty_inputs(draft: Draft) -> None:
+    require(
+        draft.attributes.get("coordinate_transformation_mode") != "tf_half_pixel_for_nn",
+        "its mode was withdrawn",
+    )
+    for index in (1, 2):
+        if draft.input(index) is not None and draft.inputs[index].shape == (0,):
+            draft.inputs[index] = None
+
+
+@_step(DOWN, 13, "Resize")
+def _resize_needs_empty_inputs(draft: Draft) -> None:
+    for index in (1, 2):
+        if draft.input(index) is None:
+            draft.put(index, np.zeros(0, np.float32))
+
+
+def _is_last_axis(draft: Draft, axis: int) -> bool:
+    shape = draft.inputs[0].shape
+    return axis == -1 or (shape is not None and axis == len(shape) - 1)
+
+
+@_step(UP, 13, "Softmax", "LogSoftmax", "Hardmax")
+def _softmax_over_flattened_axes(draft: Draft) -> None:
+    axis, source = draft.attributes.setdefault("axis", 1), draft.inputs[0]
+    if not _is_last_axis(draft, axis):
+        keep_zeros = 1 if draft.builder.state.model.opset_imports[""] >= 14 else None
+        draft.inputs[0], draft.attributes["axis"] = draft.op("Flatten", source, axis=axis), 1
+        draft.finish = lambda result: draft.op(
+            "Reshape", result, draft.op("Shape", source), allowzero=keep_zeros
+        )
+
+
+@_step(DOWN, 13, "Softmax", "LogSoftmax", "Hardmax")
+def _softmax_over_one_axis(draft: Draft) -> None:
+    axis = draft.attributes.setdefault("axis", -1)
+    if not _is_last_axis(draft, axis):
+        order = list(range(draft.rank))
+        order[axis], order[-1] = order[-1], order[axis]
+        draft.inputs[0], draft.attributes["axis"] = draft.op("Transpose", draft.inputs[0], perm=order), -1
+        draft.finish = lambda result: draft.op("Transpose", result, perm=order)
+
+
+@_step(DOWN, 14, "Reshape")
+def _reshape_without_zeros(draft: Draft) -> None:
+    shape = draft.constant(1)
+    if shape is not None and shape.all():
+        draft.attributes.pop("allowzero", None)
+
+
+@_step(UP, 16, "RoiAlign")
+def _roi_align_unshifted(draft: Draft) -> None:
+    draft.attributes["coordinate_transformation_mode"] = "output_half_pixel"
+
+
+@_step(DOWN, 16, "RoiAlign")
+def _roi_align_shifted(draft: Draft) -> None:
+    mode = draft.attributes.pop("coordinate_transformation_mode", None)
+    require(mode == "output_half_pixel", "half_pixel coordinates need opset 16")
+
+
+@_step(UP, 18, "Split")
+def _split_counts_outputs(draft: Draft) -> None:
+    if draft.input(1) is None:
+        draft.attributes["num_outputs"] = len(draft.node.outputs)
+
+
+@_step(DOWN, 18, "Split")
+def _split_by_sizes(draft: Draft) -> None:
+    count = draft.attributes.pop("num_outputs", None)
+    if count is not None:
+        size = draft.inputs[0].shape[draft.attributes.get("axis", 0) % draft.rank]
+        require(
+            isinstance(size, int), "parts of unequal length need opset 18, and this axis has no fixed size"
+        )
+        part = -(-size // count)
+        draft.put(1, np.diff(np.minimum(np.arange(count + 1, dtype=np.int64) * part, size)))
+
+
+@_step(UP, 20, "GridSample")
+def _grid_sample_new_names(draft: Draft) -> None:
+    draft.attributes["mode"] = draft.attributes.get("mode", "bilinear").removeprefix("bi")
+
+
+@_step(DOWN, 20, "GridSample")
+def _grid_sample_old_names(draft: Draft) -> None:
+    require(draft.rank == 4, "other ranks than 4 need opset 20")
+    mode = draft.attributes.get("mode", "linear")
+    draft.attributes["mode"] = mode if mode == "nearest" else f"bi{mode}"
+
+
+@_step(UP, 21, "GroupNormalization")
+def _scale_per_channel(draft: Draft) -> None:
+    channels = draft.op("Shape", draft.inputs[0], start=1, end=2)
+    shape = draft.op("Concat", [1], draft.op("Div", channels, draft.attributes["num_groups"]), axis=0)
+    for index in (1, 2):
+        repeated = draft.op("Expand", draft.op("Reshape", draft.inputs[index], [-1, 1]), shape)
+        draft.inputs[index] = draft.op("Reshape", repeated, [-1])
+
+
+@_step(UP, 24, "Cast", "CastLike")
+@_step(DOWN, 24, "Cast", "CastLike")
+def _infinity_to_fnuz(draft: Draft) -> None:
+    target = draft.node.outputs[0].dtype
+    changed = target is not None and target.name.endswith("FNUZ") and draft.attributes.get("saturate", 1)
+    require(not changed, "opset 24 changes what infinity saturates to in this type")
+
+
+@_step(DOWN, 28, "Mod")
+def _floored_float_remainder(draft: Draft) -> None:
+    dtype = draft.node.outputs[0].dtype
+    require(
+        draft.attributes.get("fmod") or (dtype is not None and dtype.is_integer()),
+        "fmod=0 on floats needs opset 28",
+    )
+
+
+@_step(UP, 2, "LabelEncoder")
+@_step(DOWN, 2, "LabelEncoder")
+def _label_encoder(draft: Draft) -> None:
+    raise ModelError("version 2 of LabelEncoder is a different operator")
+
+
+def _new_choices(version: int, name: str, choices: tuple[str, ...], *operators: str) -> None:
+    @_step(DOWN, version, *operators)
+    def down(draft: Draft) -> None:
+        require(
+            draft.attributes.get(name) not in choices,
+            f"{name}={draft.attributes.get(name)!r} needs opset {version}",
+        )
+
+
+_new_choices(18, "reduction", ("max", "min"), "ScatterElements", "ScatterND")
+_new_choices(19, "mode", ("wrap",), "Pad")
+_new_choices(19, "coordinate_transformation_mode", ("half_pixel_symmetric",), "Resize")
+
+
+def count_axes_from_the_front(draft: Draft) -> None:
+    """Negative axes arrived with opset 11."""
+    for name in {"axis", "axes"} & draft.attributes.keys():
+        axes = np.array(draft.attributes[name], np.int64)
+        if (axes < 0).any():
+            added = {"Unsqueeze": axes.size, "OneHot": 1}.get(draft.op_type, 0)
+            counted = np.where(axes < 0, axes + draft.rank + added, axes)
+            draft.attributes[name] = tuple(counted.tolist()) if axes.ndim else counted.item()

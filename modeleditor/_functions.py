@@ -1,0 +1,77 @@
+"""Model-local functions, traced from Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from modeleditor._building import Builder
+from modeleditor._encoding import Encoder
+from modeleditor._errors import ModelError
+from modeleditor._graphs import Copier, all_values, walk
+from modeleditor._handles import Value
+from modeleditor._schemas import latest_version
+from modeleditor._specs import UNKNOWN, set_spec, spec_of
+from modeleditor._state import State
+
+
+def _definition(function: ir.Function) -> bytes:
+    proto = onnx.FunctionProto()
+    Encoder().function(proto, function)
+    proto.ClearField("name")
+    return proto.SerializeToString()
+
+
+def register(state: State, function: ir.Function) -> str:
+    """Add a function unless an equal one is there, and return its name, numbered if another has it."""
+    functions, stem, count = state.model.functions, function.name, 1
+    while (present := functions.get(function.identifier())) is not None:
+        if _definition(present) == _definition(function):
+            return function.name
+        count += 1
+        function.name = f"{stem}_{count}"
+    state.require_ir_version(8)
+    if function.domain not in state.model.opset_imports:
+        state.journal.put(state.model.opset_imports, function.domain, 1)
+    state.journal.put(functions, function.identifier(), function)
+    return function.name
+
+
+def _generic(state: State, traced: ir.Graph) -> ir.Graph:
+    """A copy with no types and with names that follow from its structure, so that equal traces compare equal."""
+    graph = Copier().graph(traced)
+    for number, value in enumerate(all_values(graph)):
+        value.name = f"v{number}"
+        set_spec(value, UNKNOWN)
+    for number, node in enumerate(walk(graph)):
+        node.name = f"{node.op_type}_{number}"
+        graph.opset_imports[node.domain] = state.model.opset_imports[node.domain]
+    return graph
+
+
+def define(builder: Builder, build: Callable[..., Any], name: str, domain: str) -> Callable[..., Any]:
+    if latest_version(domain) is not None or domain == "ai.onnx":
+        raise ModelError(f"A function needs a domain of its own; {domain!r} is ONNX's")
+    if not name.isidentifier():
+        raise ModelError(f"{name!r} cannot name a function; pass name=")
+    state = builder.state
+
+    @functools.wraps(build)
+    def call(*arguments: Any, **options: Any) -> Any:
+        with state.journal:
+            inputs = [builder.operand(argument) for argument in arguments]
+            specs = [spec_of(value) for value in inputs]
+            traced = builder.trace(functools.partial(build, **options), specs, name, nested=False)
+            state.arrange()
+            function = ir.Function(domain, name, graph=_generic(state, traced), attributes=[])
+            function.doc_string = build.__doc__
+            state.remove_graph(traced)
+            return builder.call(
+                domain, register(state, function), [Value(builder, value) for value in inputs], {}
+            )
+
+    return call
