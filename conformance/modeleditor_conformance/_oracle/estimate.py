@@ -30,6 +30,8 @@ class Estimate:
     """The float 0.0 if every element is exact, else an array, or a list of arrays, shaped like `value`."""
     shape_open: bool = False
     """Even the shape may differ."""
+    computed: bool = False
+    """It comes from a node, so the sign of a zero in it is not promised."""
 
     @classmethod
     def exactly(cls, value: Any) -> Estimate:

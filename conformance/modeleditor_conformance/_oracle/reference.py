@@ -65,7 +65,10 @@ def _run_reference(node: ir.Node, opsets: Mapping[str, int], site: Site) -> list
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         results = ReferenceEvaluator(graph, opsets=dict(opsets)).run(None, feeds, intermediate=True)
-    return [results.get(name) for name in proto.output]  # type: ignore[union-attr]
+    assert isinstance(results, dict)
+    outputs = [results.get(name) for name in proto.output]
+    # It holds an optional as a list of one.
+    return results[proto.output[0]] if node.op_type == "Optional" else outputs
 
 
 def _difference(ours: Any, error: Any, theirs: Any) -> str | None:

@@ -122,6 +122,12 @@ RULINGS = [
         "It derives pads from output_shape only under SAME_UPPER and SAME_LOWER.",
     ),
     *_ruling(
+        "Gemm",
+        lambda site: _takes_integers(site) and (np.abs(site.result.astype(float)) >= 2**24).any(),
+        "Y = alpha * A' * B' + beta * C",
+        "It scales integer products in floating point, which rounds the large ones.",
+    ),
+    *_ruling(
         "GroupNormalization",
         _mean_dwarfs_spread,
         "normalizes the elements to have zero mean and unit variance",
@@ -187,6 +193,12 @@ RULINGS = [
         lambda site: site.node.version < 16,
         "to omit the pixel shift for the input (use this for a backward-compatible behavior)",
         "It applies the half-pixel shift of version 16 to version 10.",
+    ),
+    *_ruling(
+        "SequenceInsert",
+        lambda site: site.input(2) and site.inputs[2].value.item() == len(site.inputs[0].value),
+        "Accepted range for 'position' is in `[-n, n]`",
+        "It takes the position modulo n, so position n inserts at the front.",
     ),
     *_ruling(
         "StringNormalizer",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def estimate_results(site: Site, *, bounded: bool = True) -> list[Estimate]:
     if not isinstance(errors, tuple):
         errors = (errors,) * len(results)
     return [
-        _settle(site, Estimate(result, dtype), error, rule.computes)
+        _settle(site, Estimate(result, dtype, computed=True), error, rule.computes)
         for result, dtype, error in zip(site.results, site.dtypes, errors, strict=False)
     ]
 
@@ -49,7 +50,7 @@ def _as_wgsl_reads(given: Estimate) -> Estimate:
     if not subnormal.any() and not special.any():
         return given
     error = np.where(special, OPEN, given.error + np.where(subnormal, size, 0.0))
-    return Estimate(given.value, given.dtype, error)
+    return dataclasses.replace(given, error=error)
 
 
 def _settle(site: Site, estimate: Estimate, error: Any, computes: bool) -> Estimate:
@@ -74,7 +75,8 @@ def _settle_overflow(site: Site, estimate: Estimate, error: Any, computes: bool)
     if (size + error <= precision.largest).all():
         return value, error
     finite = np.isfinite(value)
-    reaches = finite & (size + error > precision.largest)
+    # Up to half a step beyond the largest number, a result still rounds to it.
+    reaches = finite & (size + error >= precision.largest * (1 + precision.unit / 2))
     if precision.wgsl and computes:
         return value, open_where(reaches | ~finite, error)
     # Inside a graph, a wider intermediate may carry the value on unharmed.

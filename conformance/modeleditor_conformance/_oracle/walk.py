@@ -116,8 +116,22 @@ def _loop(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
 
 
 def _scan(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
-    if walk.opsets[""] < 9:
-        raise CannotEvaluate(f"Scan node {node.name!r}: version 8 is not supported")
+    decided = not any(given and given.shape_open for given in inputs)
+    if walk.opsets[""] >= 9:
+        return walk.opened_unless(decided, _scan_once(walk, node, inputs, "scan_input_directions"))
+    # Version 8 scans each member of a batch, and takes their lengths first.
+    lengths, *batched = inputs
+    rows = []
+    for position, member in enumerate(zip(*(_unstack(given, 0) for given in batched), strict=True)):
+        length = None if lengths is None else int(lengths.value[position])
+        rows.append(_scan_once(walk, node, list(member), "directions", length))
+    results = [_stack([row[i] for row in rows], 0, value) for i, value in enumerate(node.outputs)]
+    return walk.opened_unless(decided, results)
+
+
+def _scan_once(
+    walk: Walk, node: ir.Node, inputs: list[Estimate], directions: str, length: int | None = None
+) -> list[Estimate]:
     body = node.attributes["body"].as_graph()
     state_count = len(inputs) - node.attributes["num_scan_inputs"].as_int()
 
@@ -125,20 +139,20 @@ def _scan(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
         return node.attributes[name].as_ints()[index] if name in node.attributes else 0
 
     states = inputs[:state_count]
-    columns = [
-        _unstack(scanned, setting("scan_input_axes", i))[:: -1 if setting("scan_input_directions", i) else 1]
-        for i, scanned in enumerate(inputs[state_count:])
-    ]
+    columns = [_unstack(given, setting("scan_input_axes", i)) for i, given in enumerate(inputs[state_count:])]
+    ordered = [column[:length][:: -1 if setting(directions, i) else 1] for i, column in enumerate(columns)]
     rows = []
-    for slices in zip(*columns, strict=True):
+    for slices in zip(*ordered, strict=True):
         outputs = walk.graph(body, [*states, *slices])
         states = outputs[:state_count]
         rows.append(outputs[state_count:])
+    if rows:  # What follows a short sequence is undefined.
+        rows += [[item.opened(shape_too=False) for item in rows[-1]]] * (len(columns[0]) - len(rows))
     stacks = []
     for i, value in enumerate(body.outputs[state_count:]):
         items = [row[i] for row in rows][:: -1 if setting("scan_output_directions", i) else 1]
         stacks.append(_stack(items, setting("scan_output_axes", i), value))
-    return walk.opened_unless(not any(given.shape_open for given in inputs), states + stacks)
+    return states + stacks
 
 
 def _sequence_map(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:

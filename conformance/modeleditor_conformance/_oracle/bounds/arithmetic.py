@@ -58,7 +58,13 @@ def add(site: Site) -> Any:
         return _wrapping(site, a.error + b.error)
     addend = -b.value if site.node.op_type == "Sub" else b.value
     nothing_absorbed = (site.result - a.value == addend) & (site.result - addend == a.value)
-    return _rounded(site, a.error + b.error, unrounded=nothing_absorbed)
+    error = _rounded(site, a.error + b.error, unrounded=nothing_absorbed)
+    # Attention masks add the lowest float to a score. That errs by the score at most, and does not overflow.
+    extreme = np.abs(site.result) > site.precision.largest / 2
+    if extreme.any():
+        absorbed = 2 * (a.error + b.error) + np.minimum(np.abs(a.value), np.abs(b.value))
+        error = np.where(extreme, np.fmin(error, absorbed), error)
+    return error
 
 
 @bound("Mul")
@@ -99,8 +105,8 @@ def divide(site: Site) -> Any:
     error = _rounded(site, carried, 2.5, unrounded=not precision.wgsl)
     if precision.wgsl:
         error = open_where(np.abs(b.value) > 1 / precision.smallest_normal, error)
-    # The sign of a computed zero is not promised, and it decides the sign of this infinity.
-    return open_where(b.value == 0, error) if site.in_graph else error
+    # The sign of a zero decides the sign of this infinity.
+    return open_where(b.value == 0, error) if b.computed else error
 
 
 @bound("Sqrt")
@@ -165,7 +171,7 @@ def power(site: Site) -> Any:
     error = carried + (magnitude(result) + carried) * np.expm1(relative) + precision.rounding(result)
     if not precision.wgsl:
         error = np.where((exponent == 2) & (carried == 0) & precision.represents(result), 0.0, error)
-    return open_where((base == 0) & (exponent < 0), error) if site.in_graph else error
+    return open_where((base == 0) & (exponent < 0), error) if a.computed else error
 
 
 def _ends(estimate: Estimate) -> list[Any]:

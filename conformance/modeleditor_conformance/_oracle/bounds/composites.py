@@ -27,12 +27,19 @@ def attention(site: Site) -> Any:
     coarsest = np.dtype(np.float32)
     if chosen := site.attribute("softmax_precision"):
         coarsest = min(coarsest, ir.DataType(chosen).numpy(), key=lambda dtype: dtype.itemsize)
-    return probe(site, masks=[_MASK_INPUT[site.operator]], coarsest=coarsest)
+    errors = probe(site, masks=[_MASK_INPUT[site.operator]], coarsest=coarsest, stores_products=True)
+    if site.node.op_type != "GroupQueryAttention" or not isinstance(errors, tuple):
+        return errors
+    # Past each sequence's length, the queries are padding and the caches hold anything.
+    lengths = site.inputs[5].value.reshape(-1, 1) + 1
+    padded = [np.arange(result.shape[-2]) >= lengths for result in site.results[:3]]
+    masks = [padded[0][:, :, None], *(mask[:, None, :, None] for mask in padded[1:])]
+    return (*map(open_where, masks, errors), *errors[3:])
 
 
 @bound("LSTM", "GRU", "RNN")
 def recurrent(site: Site) -> Any:
-    return probe(site, floor=1.0)
+    return probe(site, floor=1.0, stores_products=True)
 
 
 @bound("Det")
@@ -137,6 +144,13 @@ def look_up(site: Site) -> Any:
         if site.result.dtype.kind == "f"
         else 0.0
     )
+
+
+@bound("ai.onnx.ml.DictVectorizer")
+def dictionary_to_tensor(site: Site) -> float:
+    # The text says 1-D. onnxruntime gives one row, and converted pipelines rely on that.
+    site.shape_open = True
+    return OPEN
 
 
 _MODELS = ("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor", "Scaler")

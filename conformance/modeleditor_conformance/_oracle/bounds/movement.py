@@ -113,7 +113,7 @@ def bit_cast(site: Site) -> Any:
     if not x.is_float:
         return open_where(x.error > 0)
     # A NaN's payload and a computed zero's sign are not promised.
-    return open_where((x.error > 0) | np.isnan(x.value) | ((x.value == 0) & site.in_graph))
+    return open_where((x.error > 0) | np.isnan(x.value) | ((x.value == 0) & x.computed))
 
 
 @bound("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")

@@ -240,7 +240,7 @@ def _propagates_nan(site: Site, axes: Axes, error: Any) -> Any:
 def softmax(site: Site) -> Any:
     axes, result, precision = softmax_axes(site), site.result, site.precision
     low, high = log_softmax_range(site.inputs[0], axes, precision)
-    error = np.maximum(np.exp(high) - result, result - np.exp(low))
+    error = np.exp(high) - np.exp(low)
     return _propagates_nan(
         site, axes, error + precision.rounding(result, 2) + 2 * precision.working_underflow
     )
@@ -251,7 +251,7 @@ def log_softmax(site: Site) -> Any:
     axes, result, precision = softmax_axes(site), site.result, site.precision
     low, high = log_softmax_range(site.inputs[0], axes, precision)
     count = math.prod(result.shape[axis] for axis in axes)
-    error = np.maximum(distance(high, result), distance(low, result)) + precision.rounding(result, 2)
+    error = distance(high, low) + precision.rounding(result, 2)
     error = error + logarithm_error(precision, np.log(np.array(count + 1.0))) + 2 * precision.half_unit
     return _propagates_nan(site, axes, error)
 

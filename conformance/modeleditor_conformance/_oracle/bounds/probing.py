@@ -31,13 +31,15 @@ def probe(
     floor: float = 0.0,
     degree: int = 2,
     coarsest: Any = None,
+    stores_products: bool = False,
 ) -> Any:
     """The keywords tell what little is known of an operator.
 
     `offsets` holds the size of what is added to an input first, as 1 is to a grid coordinate. `weights`
-    scales the roundings of an input, to 0 where it holds labels. In the `masks`, -inf has a meaning.
+    scales the roundings of an input, to 0 where it holds labels. In the `masks`, -inf has a meaning; so has
+    any value of an input whose weight is 0.
     `floor` is the size of intermediate values, and `coarsest` the type of some of them.
-    Products of `degree` inputs must not overflow.
+    Products of `degree` inputs must not overflow the working type or, with `stores_products`, the stored.
     """
     floats = {i: x for i, x in site.given().items() if x.is_float and isinstance(x.value, np.ndarray)}
     if not site.exact_apart_from(floats) or any(np.isinf(x.error).any() for x in floats.values()):
@@ -67,11 +69,13 @@ def probe(
                     site.shape_open = True
                     return OPEN
 
-    peak = max((float(size.max(initial=0)) for size in sizes.values()), default=0.0)
+    computed = {i: x for i, x in floats.items() if np.any((weights or {}).get(i, 1))}
+    peak = max((float(sizes[i].max(initial=0)) for i in computed if i not in masks), default=0.0)
     special = any(
-        not (x.value < np.inf if i in masks else np.isfinite(x.value)).all() for i, x in floats.items()
+        not (x.value < np.inf if i in masks else np.isfinite(x.value)).all() for i, x in computed.items()
     )
-    if special or peak * longest ** (1 / degree) > precision.largest ** (1 / degree):
+    largest = precision.largest if stores_products else precision.working_largest
+    if special or peak * longest ** (1 / degree) > largest ** (1 / degree):
         return OPEN
     errors = []
     for center, dtype, change in zip(site.results, site.dtypes, changes, strict=True):

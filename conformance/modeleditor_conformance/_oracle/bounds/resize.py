@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..estimate import OPEN, Array, as_real, magnitude, open_where
+from ..estimate import OPEN, Array, distance, magnitude, open_where
 from ..site import Site
 from .registry import bound
 
@@ -140,10 +140,7 @@ def _nearest(site: Site, coordinates: list[tuple[Array, Array]]) -> Any:
     for axis, (first, second) in enumerate(picks):
         low = np.minimum(low.take(first, axis), low.take(second, axis))
         high = np.maximum(high.take(first, axis), high.take(second, axis))
-    result = as_real(site.result)
-    return np.where(
-        low == high, 0.0, np.maximum(np.abs(high - result), np.abs(result - low)) * (1 + 2.0**-50)
-    )
+    return distance(high, low)
 
 
 def _blended(site: Site, coordinates: list[tuple[Array, Array]]) -> Any:
