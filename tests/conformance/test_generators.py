@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 from hypothesis import Phase, find, given, settings
-from onnx.reference import ReferenceEvaluator
 
 import modeleditor_runtime as rt
 from modeleditor._contrib import contrib_schemas
@@ -46,11 +45,7 @@ def assert_valid(case):
         onnx.checker.check_model(case.model, full_check=True)
     graph = case.model.graph
     assert graph.output
-    # The CPU provider declines the packed formats that need codebooks.
-    if any(attribute.s.startswith(b"gguf:iq") for attribute in graph.node[0].attribute):
-        session = ReferenceEvaluator(case.model)
-    else:
-        session = rt.InferenceSession(case.model, providers=["cpu"])
+    session = rt.InferenceSession(case.model, providers=["cpu"])
     for feeds in filter(lambda feeds: feeds is not None, (case.warmup_feeds, case.feeds)):
         values = [*(feeds[declared.name] for declared in graph.input), *session.run(None, feeds)]
         symbols = {}
