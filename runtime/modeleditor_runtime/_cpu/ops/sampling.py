@@ -10,9 +10,9 @@ import numpy as np
 
 from ..kernels import operator
 from ..operands import Array, in_float32, int_list, narrow, require_one_of, require_rank, require_shape, widen
+from ..resampling import cubic_weights
 from ..windows import Sizes, sliding_windows
 from .convolution import add_bias, require_filters, require_groups
-from .resize import cubic_weights
 
 _FAR = 2.0**52  # coordinates are limited to this, so that they fit an int64
 

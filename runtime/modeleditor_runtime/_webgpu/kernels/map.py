@@ -10,6 +10,7 @@ import numpy as np
 from ..builder import Builder
 from ..elements import DType
 from ..tensors import Tensor, View, broadcast_shape, coalesce, row_major_strides
+from .typed import converted
 
 Operand = Tensor | View
 
@@ -119,6 +120,12 @@ def copy_into(b: Builder, target: Operand, source: Operand) -> None:
 def copy(b: Builder, source: Operand) -> Tensor:
     """A new tensor that later dispatches may write to."""
     return elementwise(b, "x", source.dtype, {"x": source})
+
+
+def cast(b: Builder, x: Operand, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Operand:
+    if x.dtype == dtype:
+        return x
+    return elementwise(b, converted("x", x.dtype, dtype, saturate, round_mode), dtype, {"x": x})
 
 
 def dense(b: Builder, source: Operand) -> Tensor:

@@ -67,12 +67,15 @@ def position_of_extreme(
     axis: int,
     dtype: DType,
     *,
+    of: str = "x",
     lowest: bool = False,
     last: bool = False,
     keepdims: bool = True,
 ) -> Tensor:
-    """A NaN counts as the extreme, either way."""
-    key = typed("select(~key_T(x), vec2(0xffffffffu), is_nan_T(x))" if lowest else "key_T(x)", x.dtype)
+    """Where the formula `of` is largest, or lowest. A NaN counts as the extreme, either way."""
+    key = typed(
+        f"select(~key_T({of}), vec2(0xffffffffu), is_nan_T(x))" if lowest else f"key_T({of})", x.dtype
+    )
     order = "" if last else "~"
     finish = converted(f"vec2({order}a.z, 0u)", I64, dtype)
     best = Reduction(

@@ -47,6 +47,13 @@ def output_type(node: Node) -> DType:
     return value_type.dtype
 
 
+def decline_interpolation(dtype: DType) -> str | None:
+    """Why weighted sums of this type cannot be taken in f32, or None if they can."""
+    if dtype == F32 or ELEMENTS[dtype].bits <= 16:
+        return None
+    return f"interpolating type {dtype} needs more digits than float32 has"
+
+
 def literal(value: float, dtype: DType) -> str:
     """A constant that follows from the type. Any other belongs in a uniform, or it costs a shader."""
     words = np.array([value], computing_type(dtype)).view(np.uint32).tolist()
@@ -75,6 +82,10 @@ def converted(value: str, source: DType, target: DType, saturate: int = 1, round
         return _into_range(_to_f32(value, source, target), target, saturate, round_mode)
     if have[1:] == want[1:] == "32" and have != "f32":
         return f"{want}({value})"
+    if is_float(source) and ELEMENTS[target].bits < 8:
+        # ONNX leaves values out of range undefined, but its examples make them zero for these types.
+        low, high = limits(target)
+        return f"{want}(i32(zero_outside({_to_f32(value, source, target)}, {low}.0, {high}.0)))"
     value, have = _widened(value, have)
     if want == "f64":
         return f"f64_from_{have}({value})"

@@ -4,27 +4,23 @@ from __future__ import annotations
 
 from ..._node import Node
 from ..builder import Builder
-from ..elements import BOOL, ELEMENTS, REALS, STORABLE, U8, DType
-from ..kernels.map import Operand, elementwise
-from ..kernels.typed import converted, output_type
+from ..elements import BOOL, ELEMENTS, REALS, STORABLE, U8
+from ..kernels.map import Operand, cast, elementwise
+from ..kernels.typed import output_type
 from ..registry import operator
 from ..tensors import Tensor, View
 
 
-def _cast(b: Builder, x: View, dtype: DType, saturate: int, round_mode: str) -> Operand:
-    if x.dtype == dtype:
-        return x
-    return elementwise(b, converted("x", x.dtype, dtype, saturate, round_mode), dtype, {"x": x})
-
-
 @operator("Cast", since=6, types=REALS)
-def cast(b: Builder, x: View, *, node: Node, to: int, saturate: int = 1, round_mode: str = "up") -> Operand:
-    return _cast(b, x, output_type(node), saturate, round_mode)
+def cast_to(
+    b: Builder, x: View, *, node: Node, to: int, saturate: int = 1, round_mode: str = "up"
+) -> Operand:
+    return cast(b, x, output_type(node), saturate, round_mode)
 
 
 @operator("CastLike", types=REALS)
 def cast_like(b: Builder, x: View, like: View, *, saturate: int = 1, round_mode: str = "up") -> Operand:
-    return _cast(b, x, like.dtype, saturate, round_mode)
+    return cast(b, x, like.dtype, saturate, round_mode)
 
 
 @operator("BitCast", types={dtype for dtype in STORABLE if not dtype.name.startswith("float6_")})

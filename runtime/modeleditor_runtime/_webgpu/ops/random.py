@@ -102,15 +102,15 @@ def inference_dropout(b: Builder, x: View, *, node: Node, ratio: float = 0.5) ->
     return x, filled(b, np.ones((), BOOL if node.version >= 10 else x.dtype), x.shape)
 
 
-def _may_train_in_float64(node: Node) -> str | None:
-    data = node.input_types[0]
-    trains = len(node.inputs) > 2 and data is not None
-    return (
-        f"training with type {data.dtype} is not supported" if trains and data.dtype not in FLOATS else None
-    )
+def _cannot_train(node: Node) -> str | None:
+    if len(node.inputs) < 3:
+        return None
+    if "seed" in node.attributes:
+        return "a seeded training mask follows NumPy's generator, which only the CPU provider has"
+    return _needs_float64(node)
 
 
-@operator("Dropout", since=12, types=STORABLE, declines=_may_train_in_float64)
+@operator("Dropout", since=12, types=STORABLE, declines=_cannot_train)
 def dropout(
     b: Builder, x: View, ratio: View | None = None, training: Host | None = None, *, seed: int | None = None
 ) -> tuple[Operand, Operand]:

@@ -62,3 +62,9 @@ fn i64_from_f32(x: f32) -> vec2<u32> {
 fn i64_from_f64(x: vec2<u32>) -> vec2<u32> {
   return assemble_i64(i32(x.y) < 0, significand64(x), i32(exponent_field64(x)) - 1075);
 }
+
+// A NaN becomes `low`.
+fn saturated(x: f32, low: f32, high: f32) -> f32 { return select(clamp(x, low, high), low, is_nan(x)); }
+
+// Zero, unless x truncates to a number in [low, high].
+fn zero_outside(x: f32, low: f32, high: f32) -> f32 { return select(0.0, x, x > low - 1.0 && x < high + 1.0 && !is_nan(x)); }

@@ -192,3 +192,5 @@ fn area_tangent(x: f32) -> f32 {
 }
 
 fn softplus(x: f32) -> f32 { return keep_nan(x, max(x, 0.0) + log_one_plus(exponential(-abs(x)))); }
+
+fn complex_product(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> { return a.x * b + a.y * vec2(-b.y, b.x); }

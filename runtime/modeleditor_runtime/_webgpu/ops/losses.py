@@ -1,0 +1,78 @@
+"""Classification losses."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..builder import Builder
+from ..elements import F32, F32_PAIR, FLOATS, I32, I64, DType
+from ..kernels.checks import require_one_of, require_rank, require_shape
+from ..kernels.map import Operand, Ramp, cast, dense, elementwise, filled, with_axis
+from ..kernels.reduce import Reduction, reduce
+from ..kernels.rows import softmax
+from ..kernels.typed import converted, typed
+from ..registry import operator
+from ..tensors import Tensor, View
+
+_TYPES = FLOATS | {I32, I64}
+
+
+def _loss(
+    b: Builder,
+    x: View,
+    labels: View,
+    weights: View | None,
+    ignore_index: int | None,
+    reduction: str,
+    dtype: DType,
+) -> Tensor:
+    require_one_of("reduction", reduction, "none", "sum", "mean")
+    require_rank(x, "input", 2)
+    require_shape(labels, "target", with_axis(x.shape, 1))
+    operands, tables, statements = {"given": labels}, {"x": x.base}, ""
+    if ignore_index is not None:
+        operands["ignored"] = filled(b, np.array(ignore_index, I64), ())
+        statements = (
+            f"if (all({converted('given', labels.dtype, I64)} == ignored)) {{ return result_type(); }}"
+        )
+    statements += typed("let label = checked_index(index_T(given), u.classes);", labels.dtype)
+    if weights is not None:
+        require_shape(weights, "weight", x.shape[1:2])
+        tables["weights"] = dense(b, weights)
+    statements += f"""
+      let weight = {"1.0" if weights is None else "load_weights(label)"};
+      let loss = -load_x(line + label * u.stride) * weight;"""
+    formula, held = ("loss", dtype) if reduction == "none" else ("vec2(loss, weight)", F32_PAIR)
+    losses = elementwise(
+        b,
+        formula,
+        held,
+        operands,
+        {"classes": x.shape[1], "stride": x.strides[1]},
+        statements=statements,
+        tables=tables,
+        ramps={"line": Ramp(with_axis(x.strides, 1), x.offset)},
+        fault=f"a target is not one of the {x.shape[1]} classes",
+    )
+    if reduction == "none":
+        return losses
+    rule = Reduction(F32_PAIR, "vec2(0.0)", "a + b", finish="a.x / a.y" if reduction == "mean" else "a.x")
+    return reduce(b, losses, range(losses.ndim), rule, dtype)
+
+
+@operator("NegativeLogLikelihoodLoss", types=_TYPES)
+def negative_log_likelihood(
+    b: Builder, x: View, labels: View, weights: View | None = None, *,
+    ignore_index: int | None = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    return _loss(b, x, labels, weights, ignore_index, reduction, x.dtype)
+
+
+@operator("SoftmaxCrossEntropyLoss", types=_TYPES)
+def softmax_cross_entropy(
+    b: Builder, x: View, labels: View, weights: View | None = None, *,
+    ignore_index: int | None = None, reduction: str = "mean",
+) -> tuple[Tensor, Operand]:  # fmt: skip
+    require_rank(x, "scores", 2)
+    logs = softmax(b, cast(b, x, F32).view(), 1, logarithm=True)
+    return _loss(b, logs.view(), labels, weights, ignore_index, reduction, x.dtype), cast(b, logs, x.dtype)

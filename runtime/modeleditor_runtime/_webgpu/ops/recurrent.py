@@ -1,0 +1,237 @@
+"""RNN, GRU and LSTM. One product projects every input, and each time step adds a few small dispatches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._node import Node
+from ..builder import Builder
+from ..elements import F32, F32_PAIR, FLOATS, I32, U32
+from ..kernels.activations import ACTIVATIONS, Activation
+from ..kernels.checks import choose, require_rank, require_shape
+from ..kernels.fusion import Epilogue
+from ..kernels.map import Operand, copy, elementwise, filled, map_into, move_axis, on_axis, zeros
+from ..kernels.matmul import matmul
+from ..registry import operator
+from ..tensors import Tensor, View
+
+_TYPES = FLOATS | {I32}
+_SHARED = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout"}
+_NAMES = ("Elu", "HardSigmoid", "LeakyRelu", "Sigmoid", "Softplus", "Softsign", "ThresholdedRelu")
+_ACTIVATIONS = {name.lower(): ACTIVATIONS[name] for name in _NAMES} | {
+    "affine": Activation("{alpha} * x + {beta}", {"alpha": 1.0, "beta": 0.0}),
+    "relu": Activation("relu(x)"),
+    "scaledtanh": Activation("{alpha} * stable_tanh({beta} * x)", {"alpha": 1.0, "beta": 1.0}),
+    "tanh": Activation("stable_tanh(x)"),
+}
+
+
+@dataclass
+class _Direction:
+    """What a cell needs for one direction. A state is (h, c), in a pair of floats for each unit."""
+
+    b: Builder
+    way: int
+    recurrent: View
+    """[hidden, gates * hidden]."""
+    bias: View
+    formulas: Sequence[str]
+    uniforms: dict[str, float]
+    clips: bool
+
+    def gate(self, x: View, index: int, count: int = 1) -> View:
+        size = self.recurrent.shape[0]
+        return x.slice(x.ndim - 1, index * size, count * size)
+
+    def carry(self, h: Operand, index: int, count: int, projected: View | None = None) -> View:
+        """The recurrent sums of `count` gates, with their bias and any projected input."""
+        operands = {"bias": self.gate(self.bias, index, count)}
+        if projected is not None:
+            operands["projected"] = self.gate(projected, index, count)
+        epilogue = Epilogue(" + ".join(["product", *operands]), operands=operands)
+        return matmul(self.b, h, self.gate(self.recurrent, index, count), epilogue, dtype=F32).view()
+
+    def activate(self, name: str, function: int, argument: str, *, clipped: bool = True) -> str:
+        """Statements that declare `name`."""
+        if clipped and self.clips:
+            argument = f"clip({argument}, -u.clip, u.clip)"
+        return f"var {name}: f32; {{ let x = {argument}; {name} = {self.formulas[function]}; }}\n"
+
+
+Step = tuple[str, dict[str, Operand]]
+"""Statements that declare the new `h` and `c` from the old `state`, and their operands."""
+Cell = Callable[[_Direction, View, View], Step]
+
+
+def _formulas(names: Sequence[str], **supplies: Sequence[float]) -> tuple[list[str], dict[str, float]]:
+    """Each function takes the next alpha and beta if it has such a parameter."""
+    formulas, uniforms, remaining = [], {}, {key: iter(values) for key, values in supplies.items()}
+    for index, name in enumerate(names):
+        formula, defaults = choose("an activation", name.lower(), _ACTIVATIONS)
+        uniforms |= {f"{key}{index}": float(next(remaining[key], value)) for key, value in defaults.items()}
+        formulas.append(formula.format_map({key: f"u.{key}{index}" for key in defaults}))
+    return formulas, uniforms
+
+
+def _part(b: Builder, state: Tensor, index: int) -> View:
+    return View(b.reinterpret(state, F32, [2 * state.size]), state.shape, (2 * state.shape[1], 2), index)
+
+
+def _entry(x: View, index: int) -> View:
+    return View(x.base, x.shape[1:], x.strides[1:], x.offset + index * x.strides[0])
+
+
+def _unroll(
+    b: Builder, cell: Cell, gates: int, defaults: Sequence[str],
+    x: View, w: View, r: View, bias: View | None, lengths: View | None, initial: Sequence[View | None],
+    activation_alpha: Sequence[float] = (), activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (), clip: float | None = None, direction: str = "forward",
+    hidden_size: int | None = None, layout: int = 0,
+) -> tuple[View, ...]:  # fmt: skip
+    backwards = choose("direction", direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
+    require_rank(x, "X", 3, 3)
+    if layout:
+        x, initial = move_axis(x, 0, 1), [state and state.transpose([1, 0, 2]) for state in initial]
+    (steps, batch, features), ways, hidden = x.shape, len(backwards), hidden_size or r.shape[-1]
+    require_shape(w, "W", [ways, gates * hidden, features])
+    require_shape(r, "R", [ways, gates * hidden, hidden])
+    bias = bias or zeros(b, F32, [ways, 2 * gates * hidden])
+    require_shape(bias, "B", [ways, 2 * gates * hidden])
+    starts = [state or zeros(b, F32, [ways, batch, hidden]) for state in (*initial, None)[:2]]
+    for start in starts:
+        require_shape(start, "an initial state", [ways, batch, hidden])
+    formulas, uniforms = _formulas(
+        activations or list(defaults) * ways, alpha=activation_alpha, beta=activation_beta
+    )
+    if len(formulas) < len(defaults) * ways:
+        raise ValueError(f"activations must name {len(defaults) * ways} functions, not {len(formulas)}")
+    uniforms["clip"] = float(clip or 0)
+    limit = _checked_lengths(b, lengths, steps, batch)
+
+    y = b.empty(x.dtype, [steps, ways, batch, hidden]).view()
+    finals = [b.empty(x.dtype, [ways, batch, hidden]).view() for _ in initial]
+    for way, backward in enumerate(backwards):
+        input_bias, own_bias = (
+            _entry(bias, way).slice(0, half * gates * hidden, gates * hidden) for half in (0, 1)
+        )
+        epilogue = Epilogue("product + bias", operands={"bias": input_bias})
+        projected = matmul(b, x, _entry(w, way), epilogue, dtype=F32, transpose_right=True).view()
+        recurrent = copy(b, _entry(r, way).transpose([1, 0])).view()
+        layer = _Direction(
+            b, way, recurrent, own_bias, formulas[way * len(defaults) :], uniforms, clip is not None
+        )
+        state = elementwise(
+            b, "vec2(h, c)", F32_PAIR, {"h": _entry(starts[0], way), "c": _entry(starts[1], way)}
+        )
+        for step in reversed(range(steps)) if backward else range(steps):
+            statements, operands = cell(layer, _entry(projected, step), _part(b, state, 0))
+            formula = "select(state, vec2(h, c), u.step < limit)"
+            operands |= {"state": state, "limit": limit}
+            state = elementwise(
+                b, formula, F32_PAIR, operands, {**uniforms, "step": step}, statements=statements
+            )
+            outputs = {"state": state, "limit": limit}
+            map_into(
+                b,
+                _entry(_entry(y, step), way),
+                "select(0.0, state.x, u.step < limit)",
+                outputs,
+                {"step": step},
+            )
+        for final, part in zip(finals, "xy", strict=False):
+            # A sequence without a step has no last output.
+            formula = f"state.{part}" if lengths is None else f"select(0.0, state.{part}, limit > 0u)"
+            map_into(b, _entry(final, way), formula, {"state": state, "limit": limit})
+    if layout:
+        return y.transpose([2, 0, 1, 3]), *(final.transpose([1, 0, 2]) for final in finals)
+    return y, *finals
+
+
+def _checked_lengths(b: Builder, lengths: View | None, steps: int, batch: int) -> Operand:
+    if lengths is None:
+        return filled(b, np.array(steps, U32), ())
+    require_shape(lengths, "sequence_lens", [batch])
+    return elementwise(
+        b,
+        "checked_position(x, u.steps + 1u)",
+        U32,
+        {"x": on_axis(b, lengths, 0, 2)},
+        {"steps": steps},
+        fault=f"sequence_lens must lie between 0 and {steps}",
+    )
+
+
+def _declining_unknown(*own: str) -> Callable[[Node], str | None]:
+    def decline(node: Node) -> str | None:
+        unknown = set(node.attributes) - _SHARED - set(own)
+        return f"attribute {min(unknown)!r} is not supported" if unknown else None
+
+    return decline
+
+
+@operator("RNN", since=7, types=_TYPES, declines=_declining_unknown())
+def rnn(
+    b: Builder, x: View, w: View, r: View, bias: View | None = None, lengths: View | None = None,
+    initial_h: View | None = None, **shared: Any,
+) -> tuple[View, ...]:  # fmt: skip
+    def cell(layer: _Direction, projected: View, h: View) -> Step:
+        return layer.activate("h", 0, "sums") + "let c = 0.0;", {"sums": layer.carry(h, 0, 1, projected)}
+
+    return _unroll(b, cell, 1, ["Tanh"], x, w, r, bias, lengths, [initial_h], **shared)
+
+
+@operator("GRU", since=7, types=_TYPES, declines=_declining_unknown("linear_before_reset"))
+def gru(
+    b: Builder, x: View, w: View, r: View, bias: View | None = None, lengths: View | None = None,
+    initial_h: View | None = None, *, linear_before_reset: int = 0, **shared: Any,
+) -> tuple[View, ...]:  # fmt: skip
+    def cell(layer: _Direction, projected: View, h: View) -> Step:
+        sums = layer.carry(h, 0, 2, projected)
+        operands: dict[str, Operand] = {"reset_sum": layer.gate(sums, 1)}
+        statements = layer.activate("reset", 0, "reset_sum")
+        if linear_before_reset:
+            operands |= {"carried": layer.carry(h, 2, 1), "projected": layer.gate(projected, 2)}
+            statements += layer.activate("candidate", 1, "projected + reset * carried")
+        else:
+            kept = elementwise(
+                b, "reset * old", F32, {**operands, "old": h}, layer.uniforms, statements=statements
+            )
+            operands = {"carried": layer.carry(kept, 2, 1, projected)}
+            statements = layer.activate("candidate", 1, "carried")
+        statements += layer.activate("update", 0, "update_sum")
+        statements += "let h = (1.0 - update) * candidate + update * state.x; let c = 0.0;"
+        return statements, {**operands, "update_sum": layer.gate(sums, 0)}
+
+    return _unroll(b, cell, 3, ["Sigmoid", "Tanh"], x, w, r, bias, lengths, [initial_h], **shared)
+
+
+@operator("LSTM", since=7, types=_TYPES, declines=_declining_unknown("input_forget"))
+def lstm(
+    b: Builder, x: View, w: View, r: View, bias: View | None = None, lengths: View | None = None,
+    initial_h: View | None = None, initial_c: View | None = None, peepholes: View | None = None, *,
+    input_forget: int = 0, **shared: Any,
+) -> tuple[View, ...]:  # fmt: skip
+    def cell(layer: _Direction, projected: View, h: View) -> Step:
+        sums = layer.carry(h, 0, 4, projected)
+        operands: dict[str, Operand] = {f"sum{index}": layer.gate(sums, index) for index in range(4)}
+
+        def gate(name: str, index: int, memory: str) -> str:
+            if peepholes is None:
+                return layer.activate(name, 0, f"sum{index}")
+            require_shape(peepholes, "P", [w.shape[0], 3 * h.shape[1]])
+            operands[f"peephole{index}"] = layer.gate(_entry(peepholes, layer.way), index)
+            return layer.activate(name, 0, f"sum{index} + peephole{index} * {memory}")
+
+        statements = gate("admit", 0, "state.y") + layer.activate("candidate", 1, "sum3")
+        statements += "let retain = 1.0 - admit;" if input_forget else gate("retain", 2, "state.y")
+        statements += "let c = retain * state.y + admit * candidate;" + gate("reveal", 1, "c")
+        return statements + layer.activate(
+            "squashed", 2, "c", clipped=False
+        ) + "let h = reveal * squashed;", operands
+
+    defaults = ["Sigmoid", "Tanh", "Tanh"]
+    return _unroll(b, cell, 4, defaults, x, w, r, bias, lengths, [initial_h, initial_c], **shared)

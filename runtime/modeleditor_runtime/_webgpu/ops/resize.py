@@ -1,0 +1,114 @@
+"""Resize and Upsample, an axis at a time. The taps follow from shapes, so they are tables made while tracing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..._cpu.resampling import resamplings
+from ..._node import Node
+from ..builder import Builder
+from ..elements import BOOL, F32, U32, DType
+from ..kernels import reductions
+from ..kernels.checks import Ints, require_shape
+from ..kernels.indexed import take
+from ..kernels.loops import accumulate
+from ..kernels.map import (
+    Operand,
+    coordinate,
+    dense,
+    elementwise,
+    filled,
+    line_start,
+    on_axis,
+    with_axis,
+)
+from ..kernels.typed import converted, decline_interpolation, is_float, limits, output_type
+from ..registry import operator
+from ..tensors import Host, Tensor, View
+
+# A neighbour without weight has no say, even if it is infinite.
+_TERM = """
+  let weight = load_weights(tap * u.resized + position);
+  if (weight == 0.0) { continue; }
+  let x = weight * f32(load_image(line + load_sources(tap * u.resized + position) * u.stride));"""
+
+
+def _interpolate(
+    b: Builder, x: View, axis: int, sources: np.ndarray, weights: np.ndarray, dtype: DType
+) -> Tensor:
+    taps, resized = sources.shape
+    return accumulate(
+        b,
+        reductions.total(F32),
+        dtype,
+        with_axis(x.shape, axis, resized),
+        taps,
+        _TERM,
+        {},
+        {"resized": resized, "stride": x.strides[axis]},
+        tables={
+            "image": x.base,
+            "sources": b.constant(sources.astype(U32)),
+            "weights": b.constant(weights.astype(F32)),
+        },
+        ramps={"line": line_start(x, axis), "position": coordinate(axis, x.ndim)},
+    )
+
+
+def _cannot_interpolate(node: Node) -> str | None:
+    return (
+        None
+        if node.attributes.get("mode", "nearest") == "nearest"
+        else decline_interpolation(output_type(node))
+    )
+
+
+@operator("Resize", since=11, declines=_cannot_interpolate)
+def resize(
+    b: Builder, x: View, roi: Host | None = None, scales: Host | None = None, sizes: Host | None = None, *,
+    antialias: int = 0, axes: Ints = (), coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
+) -> Operand:  # fmt: skip
+    steps = resamplings(
+        x.shape, roi, scales, sizes, antialias=antialias, axes=axes,
+        coordinate_transformation_mode=coordinate_transformation_mode, cubic_coeff_a=cubic_coeff_a,
+        exclude_outside=exclude_outside, keep_aspect_ratio_policy=keep_aspect_ratio_policy, mode=mode,
+        nearest_mode=nearest_mode,
+    )  # fmt: skip
+    y: Operand = x
+    outside = []
+    for axis, sources, weights, beyond in steps:
+        if weights is None:
+            y = take(b, dense(b, y), b.constant(sources[0].astype(U32)), axis)
+        else:
+            y = _interpolate(b, y.view(), axis, sources, weights, F32)
+        if beyond.any():
+            outside.append(on_axis(b, b.constant(beyond), axis, x.ndim))
+    for mask in outside:
+        with np.errstate(all="ignore"):
+            value = filled(b, np.array(extrapolation_value).astype(y.dtype), ())
+        y = elementwise(b, "select(x, value, mask != 0u)", y.dtype, {"x": y, "value": value, "mask": mask})
+    if y.dtype == x.dtype:
+        return y
+    low, high = limits(x.dtype)
+    value = "x" if is_float(x.dtype) or x.dtype == BOOL else f"clamp(round(x), {low}.0, {high}.0)"
+    return elementwise(b, converted(value, F32, x.dtype), x.dtype, {"x": y})
+
+
+@operator("Upsample", since=9, declines=_cannot_interpolate)
+@operator("Resize", declines=_cannot_interpolate)
+def resize_from_corner(b: Builder, x: View, scales: Host, *, mode: str = "nearest") -> View:
+    mode = "linear" if mode == "bilinear" else mode
+    require_shape(scales, "scales", [x.ndim])
+    # The nearest pixel is the one before when enlarging, and the one after when shrinking.
+    for rounding, part in (("ceil", np.minimum(scales, 1)), ("floor", np.maximum(scales, 1))):
+        x = resize(
+            b, x, None, part, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode=rounding
+        ).view()
+    return x
+
+
+@operator("Upsample", since=7, declines=_cannot_interpolate)
+def upsample(b: Builder, x: View, *, scales: tuple[float, ...], mode: str = "nearest") -> View:
+    return resize_from_corner(b, x, np.array(scales), mode=mode)

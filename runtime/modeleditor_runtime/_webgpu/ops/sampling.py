@@ -1,0 +1,209 @@
+"""Operators that read an image at computed, fractional positions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._cpu.windows import Sizes, sliding_windows
+from ..._node import Node
+from ..builder import Builder
+from ..elements import BOOL, F32, F64, FLOATS, INTEGERS, STORABLE, DType
+from ..kernels import reductions
+from ..kernels.checks import choose, listed, require_one_of, require_rank, require_shape
+from ..kernels.fusion import Epilogue
+from ..kernels.loops import accumulate
+from ..kernels.map import Operand, Ramp, coordinate, elementwise, move_axis, reshape, zeros
+from ..kernels.matmul import matmul
+from ..kernels.typed import converted, decline_interpolation, output_type
+from ..registry import operator
+from ..tensors import Host, Tensor, View, row_major_strides
+
+_TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
+_PADDINGS = {"zeros": 0, "border": 1, "reflection": 2}
+
+
+def _sample(
+    b: Builder, x: View, coordinates: Sequence[Operand], dtype: DType, taps: int = 2, padding: int = 0,
+    margin: float = 0.5,
+) -> Operand:  # fmt: skip
+    """Read [batch, channel, *spatial] at a [batch, 1, point] tensor for each axis, as [batch, channel, point]."""
+    shape = (*x.shape[:2], coordinates[0].shape[-1])
+    if not x.size:
+        return zeros(b, dtype, shape)
+    locate = "var place = plane; var weight = 1.0; var missing = false;"
+    for axis in range(len(coordinates)):
+        which = f"tap / {taps**axis}u % {taps}u" if taps > 1 else "0u"
+        locate += f"""{{
+          let found = sampling_tap(at{axis}, u.extents_{axis}, {which}, {taps}u, {padding}u, u.margin);
+          missing |= found.x == no_pixel();
+          place += found.x * u.steps_{axis};
+          weight *= bitcast<f32>(found.y);
+        }}"""
+    operands = {f"at{axis}": along for axis, along in enumerate(coordinates)}
+    uniforms = {"extents": x.shape[2:], "steps": x.strides[2:], "margin": margin}
+    tables, ramps = {"image": x.base}, {"plane": Ramp([*x.strides[:2], 0], x.offset)}
+    if taps == 1:
+        locate += "if (missing) { return image_type(); }"
+        return elementwise(
+            b,
+            "load_image(place)",
+            dtype,
+            operands,
+            uniforms,
+            shape=shape,
+            statements=locate,
+            tables=tables,
+            ramps=ramps,
+        )
+    term = locate + "if (missing) { continue; } let x = weight * f32(load_image(place));"
+    rule = reductions.total(F32)._replace(finish=converted("a", F32, dtype))
+    return accumulate(
+        b, rule, dtype, shape, taps ** len(coordinates), term, operands, uniforms, tables=tables, ramps=ramps
+    )
+
+
+def _cannot_sample(node: Node) -> str | None:
+    grid = node.input_types[1]
+    if grid is not None and grid.dtype == F64:
+        return "type float64 is not supported"
+    return None if node.attributes.get("mode") == "nearest" else decline_interpolation(output_type(node))
+
+
+@operator("GridSample", types=STORABLE, declines=_cannot_sample)
+def grid_sample(
+    b: Builder,
+    x: View,
+    grid: View,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> View:
+    taps, padding = choose("mode", mode, _TAPS), choose("padding_mode", padding_mode, _PADDINGS)
+    require_rank(x, "X", 3)
+    require_rank(grid, "grid", x.ndim, x.ndim)
+    rank, places = x.ndim - 2, grid.shape[1:-1]
+    require_shape(grid, "grid", (x.shape[0], *places, rank))
+    points = move_axis(reshape(b, grid, [x.shape[0], math.prod(places), rank]), 2, 1)
+    coordinates = [
+        elementwise(
+            b,
+            "x * u.radius + u.centre",
+            F32,
+            {"x": points.slice(1, rank - 1 - axis, 1)},
+            {"radius": (size - bool(align_corners)) / 2, "centre": (size - 1) / 2},
+        )
+        for axis, size in enumerate(x.shape[2:])
+    ]
+    samples = _sample(b, x, coordinates, x.dtype, taps, padding, 0.0 if align_corners else 0.5)
+    return reshape(b, samples, [*x.shape[:2], *places])
+
+
+@operator("AffineGrid", types=FLOATS)
+def affine_grid(b: Builder, theta: View, size: Host, *, align_corners: int = 0) -> Tensor:
+    require_one_of("the length of size", size.size, 4, 5)
+    batch, _, *extents = listed(size)
+    rank = len(extents)
+    require_shape(theta, "theta", [batch, rank, rank + 1])
+    operands: dict[str, Operand] = {}
+    for column in range(rank + 1):
+        operands[f"factor{column}"] = reshape(b, theta.slice(2, column, 1), [batch, *[1] * rank, rank])
+    for column, n in enumerate(reversed(extents)):
+        line = np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1
+        operands[f"line{column}"] = b.constant(line.astype(F32).reshape(n, *[1] * (column + 1)))
+    formula = "".join(f"factor{column} * line{column} + " for column in range(rank)) + f"factor{rank}"
+    return elementwise(b, formula, theta.dtype, operands)
+
+
+@operator("DeformConv", types=FLOATS)
+def deformable_conv(
+    b: Builder, x: View, w: View, offsets: View, bias: View | None = None, mask: View | None = None, *,
+    dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), offset_group: int = 1, pads: Sizes = (),
+    strides: Sizes = (),
+) -> Tensor:  # fmt: skip
+    require_rank(x, "X", 3)
+    require_rank(w, "W", x.ndim, x.ndim)
+    (batch, channels, *_), filters = x.shape, w.shape[0]
+    require_shape(w, "W", (*w.shape[:2], *(kernel_shape or w.shape[2:])))
+    if group < 1 or channels != w.shape[1] * group or filters % group:
+        raise ValueError(f"the channels do not fit the weights in {group} group(s)")
+    if offset_group < 1 or channels % offset_group:
+        raise ValueError(f"{channels} channels do not divide into {offset_group} offset groups")
+    windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads)
+    rank, taps, places = x.ndim - 2, math.prod(windows.kernel), math.prod(windows.output)
+    require_shape(offsets, "offset", (batch, offset_group * taps * rank, *windows.output))
+    images = batch * offset_group
+    shifts = reshape(b, offsets, [images, *windows.kernel, rank, *windows.output])
+    coordinates = []
+    for axis in range(rank):
+        steps = [0] * (2 * rank + 1)
+        steps[axis], steps[rank + 1 + axis] = windows.dilations[axis], windows.strides[axis]
+        ramps = {"regular": Ramp(steps, -windows.before[axis])}
+        moved = elementwise(
+            b, "f32(i32(regular)) + x", F32, {"x": shifts.slice(1 + rank, axis, 1)}, ramps=ramps
+        )
+        coordinates.append(moved.reshape([images, 1, taps * places]))
+    samples = _sample(b, reshape(b, x, [images, channels // offset_group, *x.shape[2:]]), coordinates, F32)
+    if mask is not None:
+        require_shape(mask, "mask", (batch, offset_group * taps, *windows.output))
+        samples = elementwise(
+            b, "x * mask", F32, {"x": samples, "mask": reshape(b, mask, coordinates[0].shape)}
+        )
+    rows, depth = filters // group, w.shape[1] * taps
+    epilogue = Epilogue()
+    if bias is not None:
+        epilogue = Epilogue("product + bias", operands={"bias": reshape(b, bias, [group, rows, 1])})
+    y = matmul(
+        b, reshape(b, w, [group, rows, depth]), reshape(b, samples, [batch, group, depth, places]), epilogue
+    )
+    return y.reshape([batch, filters, *windows.output])
+
+
+@operator("Col2Im", types=FLOATS | INTEGERS | {BOOL})
+def columns_to_image(
+    b: Builder, columns: View, image_shape: Host, block_shape: Host, *,
+    dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
+) -> Tensor:  # fmt: skip
+    require_rank(columns, "input", 3, 3)
+    windows = sliding_windows(
+        tuple(listed(image_shape)), tuple(listed(block_shape)), strides, dilations, pads
+    )
+    taps, rank = math.prod(windows.kernel), len(windows.input)
+    batch, channels = columns.shape[0], columns.shape[1] // taps
+    require_shape(columns, "input", [batch, channels * taps, math.prod(windows.output)])
+    term = "var place = plane + tap * u.tap_step; var rest = tap;"
+    for axis in reversed(range(rank)):
+        term += f"""{{
+          let start = i32(pixel{axis} - rest % u.kernel_{axis} * u.dilations_{axis});
+          let block = u32(start) / u.strides_{axis};
+          if (start < 0 || block >= u.blocks_{axis} || block * u.strides_{axis} != u32(start)) {{ continue; }}
+          place += block * u.steps_{axis};
+          rest /= u.kernel_{axis};
+        }}"""
+    ramps = {
+        f"pixel{axis}": coordinate(axis, rank)._replace(offset=windows.before[axis]) for axis in range(rank)
+    }
+    ramps["plane"] = Ramp([columns.strides[0], columns.strides[1] * taps, *[0] * rank], columns.offset)
+    uniforms = {
+        "kernel": windows.kernel,
+        "dilations": windows.dilations,
+        "strides": windows.strides,
+        "blocks": windows.output,
+        "steps": [step * columns.strides[2] for step in row_major_strides(windows.output)],
+        "tap_step": columns.strides[1],
+    }
+    return accumulate(
+        b,
+        reductions.total(columns.dtype),
+        columns.dtype,
+        [batch, channels, *windows.input],
+        taps,
+        term + "let x = load_columns(place);",
+        {},
+        uniforms,
+        tables={"columns": columns.base},
+        ramps=ramps,
+    )
