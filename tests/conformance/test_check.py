@@ -100,6 +100,25 @@ def test_faults_that_exposing_values_does_not_show(fault, verdict, has_reproduce
     assert bool(results.findings[0].script) == has_reproducer
 
 
+def test_a_fusion_that_recomputes_exposed_values_is_no_fault(planted):
+    model = me.Model(opset=21)
+    op = model.op
+    x = op.Gather(
+        np.random.default_rng(0).standard_normal((9, 384), np.float32), model.input("x", np.int64, [16])
+    )
+    centered = x - op.ReduceMean(x, [-1])
+    model.output(centered / op.Sqrt(op.ReduceMean(centered**2, [-1]) + 1e-5), name="y")
+    assert check(model, planted("raises", "absent")).checks[0].verdict == "pass"
+
+
+def test_the_wide_bound_of_an_attention_mask_hides_no_fault(planted):
+    model = me.Model(opset=21)
+    scores, mask = model.input("x", np.float32, [4, 8]), model.input("mask", np.int64, [8])
+    masked = scores + (1 - mask.astype(np.float32)) * np.finfo(np.float32).min
+    model.output(model.op.Softmax(masked, name="softmax"), name="y")
+    assert culprit(check(model, planted("slightly_off", "softmax"))) == "softmax"
+
+
 def test_weights_too_big_for_one_message_travel_as_inputs(planted, monkeypatch, tmp_path):
     model = me.Model(opset=21)
     x = model.input("x", np.float32, [2, 64])

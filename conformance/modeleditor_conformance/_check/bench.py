@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from .._oracle import Judgement, judge
-from .._oracle.estimate import Estimate, distance, magnitude, map_tensors
+from .._oracle import Expectation, Judgement, judge
+from .._oracle.estimate import Estimate, distance, magnitude
 from .._oracle.expectation import expect_nodes
 from .._oracle.precision import precision_of
 from .._targets import Outcome, Target
@@ -18,6 +18,8 @@ from .._trial import Trial
 from .ideal import random_values
 from .shelf import Shelf
 from .specimen import Specimen, name_of
+
+Slack = Callable[[ir.Value, np.ndarray], Any]
 
 # A run is suspect where it is this many times further from the ideal than a run whose nodes all passed.
 _SUSPICION = 16
@@ -100,24 +102,27 @@ class Bench:
         inputs: Mapping[ir.Value, Any],
         outputs: Mapping[ir.Value, Any],
         *,
-        slack: Callable[[ir.Value, Any], Any] | None = None,
+        slack: Slack | None = None,
     ) -> Judgement:
-        """Judge what the nodes gave for these inputs, each of which may have been off by its `slack`."""
+        expectation = self.expect(nodes, inputs, list(outputs), slack)
+        return judge(expectation, list(outputs.values()), arithmetic=self.target.arithmetic)
+
+    def expect(
+        self,
+        nodes: Sequence[ir.Node],
+        inputs: Mapping[ir.Value, Any],
+        outputs: Sequence[ir.Value],
+        slack: Slack | None = None,
+    ) -> Expectation:
+        """What the nodes must give for these inputs, each of which may have been off by its `slack`."""
         given = {value: Estimate.exactly(data) for value, data in inputs.items()}
         for value, estimate in given.items():
-            if slack and self.specimen.is_computed(value) and isinstance(estimate.value, np.ndarray | list):
-                estimate.error = map_tensors(
-                    lambda tensor: np.broadcast_to(slack(value, tensor), tensor.shape),  # noqa: B023
-                    inputs[value],
-                )
+            if self.specimen.is_computed(value):
+                estimate.computed = True
+                if slack and isinstance(estimate.value, np.ndarray):
+                    error = slack(value, inputs[value])
+                    estimate.error = np.broadcast_to(error, estimate.value.shape) if np.any(error) else 0.0
         reads = dict.fromkeys(value for node in nodes for value in self.specimen.reads[node])
         constants = [value.producer() for value in reads if self.specimen.is_weight(value)]
-        expectation = expect_nodes(
-            [*filter(None, constants), *nodes],
-            given,
-            list(outputs),
-            self.specimen.opsets,
-            in_graph=True,
-            second_opinion=False,
-        )
-        return judge(expectation, list(outputs.values()), arithmetic=self.target.arithmetic)
+        group = [*filter(None, constants), *nodes]
+        return expect_nodes(group, given, outputs, self.specimen.opsets, in_graph=True, second_opinion=False)

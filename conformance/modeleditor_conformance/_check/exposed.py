@@ -17,11 +17,12 @@ from .._oracle import CannotEvaluate, Judgement
 from .._oracle.estimate import COMPUTING_FLOATS, magnitude
 from .._oracle.precision import precision_of
 from .._trial import Trial
-from .bench import Bench, largest_gap
+from .bench import Bench, largest_gap, one_rounding
 from .specimen import name_of, results_of
 
 # A fusion may repeat a few cheap nodes whose results are also needed elsewhere, but no costly one.
 _MOST_RECOMPUTED = 12
+_RECOMPUTED_ULPS = 32
 _COSTLY = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 
 
@@ -106,14 +107,26 @@ def _excuse(bench: Bench, node: ir.Node, seen: dict[ir.Value, Any]) -> Judgement
     """A fused kernel may compute the node's inputs afresh, and round them otherwise than those exposed."""
     ancestry = bench.specimen.ancestry(node, _MOST_RECOMPUTED, _COSTLY)
     outputs = {value: seen[value] for value in results_of([node])}
-    for size in dict.fromkeys((1, len(ancestry))):
+    for size in range(1, len(ancestry) + 1):
         group = ancestry[:size][::-1]
         inputs = {value: seen[value] for value in bench.specimen.needs(group)}
         with contextlib.suppress(CannotEvaluate):
             judgement = bench.judge(group, inputs, outputs, slack=_before_rounding)
             if judgement.verdict == "pass":
                 return judgement
+        # The bound of a longer group may be wide enough to hide a real fault.
+        if size == 1 and not _is_nearly_right(bench, node, seen):
+            break
     return None
+
+
+def _is_nearly_right(bench: Bench, node: ir.Node, seen: dict[ir.Value, Any]) -> bool:
+    inputs = {value: seen[value] for value in bench.specimen.needs([node])}
+    outputs = results_of([node])
+    return all(
+        largest_gap(expected, seen[value]) <= _RECOMPUTED_ULPS * one_rounding(expected)
+        for value, expected in zip(outputs, bench.expect([node], inputs, outputs).values, strict=True)
+    )
 
 
 def _before_rounding(value: ir.Value, tensor: np.ndarray) -> Any:
