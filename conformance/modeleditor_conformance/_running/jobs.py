@@ -20,6 +20,7 @@ from .._findings import describe
 from .._rewriting import is_float, tensors_of
 from .._shrinking import Shrinker
 from .._targets import Target, open_target
+from .._trial import Variation
 
 _CAUSE_EFFORT = 120
 _QUICK_REPRODUCER_ELEMENTS = 20_000
@@ -166,6 +167,12 @@ def _note_failure(
     before: tuple[Origin, ...],
     seen: dict[tuple[str, str], Suspect],
 ) -> None:
+    if failure.verdict in ("crash", "timeout") and failure.size[0] == 1:
+        # Another run would cost another worker, only to confirm a cause that this batch has already shown.
+        plain = failure.subject.varied(dataclasses.replace(failure.trial, variation=Variation()))
+        if known := seen.get((target.name, dataclasses.replace(failure, subject=plain).cause.key)):
+            known.finding.occurrences += 1
+            return
     reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause()
     identity = target.name, reduced.cause.key
     known = seen.get(identity)

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Sequence
 
 from hypothesis import HealthCheck, Phase, Verbosity, settings
+from hypothesis.errors import FlakyStrategyDefinition
 from hypothesis.internal.conjecture.data import ConjectureData, Status
 from hypothesis.internal.conjecture.engine import ConjectureRunner, RunIsComplete
 from hypothesis.internal.conjecture.providers import HypothesisProvider
@@ -35,8 +36,15 @@ def shrink_choices(choices: Sequence[int], still_fails: Callable[[Source], bool]
     """Call `still_fails` with ever simpler sources, until none is left or it raises."""
     origin = InterestingOrigin.from_exception(AssertionError())
 
+    raised: list[BaseException] = []
+
     def test(data: ConjectureData) -> None:
-        if still_fails(lambda count: data.draw_integer(0, count - 1)):
+        try:
+            failed = still_fails(lambda count: data.draw_integer(0, count - 1))
+        except (Exception, KeyboardInterrupt) as error:
+            raised.append(error)
+            raise
+        if failed:
             data.mark_interesting(origin)
 
     runner = ConjectureRunner(test, settings=_SETTINGS, random=random.Random(0), ignore_limits=True)
@@ -47,3 +55,8 @@ def shrink_choices(choices: Sequence[int], still_fails: Callable[[Source], bool]
             runner.shrink(first, lambda result: result.status is Status.INTERESTING)  # type: ignore[arg-type]
     except RunIsComplete:
         pass
+    except FlakyStrategyDefinition:
+        # Hypothesis takes a test that an exception cut short for one that draws inconsistently.
+        if raised:
+            raise raised[0] from None
+        raise

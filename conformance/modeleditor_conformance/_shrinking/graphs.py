@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TypeProto, helper, numpy_helper
+from onnx import TypeProto, helper, numpy_helper
 
 from .._rewriting import copy_model, names_read
 from .._trial import Trial
@@ -94,7 +94,10 @@ def with_operands(trial: Trial, operands: Mapping[str, np.ndarray]) -> Trial | N
                 helper.make_tensor_type_proto(value.type.tensor_type.elem_type, feeds[value.name].shape)
             )
     del model.graph.value_info[:]
+    reranked = any(trial.operand(name).ndim != array.ndim for name, array in operands.items())
     for value in model.graph.output:
+        if reranked and value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
         for dimension in value.type.tensor_type.shape.dim:
             dimension.Clear()
     return checked(dataclasses.replace(trial, model=model, feeds=feeds, warmup_feeds=None))
@@ -106,16 +109,14 @@ def checked(trial: Trial) -> Trial | None:
         inferred = onnx.shape_inference.infer_shapes(trial.model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return None
-    _copy_known_sizes(inferred, trial.model)
+    for known, declared in zip(inferred.graph.output, trial.model.graph.output, strict=True):
+        if declared.type.HasField("tensor_type"):
+            if not known.type.tensor_type.HasField("shape"):
+                return None
+            dimensions = known.type.tensor_type.shape.dim
+            sizes = [size.dim_value if size.HasField("dim_value") else None for size in dimensions]
+            declared.type.CopyFrom(helper.make_tensor_type_proto(declared.type.tensor_type.elem_type, sizes))
     return trial
-
-
-def _copy_known_sizes(source: ModelProto, destination: ModelProto) -> None:
-    for inferred, declared in zip(source.graph.output, destination.graph.output, strict=True):
-        pairs = zip(inferred.type.tensor_type.shape.dim, declared.type.tensor_type.shape.dim, strict=False)
-        for known, dimension in pairs:
-            if known.HasField("dim_value"):
-                dimension.dim_value = known.dim_value
 
 
 def _constant_names(trial: Trial) -> set[str]:

@@ -20,7 +20,7 @@ from . import graphs, tensors
 
 # Effort is counted in runs of a small trial and not in seconds, so that a seed gives the same reproducers.
 DEFAULT_EFFORT = 400
-_COST_OF_RESTART = 8
+_COST_OF_RESTART = 5
 _COST_OF_HANG = 25
 _COST_OF_DRAW = 0.25
 _ELEMENTS_PER_RUN = 250_000
@@ -205,7 +205,7 @@ class Shrinker:
     def _slice_tensors(self) -> None:
         if self.best.trial.warmup_feeds is None:
             self._offer(graphs.with_operands(self.best.trial, {}))
-        while any(map(self._offer_operands, tensors.slices(tensors.data_operands(self.best.trial)))):
+        while any(map(self._offer_operands, tensors.smaller(tensors.data_operands(self.best.trial)))):
             pass
 
     def _simplify_values(self) -> None:

@@ -38,24 +38,30 @@ def _indices(trial: Trial) -> set[str]:
     return names
 
 
-def slices(operands: Mapping[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
-    """Each candidate shortens all axes of one size alike, so that sizes which must agree still do."""
-    for size in sorted(
-        {size for array in operands.values() for size in array.shape if size > 1}, reverse=True
-    ):
-        half, quarter = size // 2, size // 4
-        windows = [(0, 1), (0, half), (half, size), (size - 1, size), (0, size - quarter), (quarter, size)]
-        if size <= _PERIOD:
-            windows += [(0, size - 4), (4, size), (0, size - 1), (1, size)]
-        for start, stop in dict.fromkeys(windows):
-            if 0 < stop - start < size:
-                yield {
-                    name: array[
-                        tuple(slice(start, stop) if n == size else slice(None) for n in array.shape)
-                    ].copy()
-                    for name, array in operands.items()
-                    if size in array.shape
-                }
+def smaller(operands: Mapping[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+    """Parts of the operands. Axes of one size shrink alike, so that sizes which must agree still do."""
+    for size in sorted({size for array in operands.values() for size in array.shape}, reverse=True):
+        for window in _windows(size):
+            yield {
+                name: array[tuple(window if n == size else slice(None) for n in array.shape)].copy()
+                for name, array in operands.items()
+                if size in array.shape
+            }
+    shapes = {array.shape for array in operands.values() if array.ndim}
+    if len(shapes) == 1 and len(shape := shapes.pop()) > 1:
+        alike = {name: array for name, array in operands.items() if array.ndim}
+        yield {name: array.flatten() for name, array in alike.items()}
+        for axis, size in enumerate(shape):
+            for window in _windows(size) if shape.count(size) > 1 else ():
+                yield {name: array[(slice(None),) * axis + (window,)].copy() for name, array in alike.items()}
+
+
+def _windows(size: int) -> list[slice]:
+    half, quarter = size // 2, size // 4
+    windows = [(0, 1), (0, half), (half, size), (size - 1, size), (0, size - quarter), (quarter, size)]
+    if size <= _PERIOD:
+        windows += [(0, size - 4), (4, size), (0, size - 1), (1, size)]
+    return [slice(start, stop) for start, stop in dict.fromkeys(windows) if 0 < stop - start < size]
 
 
 def periodic(operands: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -18,9 +18,12 @@ from .._errors import TargetUnavailable
 from .._trial import Feeds, Trial, Variation
 from .backend import Arithmetic, Outcome, Script
 from .catalogue import parse_spec
+from .forking import CAN_FORK, ForkedWorker, ForkServer, safe_to_preload
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    Worker = subprocess.Popen[bytes] | ForkedWorker
 
 DEFAULT_TIMEOUT = 60.0
 THREADS_VARIABLE = "MODELEDITOR_TARGET_THREADS"
@@ -46,8 +49,10 @@ class Target:
         self.name = str(self._spec)
         self.timeout = timeout
         self.starts = 0
-        self._threads = threads
-        self._process: subprocess.Popen[bytes] | None = None
+        self._environment = _environment(threads)
+        self._process: Worker | None = None
+        self._server: ForkServer | None = None
+        self._preloadable: list[str] = []
         self._folder = tempfile.TemporaryDirectory(prefix="modeleditor-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by close()
         try:
@@ -105,6 +110,8 @@ class Target:
 
     def close(self) -> None:
         self.stop()
+        if self._server:
+            self._server.close()
         self._log.close()
         self._folder.cleanup()
 
@@ -114,22 +121,24 @@ class Target:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self) -> None:
-        environment = dict(os.environ)
-        if self._threads is not None:
-            environment |= dict.fromkeys(_POOL_VARIABLES, str(self._threads))
-            # With 0, lavapipe computes in the submitting thread instead of waking a pool.
-            environment.setdefault("LP_NUM_THREADS", str(self._threads if self._threads > 1 else 0))
-        self.starts += 1
+    def _spawn(self) -> Worker:
+        if CAN_FORK and self._preloadable:
+            if self._server is None or not self._server.is_alive:
+                self._server = ForkServer(self._preloadable, self._environment, self._log)
+            return self._server.fork()
         # A session of its own keeps Ctrl-C from the worker, where it would look like a crash.
-        self._process = subprocess.Popen(
+        return subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__package__}.worker import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=environment,
+            env=self._environment,
             start_new_session=True,
         )
+
+    def _start(self) -> None:
+        self.starts += 1
+        self._process = self._spawn()
         try:
             answer = self._ask((self._spec, str(Path(self._folder.name)), sys.path), _START_SECONDS)
         except _Died as death:
@@ -137,7 +146,8 @@ class Target:
         if isinstance(answer, str):
             self.stop()
             raise TargetUnavailable(f"target {self.name} cannot start: {answer.strip()}")
-        self.info, self.arithmetic = answer
+        self.info, self.arithmetic, modules = answer
+        self._preloadable = safe_to_preload(modules)
 
     def _ask(self, request: Any, seconds: float) -> Any:
         process = self._process
@@ -153,7 +163,7 @@ class Target:
             return pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self.stop()
-            raise _Died(_how_it_ended(process.returncode), self._log_tail()) from None
+            raise _Died(_how_it_ended(process.wait()), self._log_tail()) from None
         except BaseException:
             # An interrupted exchange would leave its answer in the pipe.
             _kill(process)
@@ -165,14 +175,24 @@ class Target:
     def _log_tail(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 16 * _LOG_TAIL_BYTES))
         text = self._log.read().decode(errors="replace").partition("\nExtension modules:")[0]
-        ours = ("_targets", '"<string>"')
+        ours = (str(Path(__file__).parent), '"<string>"')
         lines = [
             line for line in text.splitlines() if line.strip() and not any(part in line for part in ours)
         ]
         return "\n".join(lines)[-_LOG_TAIL_BYTES:]
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
+def _environment(threads: int | None) -> dict[str, str]:
+    if threads is None:
+        return dict(os.environ)
+    # One thread is for tiny runs. Lavapipe then does best with no pool, and without optimising its shaders.
+    lavapipe = (
+        {"LP_NUM_THREADS": str(threads)} if threads > 1 else {"LP_NUM_THREADS": "0", "GALLIVM_PERF": "nopt"}
+    )
+    return lavapipe | dict(os.environ) | dict.fromkeys(_POOL_VARIABLES, str(threads))
+
+
+def _kill(process: Worker) -> None:
     """End the worker and whatever it started, such as a browser."""
     if sys.platform == "win32":
         process.kill()

@@ -36,7 +36,7 @@ def serve() -> None:
     sys.path[:0] = [str(Path.cwd()), *(entry for entry in search_path if entry not in sys.path)]
     try:
         backend = start_backend(spec)
-        reply((backend.describe(), backend.arithmetic))
+        reply((backend.describe(), backend.arithmetic, list(sys.modules)))
     except Exception as error:
         reply(str(error) if isinstance(error, TargetUnavailable) else f"{type(error).__name__}: {error}")
         return

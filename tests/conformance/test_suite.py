@@ -1,0 +1,124 @@
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+
+from modeleditor_conformance import ConformanceError, labels
+from modeleditor_conformance._running.plan import Plan, searches, select_labels
+from modeleditor_conformance._running.suite import Suite
+
+PLAN = Plan(targets=("faulty_targets:from_environment",), patterns=("Neg",), cases=40)
+
+
+@pytest.fixture
+def run(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parent)
+
+    def run(fault, **changes):
+        monkeypatch.setenv("PLANTED_FAULT", fault)
+        suite = Suite(dataclasses.replace(PLAN, **changes))
+        suite.run()
+        assert not suite.problems
+        results = suite.results()
+        if suite.plan.update_baseline:
+            suite.update_baselines(results)
+        return results
+
+    return run
+
+
+def cases_of(plan):
+    return [
+        (job.label, index) for job in searches(plan, select_labels(plan.patterns)) for index in job.indices
+    ]
+
+
+def test_shards_share_out_exactly_the_cases_asked_for():
+    plan = Plan(targets=(), cases=12_345)
+    shards = [cases_of(dataclasses.replace(plan, shard=(number, 3))) for number in (1, 2, 3)]
+    assert sorted(case for shard in shards for case in shard) == sorted(set(cases_of(plan)))
+    assert sum(map(len, shards)) == 12_345
+    assert max(map(len, shards)) < 1.1 * min(map(len, shards))
+
+
+def test_operators_are_selected_as_users_type_them():
+    assert select_labels(["conv", "ZipMap", "ReduceL?"]) == [
+        "Conv",
+        "ReduceL1",
+        "ReduceL2",
+        "ai.onnx.ml.ZipMap",
+    ]
+    assert select_labels([]) == labels()
+    with pytest.raises(ConformanceError, match="Did you mean Softmax"):
+        select_labels(["Sofmax"])
+
+
+def test_a_baseline_tells_known_from_new_and_fixed(run, tmp_path):
+    found = run("raise", baseline=tmp_path, update_baseline=True).findings
+    assert [(finding.status, finding.verdict) for finding in found] == [("new", "error")]
+    (path,) = tmp_path.iterdir()
+    path.write_text(path.read_text().replace('"note": ""', '"note": "reported"'))
+    before = path.read_bytes()
+
+    # One case of another seed need not meet the fault, but the stored case does.
+    (known,) = run("raise", baseline=tmp_path, update_baseline=True, seed=5, cases=1).findings
+    assert (known.status, known.note, known.key) == ("known", "reported", found[0].key)
+    assert path.read_bytes() == before
+
+    assert run("none", baseline=tmp_path, update_baseline=True, patterns=("Abs",), cases=1).findings == []
+    assert path.read_bytes() == before
+
+    findings = run("tail", baseline=tmp_path, update_baseline=True, cases=30).findings
+    assert {(finding.status, finding.verdict) for finding in findings} == {
+        ("fixed", "error"),
+        ("new", "wrong"),
+    }
+    assert {entry["verdict"] for entry in json.loads(path.read_bytes())["findings"]} == {"wrong"}
+
+
+@pytest.mark.slow
+def test_a_fault_that_needs_a_history_gets_one_in_its_reproducer(run):
+    findings = run("history").findings
+    assert findings
+    for finding in findings:
+        (earlier,) = json.loads(finding.files["case.json"])["earlier"]
+        assert "Neg" in "".join(earlier["model"])
+        assert "alive.append(session)" in finding.script
+
+
+@pytest.mark.slow
+def test_crashes_are_counted_and_shrunk(run):
+    results = run("segfault", cases=6)
+    (finding,) = results.findings
+    assert (finding.verdict, finding.inputs[0].shape) == ("crash", [1, 1])
+    assert sum(results.totals()[PLAN.targets[0]].values()) == 6
+
+
+def test_deep_draws_new_cases_until_its_budget_is_spent(run, monkeypatch):
+    from modeleditor_conformance._running import jobs, suite
+
+    clock = iter(range(10**6))
+    ticking = type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
+    monkeypatch.setattr(jobs, "time", ticking)
+    monkeypatch.setattr(suite, "time", ticking)
+    monkeypatch.setitem(
+        suite.PROFILES, "deep", dataclasses.replace(suite.PROFILES["deep"], cases=10, large=0)
+    )
+    drawn, draw = [], jobs.draw
+    monkeypatch.setattr(jobs, "draw", lambda origin: drawn.append(origin.index) or draw(origin))
+    run("none", profile="deep", cases=None, seconds=60)
+    assert 20 < len(drawn) < 60
+    assert drawn == list(range(len(drawn)))
+
+
+def test_a_broken_generator_is_reported_and_never_passed_over(monkeypatch):
+    from modeleditor_conformance._running import jobs
+
+    monkeypatch.chdir(Path(__file__).parent)
+    monkeypatch.setattr(jobs, "draw", lambda origin: 1 / 0)
+    suite = Suite(dataclasses.replace(PLAN, cases=2))
+    suite.run()
+    assert [problem.partition(" (")[0] for problem in suite.problems] == [
+        f"case {index} of Neg: ZeroDivisionError: division by zero" for index in (0, 1)
+    ]
