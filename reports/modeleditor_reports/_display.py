@@ -10,7 +10,6 @@ from ._format import RATIO_EDGES, Check
 from ._previews import Tensor
 
 _LOWEST_DECADE, _HIGHEST_DECADE = -4, 2
-_MAX_ROW_LENGTH = 8
 
 
 def number(value: float) -> str:
@@ -70,7 +69,8 @@ def position(index: int, tensor: Tensor) -> str:
 def tensor_rows(tensor: Tensor) -> list[tuple[str, list[str]]]:
     """The recorded elements in rows along the last axis that is not 1, each with its first's position."""
     width = next((size for size in reversed(tensor.shape or []) if size > 1), 1)
-    rows = groupby(sorted(tensor.values), lambda index: (index // width, index % width // _MAX_ROW_LENGTH))
+    per_row = 8 if max(map(len, tensor.values.values()), default=0) <= 6 else 4
+    rows = groupby(sorted(tensor.values), lambda index: (index // width, index % width // per_row))
     indices = [list(row) for _, row in rows]
     return [(position(row[0], tensor), [tensor.values[index] for index in row]) for row in indices]
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ._format import FAILURES, VERDICTS, Check, Finding
 from ._history import History
-from ._overview import Cell, Overview, plural, words
+from ._overview import Cell, Overview, first_line, plural, words
 from ._paths import finding_folder
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -50,7 +50,7 @@ def junit(overview: Overview) -> str:
 
 def _add_cell(test: Element, cell: Cell, total: Cell) -> None:
     if new := cell.having("new"):
-        failure = SubElement(test, "failure", type=new[0].verdict, message=_first_line(new[0].message))
+        failure = SubElement(test, "failure", type=new[0].verdict, message=first_line(new[0].message))
         failure.text = "\n\n".join(f"{f.verdict}: {f.message}\nReproducer: {finding_folder(f)}" for f in new)
     elif cell.failed and not total.having("new", "known"):
         SubElement(test, "failure", message=cell.description)
@@ -68,19 +68,15 @@ def _add_check(test: Element, check: Check, total: Cell) -> None:
         SubElement(test, "skipped", message="known finding")
     elif check.verdict in FAILURES:
         SubElement(
-            test, "failure", type=check.verdict, message=_first_line(check.message)
+            test, "failure", type=check.verdict, message=first_line(check.message)
         ).text = check.message
     elif check.verdict != "pass":
         SubElement(test, "skipped", message=f"{words(check.verdict)}: {check.message}")
 
 
-def _first_line(message: str) -> str:
-    return message.strip().partition("\n")[0][:300]
-
-
 def _text(text: object) -> str:
     """Text that Markdown shows as it is, on one line."""
-    return re.sub(r"[\\`*_\[\]<>|~&$#@]|:(?=\S)|(?<=www)\.", r"\\\g<0>", " ".join(str(text).split()))
+    return re.sub(r"[\\`*_\[\]<>|~&$#@]|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", " ".join(str(text).split()))
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]], numeric: bool = False) -> str:
@@ -91,7 +87,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]], numeric: boo
 
 
 def _findings_section(title: str, findings: list[Finding]) -> list[str]:
-    rows = [[f.target, f.label, words(f.verdict), _first_line(f.message)] for f in findings]
+    rows = [[f.target, f.label, words(f.verdict), first_line(f.message)] for f in findings]
     return [f"### {title}", _table(["Target", "Operator", "Verdict", "Message"], rows)] if rows else []
 
 
@@ -111,7 +107,7 @@ def markdown(overview: Overview, history: History) -> str:
         header = ["Target", "Cases", *(words(v).capitalize() for v in verdicts), "New", "Known", "Fixed"]
         blocks.append(_table(header, rows, numeric=True))
     if checks := overview.results.checks:
-        rows = [[c.model, c.target, words(c.verdict), _first_line(c.message)] for c in checks]
+        rows = [[c.model, c.target, words(c.verdict), first_line(c.message)] for c in checks]
         blocks.append(_table(["Model", "Target", "Verdict", "Message"], rows))
     blocks += _findings_section("New findings", everything.having("new"))
     blocks += _findings_section("Fixed: remove from the baseline", everything.having("fixed"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from ._format import FAILURES, Finding, Results, Status, Tally, Verdict
@@ -13,6 +13,10 @@ _STATUS_ORDER: tuple[Status, ...] = ("new", "known", "fixed")
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_line(message: str) -> str:
+    return message.strip().partition("\n")[0][:300]
 
 
 def words(verdict: str) -> str:
@@ -102,6 +106,16 @@ class Row:
 def _finding_order(finding: Finding) -> tuple[int, int, str, str, str]:
     severity = FAILURES.index(finding.verdict) if finding.verdict in FAILURES else len(FAILURES)
     return _STATUS_ORDER.index(finding.status), severity, finding.label, finding.target, finding.key
+
+
+def spread_over_targets(findings: list[Finding], count: int) -> list[Finding]:
+    """The gravest few, taken from each target in turn so that one broken target hides no other."""
+    taken: Counter[str] = Counter()
+    turns = []
+    for index, finding in enumerate(findings):
+        turns.append((taken[finding.target], index))
+        taken[finding.target] += 1
+    return [findings[index] for _, index in sorted(turns)[:count]]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib.util
+import os
 import shutil
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -10,9 +13,11 @@ import onnx.parser
 import psutil
 import pytest
 
+from modeleditor_conformance._examining import Subject, examine
+from modeleditor_conformance._findings import describe
 from modeleditor_conformance._targets import open_target
-from modeleditor_conformance._targets.web.installation import find_chromium
-from modeleditor_conformance._trial import Variation
+from modeleditor_conformance._targets.web.installation import PINNED_VERSION, find_chromium, prepare
+from modeleditor_conformance._trial import Trial, Variation
 
 pytestmark = pytest.mark.skipif(
     not (importlib.util.find_spec("playwright") and find_chromium() and shutil.which("npm")),
@@ -119,13 +124,16 @@ def test_shape_arithmetic_is_no_fallback(gpu):
 
 def test_float16_is_computed_or_declined(gpu):
     """Without shader-f16, the JavaScript build returns zeros and throws nothing."""
-    outcome = gpu.run(
-        parse("(float16[2,2] x) => (float16[2,2] y) { y = Neg(x) }"), {"x": X.astype(np.float16)}
-    )
+    model = parse("(float16[2,2] x) => (float16[2,2] y) { y = Neg(x) }")
+    feeds = {"x": X.astype(np.float16)}
+    outcome = gpu.run(model, feeds)
     if gpu.info["shader-f16"] == "yes":
         assert outcome.outputs[0].tolist() == (-X).tolist()
     else:
         assert outcome.verdict in ("unsupported", "fell_back")
+        # The second time, the shader comes from a cache and the browser no longer says why it is bad.
+        again = gpu.run(model, feeds)
+        assert (again.verdict, again.message) == (outcome.verdict, outcome.message)
 
 
 def test_limits_are_unsupported(target):
@@ -144,6 +152,38 @@ def test_the_page_outlives_an_error(target):
     assert target.run(model, {"x": X}).verdict == "error"
     assert target.run(NEGATE, {"x": X}).outputs[0].tolist() == (-X).tolist()
     assert target.starts == starts
+
+
+@pytest.mark.parametrize("warmup", [False, True])
+def test_an_error_that_breaks_the_library_is_not_blamed_on_later_cases(targets, warmup):
+    """After throwing on this attribute, the JavaScript build fails every run until it is loaded again."""
+    target = targets("web-webgpu")
+    model = parse(
+        "(float[1,1,2,2] x) => (float[1,1,1,1] y) { y = MaxPool<kernel_shape = [2,2], storage_order = 1>(x) }"
+    )
+    outcome = target.run(model, {"x": X[None, None]}, Variation(warmup=warmup))
+    assert "column major" in outcome.message
+    assert target.run(NEGATE, {"x": X}).verdict is None
+
+
+@pytest.mark.parametrize(("spec", "storage"), [("web-wasm", "inline"), ("web-webgpu", "mounted")])
+def test_a_reproducer_runs_in_the_browser_without_this_package(targets, tmp_path, spec, storage):
+    model = parse("(float[2,2] x) => (float[2,2] y) { y = Sub(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2]), "w"))
+    passed = examine(targets(spec), Subject(Trial(model, {"x": X}, Variation(storage=storage))))
+    script = describe(targets(spec), passed, "Sub").script
+    assert "import modeleditor" not in script
+
+    def run(text):
+        environment = os.environ | {"ORT_WEB_DIST": str(prepare(PINNED_VERSION, None))}
+        (tmp_path / "reproduce.py").write_text(text)
+        command = [sys.executable, "reproduce.py"]
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
+        )
+
+    # The script compares with the difference, so a model that adds shows what the browser computed.
+    assert "has [2. 0. 4. 6.] in place of [ 0. -4.  2.  2.]" in run(script.replace("= Sub", "= Add")).stderr
 
 
 @pytest.mark.parametrize(("spec", "process_type"), [("web-wasm", "renderer"), ("web-webgpu", "gpu-process")])

@@ -5,8 +5,10 @@ import re
 import subprocess
 import sys
 from itertools import combinations
+from pathlib import Path
 from xml.etree import ElementTree
 
+import onnx
 import pytest
 from click.testing import CliRunner
 
@@ -188,3 +190,20 @@ def test_the_package_imports_none_of_the_others():
     code = "import sys, modeleditor_reports._cli; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert set(re.findall(r"(?<!\S)modeleditor\w*", modules)) == {"modeleditor_reports"}
+
+
+def test_the_overview_names_every_broken_target(make_finding, tmp_path):
+    crashes = [make_finding(key=str(index), verdict="crash") for index in range(20)]
+    quiet = make_finding(target="other", verdict="error", message="the only fault of this target")
+    assert quiet.message in render_report(Results(findings=[*crashes, quiet]), tmp_path).read_text("utf-8")
+
+
+def test_files_of_format_version_1_still_open(tmp_path):
+    stored = Path(__file__).parent / "version_1"
+    results = read_results(stored / "results.json")
+    assert results.totals()["gpu"]["wrong"] == 2
+    assert results.findings[0].outputs[0].actual.values[5] == "20.5"
+    assert onnx.load_from_string(results.findings[0].files["model.onnx"]).graph.node[0].op_type == "Mul"
+    assert results.checks[0].nodes[1].fell_back
+    render_report(results, tmp_path, history=[stored / "history.json"])
+    assert "2026-03-01: 1 finding appeared" in (tmp_path / "summary.md").read_text("utf-8")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx.parser
 from onnx import ModelProto
 
@@ -56,10 +57,10 @@ class WebBackend(Backend):
         scripts = prepare(options.get("version", PINNED_VERSION), options.get("dist"))
         if not (scripts / _BUNDLES[self.build]).is_file():
             raise TargetUnavailable(f"{scripts} lacks onnxruntime-web's {_BUNDLES[self.build]}")
+        self._sessions = 0
         self.page = Page(scripts, self.flags)
         try:
-            self.facts, _ = self.page.call("start", {"bundle": _BUNDLES[self.build], "webgpu": self.webgpu})
-            self._open_first_session()
+            self._load()
         except (WebError, PageCrash) as error:
             self.page.close()
             raise TargetUnavailable(f"onnxruntime-web could not start {argument}: {error}") from None
@@ -69,12 +70,24 @@ class WebBackend(Backend):
             raise TargetUnavailable(f"{option} must be {' or '.join(values)}, not {value!r}")
         return value
 
-    def _open_first_session(self) -> None:
-        """It stays open, so that the provider keeps its device and its compiled shaders."""
+    def _load(self) -> None:
+        self.page.load()
+        self.facts, _ = self.page.call("start", {"bundle": _BUNDLES[self.build], "webgpu": self.webgpu})
+        self._in_doubt = False
+        # While one session lives, the provider keeps its device and its compiled shaders.
         model = onnx.parser.parse_model(ort._PROBE)
-        placement = self.placement(self.open(model, Variation(), Path()), model, Variation())
-        if any(node.fell_back for node in placement):
+        self._probe = self.open(model, Variation(), Path())
+        self._sessions = 0
+        if any(node.fell_back for node in self.placement(self._probe, model, Variation())):
             raise WebError("it runs even Relu on the CPU, or does not log where nodes run")
+
+    def _recover(self) -> None:
+        """Some errors leave onnxruntime-web failing every later run. The next case is not to blame."""
+        try:
+            self.run(self._probe, {"x": np.ones(1, np.float32)}, Variation())
+        except WebError:
+            self._load()
+        self._in_doubt = False
 
     def describe(self) -> dict[str, str]:
         return {
@@ -94,6 +107,8 @@ class WebBackend(Backend):
 
     def open(self, model: ModelProto, variation: Variation, folder: Path) -> _Session:
         tensors.require_passable_values(model)
+        if self._in_doubt and not self._sessions:
+            self._recover()
         weights = b""
         if variation.storage == "mounted":
             model, weights = recipes.take_out_weights(model, movable_weights(model))
@@ -103,11 +118,17 @@ class WebBackend(Backend):
             "modelSize": len(serialized),
             "weightsFile": _WEIGHTS_FILE if weights else None,
         }
-        return _Session(**self.page.call("open", request, serialized + weights)[0])
+        opened, _ = self.page.call("open", request, serialized + weights)
+        self._sessions += 1
+        return _Session(**opened)
 
     def run(self, session: _Session, feeds: Feeds, variation: Variation) -> list[Any]:
         inputs, payload = tensors.encode(feeds)
-        return tensors.decode(*self.page.call("run", {"id": session.id, "inputs": inputs}, payload))
+        try:
+            return tensors.decode(*self.page.call("run", {"id": session.id, "inputs": inputs}, payload))
+        except WebError:
+            self._in_doubt = True
+            raise
 
     def placement(self, session: _Session, model: ModelProto, variation: Variation) -> list[Placement]:
         if not self.webgpu:
@@ -122,6 +143,7 @@ class WebBackend(Backend):
         return super().classify(error)
 
     def close(self, session: _Session) -> None:
+        self._sessions -= 1
         self.page.call("close", {"id": session.id})
 
     def shut_down(self) -> None:

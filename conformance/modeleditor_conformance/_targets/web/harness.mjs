@@ -6,12 +6,19 @@ const STORAGE = {
   uint4: Uint8Array, uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
 };
 
+// Any other error may have been thrown through the WebAssembly module, as when a JavaScript kernel
+// rejects its attributes. Later runs would then fail or hang, so they repeat it until the page is reloaded.
+const ORDERLY_FAILURE = /^(failed to call Ort|\[WebGPU\] Kernel)/;
+
 let ort;
 const sessions = new Map();
 let sessionCount = 0;
 let device = null;
 let gpuErrors = [];
+let usedPipelines = new Set();
+const firstErrors = new WeakMap();
 let log = [];
+let escaped = null;
 let fatal = null;
 let interrupt = () => {};
 
@@ -38,6 +45,22 @@ function watchDevices() {
     device.lost.then((info) => info.reason === "destroyed" || die(`the GPU device was lost: ${info.message}`));
     return device;
   };
+  const setPipeline = GPUComputePassEncoder.prototype.setPipeline;
+  GPUComputePassEncoder.prototype.setPipeline = function (pipeline) {
+    usedPipelines.add(pipeline);
+    setPipeline.call(this, pipeline);
+  };
+}
+
+// A bad pipeline is cached, and only its first use says what is wrong with it. Later cases get that too.
+function gpuError() {
+  const [message] = gpuErrors;
+  const label = message?.match(/^\[Invalid ComputePipeline "(.*)"\]/)?.[1];
+  const earlier = [...usedPipelines].filter((used) => used.label === label).map((used) => firstErrors.get(used));
+  for (const pipeline of usedPipelines) {
+    if (!firstErrors.has(pipeline)) firstErrors.set(pipeline, message);
+  }
+  return earlier.find(Boolean) ?? message;
 }
 
 const download = async () => (await fetch("payload")).arrayBuffer();
@@ -67,6 +90,7 @@ const commands = {
   },
 
   async run({ id, inputs }) {
+    if (escaped) throw escaped;
     const session = sessions.get(id);
     const bytes = await download();
     let offset = 0;
@@ -74,9 +98,18 @@ const commands = {
       const data = strings ?? new STORAGE[type](bytes.slice(offset, (offset += size)));
       return [name, new ort.Tensor(type, data, dims)];
     });
-    const results = await session.run(Object.fromEntries(feeds), { logSeverityLevel: 3 });
+    gpuErrors = [];
+    usedPipelines = new Set();
+    let results, failure;
+    try {
+      results = await session.run(Object.fromEntries(feeds), { logSeverityLevel: 3 });
+    } catch (error) {
+      if (!ORDERLY_FAILURE.test(error.message)) throw (escaped = error);
+      failure = error;
+    }
     await device?.queue.onSubmittedWorkDone();
-    if (gpuErrors.length) throw new Error("the run broke a rule of WebGPU");
+    const broken = gpuError();
+    if (failure || broken) throw failure ?? new Error(broken);
     const outputs = session.outputNames.map((name) => results[name]);
     const body = new Blob(outputs.filter(({ type }) => type !== "string").map(({ data }) => data));
     await fetch("payload", { method: "POST", body });
@@ -86,7 +119,7 @@ const commands = {
   },
 
   async close({ id }) {
-    await sessions.get(id).release();
+    if (!escaped) await sessions.get(id).release();
     sessions.delete(id);
   },
 };
@@ -94,7 +127,6 @@ const commands = {
 export async function call(name, argument) {
   if (fatal) return { error: fatal, fatal: true };
   log = [];
-  gpuErrors = [];
   try {
     const value = await new Promise((resolve, reject) => {
       interrupt = reject;
@@ -104,6 +136,6 @@ export async function call(name, argument) {
   } catch (error) {
     // A trap, or a C++ exception that escaped, unwinds the module with its state half changed.
     if (error instanceof WebAssembly.RuntimeError || !(error instanceof Error)) fatal ??= `WebAssembly: ${error}`;
-    return { error: [fatal ?? error.message, ...gpuErrors.slice(0, 1)].join("\n"), fatal: fatal !== null };
+    return { error: fatal ?? error.message, fatal: fatal !== null };
   }
 }

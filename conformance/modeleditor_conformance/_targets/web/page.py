@@ -54,12 +54,18 @@ class Page:
                 browser = chromium.launch(executable_path=executable, args=flags)
                 cleanup.callback(browser.close)
                 self._page = browser.new_page()
-                self._page.goto(self._server.url, timeout=0)
-                self._page.evaluate("async () => { globalThis.harness = await import('./harness.mjs'); }")
             except Error as error:
                 raise TargetUnavailable(f"{executable} did not start: {error.message[:1500]}") from None
             self.browser_version = browser.version
             self._cleanup = cleanup.pop_all()
+
+    def load(self) -> None:
+        """Begin with a fresh document, which forgets every session."""
+        try:
+            self._page.goto(self._server.url, timeout=0)
+            self._page.evaluate("async () => { globalThis.harness = await import('./harness.mjs'); }")
+        except self._playwright_error as error:
+            raise PageCrash(f"the page did not load: {error.message}") from None
 
     def call(self, name: str, argument: Any, payload: bytes = b"") -> tuple[Any, bytes]:
         """Call a function of harness.mjs. Bytes travel beside its argument and its result."""

@@ -13,18 +13,19 @@ def start_browser(version: str, bundle: str, flags: list[str]) -> Any:
     import atexit
     import http.server
     import os
+    import pathlib
     import shutil
     import threading
 
     from playwright.sync_api import sync_playwright
 
     dist = os.environ.get("ORT_WEB_DIST", "node_modules/onnxruntime-web/dist")
-    if not os.path.isfile(f"{dist}/{bundle}"):  # noqa: PTH113
+    if not pathlib.Path(dist, bundle).is_file():
         print(f"First run, in this folder: npm install --prefix . onnxruntime-web@{version}")
         raise SystemExit(2)
 
     class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *_):  # type: ignore[no-untyped-def]
+        def log_message(self, *_: object) -> None:
             pass
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), lambda *a: Handler(*a, directory=dist))
