@@ -33,6 +33,8 @@ class Dispatch:
     """Each binding's storage, and which part of it."""
     uniforms: bytes
     grid: tuple[int, int]
+    fault: str | None
+    """What the kernel's `fault()` means. The plan puts its number in the first uniform."""
     node: Node | None
 
 
@@ -53,10 +55,8 @@ class Builder:
         self.tiles = tiles
         self.node: Node | None = None
         self.dispatches: list[Dispatch] = []
-        self.faults: list[str] = []
-        self.status: Tensor | None = None
-        self.shared: dict[Any, Tensor] = {}
-        """Results that several nodes of the plan would otherwise each compute."""
+        self.status = self.constant(np.zeros(1, U32))
+        """Takes the number of a dispatch that met bad data."""
         self.streams: dict[Node | None, np.random.RandomState] = {}
         """Each random node's source of keys. An executable shares these among its plans."""
         self._answers = iter(answers)
@@ -128,10 +128,8 @@ class Builder:
         tensors += [(name, tensor, "write") for name, tensor in writes.items() if tensor is not None]
         tensors += [(name, tensor, "atomic") for name, tensor in atomics.items()]
         if fault is not None:
-            self.status = self.status or self.constant(np.zeros(1, U32))
-            self.faults.append(f"{self.node}: {fault}")
             tensors.append(("status", self.status, "write"))
-            uniforms["fault_number"] = len(self.faults)
+            uniforms = {"fault_number": 0, **uniforms}
         bundled = self._bundle(tensors, uniforms)
 
         bindings, bound = [], []
@@ -157,7 +155,7 @@ class Builder:
             self.device.part_size,
             static,
         )
-        self.dispatches.append(Dispatch(key, bound, data, (width, height), self.node))
+        self.dispatches.append(Dispatch(key, bound, data, (width, height), fault, self.node))
 
     def to_packed(self, tensor: Tensor) -> Tensor:
         """The tensor in ONNX's byte layout."""

@@ -166,13 +166,13 @@ class Device:
         if data is self._loaded_uniforms or not data:
             return
         if self._uniforms is None or self._uniforms.size < len(data) + UNIFORM_BYTES:
-            self._uniforms = self.create_buffer(max(1 << 18, 2 * len(data)), "UNIFORM|COPY_DST")
+            self._uniforms = self.create_buffer(max(1 << 16, 2 * len(data)), "UNIFORM|COPY_DST")
             self._forget_all_bind_groups()
         self.write(self._uniforms, 0, data)
         self._loaded_uniforms = data
 
     def pipeline(self, key: ShaderKey, source: str | None = None) -> Pipeline:
-        """A `source` from a context is cached apart, so that one file cannot change another session's results."""
+        """A `source` from a context is cached apart, so that a file cannot affect other sessions."""
         pipeline = self._pipelines.pop((key, source), None) or self._compile(key, source or render(key))
         self._pipelines[key, source] = pipeline
         if len(self._pipelines) > _MAX_PIPELINES:

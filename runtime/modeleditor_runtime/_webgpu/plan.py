@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._errors import InvalidArgument
-from .._node import Node
 from .._provider import RunContext
 from .builder import Builder, Dispatch
 from .device import Pipeline
 from .device_tensor import GpuTensor
 from .elements import DType, from_bytes, packed_size, to_bytes
 from .memory import Arena, Memory, round_up
+from .native import encode_dispatches
 from .profiling import Timer
 from .shaders import ShaderKey
 from .tensors import Shape, Storage, Tensor
@@ -25,14 +26,10 @@ from .tensors import Shape, Storage, Tensor
 _DISPATCHES_BETWEEN_STOP_CHECKS = 64
 
 
-@dataclass(slots=True)
-class _Step:
+class _Step(NamedTuple):
+    dispatch: Dispatch
     pipeline: Pipeline
-    bound: list[tuple[Storage, int]]
-    uniform_offset: tuple[int]
-    grid: tuple[int, int]
-    node: Node | None
-    template: str
+    uniform_offset: int
 
 
 @dataclass(slots=True)
@@ -57,7 +54,7 @@ class Plan:
         find_pipeline: Callable[[ShaderKey], Pipeline],
     ) -> None:
         self._device = device = builder.device
-        self._faults = builder.faults
+        self._faults = [(d.node, d.fault) for d in builder.dispatches if d.fault]
         self.results: list[_Result | np.ndarray] = []
         exported: set[Storage] = set()
         for position, result in enumerate(results):
@@ -75,7 +72,7 @@ class Plan:
                 _Result(result.storage, result.dtype, result.shape, position in keep_on_device)
             )
         self._downloads = [r for r in self.results if isinstance(r, _Result) and not r.on_device]
-        if builder.status is not None:
+        if self._faults:
             self._downloads.append(_Result(builder.status.storage, builder.status.dtype, (), False))
 
         last_use = {storage: index for index, d in enumerate(builder.dispatches) for storage, _ in d.bound}
@@ -94,10 +91,14 @@ class Plan:
         alignment = device.limits["min-uniform-buffer-offset-alignment"]
         uniforms = bytearray()
         self._steps = []
+        fault_numbers = itertools.count(1)
+        # Recorded dispatches share their keys, which are slow to hash.
+        shaders = {id(d.shader): d.shader for d in builder.dispatches}
+        pipelines = {identity: find_pipeline(shader) for identity, shader in shaders.items()}
         for d in builder.dispatches:
-            pipeline = find_pipeline(d.shader)
-            self._steps.append(_Step(pipeline, d.bound, (len(uniforms),), d.grid, d.node, d.shader.template))
-            uniforms += d.uniforms.ljust(round_up(len(d.uniforms), alignment), b"\0")
+            self._steps.append(_Step(d, pipelines[id(d.shader)], len(uniforms)))
+            data = next(fault_numbers).to_bytes(4, "little") + d.uniforms[4:] if d.fault else d.uniforms
+            uniforms += data.ljust(round_up(len(data), alignment), b"\0")
         self._uniforms = bytes(uniforms)
 
     def run(
@@ -144,21 +145,17 @@ class Plan:
             from_bytes(data, r.dtype, r.shape) for r, data in zip(self._downloads, fetched, strict=True)
         ]
         if self._faults and (fault := int(arrays.pop())):
-            raise InvalidArgument(self._faults[fault - 1])
+            raise InvalidArgument("{}: {}".format(*self._faults[fault - 1]))
         downloaded = iter(arrays)
         return [outputs[i] if i in outputs else next(downloaded) for i in range(len(self.results))]
 
     def _encode(self, compute: Any, steps: Sequence[_Step], memories: Mapping[Storage, Memory]) -> None:
-        bind_group = self._device.bind_group
-        current = None
-        for step in steps:
-            if step.pipeline is not current:
-                current = step.pipeline
-                compute.set_pipeline(current.handle)
-            parts = [memories[storage].parts[part] for storage, part in step.bound]
-            compute.set_bind_group(0, bind_group((current.layout, *parts)), step.uniform_offset)
-            compute.dispatch_workgroups(*step.grid)
-        compute.end()
+        commands = []
+        for dispatch, pipeline, offset in steps:
+            parts = [memories[storage].parts[part] for storage, part in dispatch.bound]
+            bind_group = self._device.bind_group((pipeline.layout, *parts))
+            commands.append((pipeline.handle, bind_group, offset, dispatch.grid))
+        encode_dispatches(compute, commands)
 
     def _encode_stoppable(self, encoder: Any, memories: Mapping[Storage, Memory], context: RunContext) -> Any:
         """Submitted work cannot be recalled, so a run that may be stopped is submitted in batches."""
@@ -175,10 +172,10 @@ class Plan:
     def _run_profiled(self, memories: Mapping[Storage, Memory], context: RunContext) -> None:
         timer = Timer(self._device)
         spans = timer.measure(lambda compute, step: self._encode(compute, [step], memories), self._steps)
-        for step, (start, duration) in zip(self._steps, spans, strict=True):
-            if step.node is not None and context.record is not None:
-                details = {"kernel": step.template, "workgroups": math.prod(step.grid), "clock": timer.clock}
-                context.record(step.node, "webgpu", start, duration, details)
+        for (d, _, _), (start, duration) in zip(self._steps, spans, strict=True):
+            if d.node is not None and context.record is not None:
+                details = {"kernel": d.shader.template, "workgroups": math.prod(d.grid), "clock": timer.clock}
+                context.record(d.node, "webgpu", start, duration, details)
         context.check_stop()
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .device import Device
+from .native import nanoseconds_per_tick
 
 Item = TypeVar("Item")
 _PASSES_PER_QUERY_SET = 1024
@@ -47,11 +48,5 @@ class Timer:
         submitted = time.perf_counter_ns()
         device.submit(encoder)
         ticks = np.frombuffer(device.handle.queue.read_buffer(stamps), np.int64).reshape(-1, 2)
-        nanoseconds = (ticks - ticks[0, 0]) * self._tick_length()
+        nanoseconds = (ticks - ticks[0, 0]) * nanoseconds_per_tick(device.handle.queue)
         return [(submitted + int(begin), max(int(end - begin), 0)) for begin, end in nanoseconds]
-
-    def _tick_length(self) -> float:
-        """wgpu-py has no wrapper for this call."""
-        from wgpu.backends.wgpu_native._api import libf
-
-        return float(libf.wgpuQueueGetTimestampPeriod(self._device.handle.queue._internal))

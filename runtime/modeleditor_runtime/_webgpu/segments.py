@@ -14,6 +14,7 @@ from .._node import Node
 from .builder import Builder
 from .elements import ELEMENTS, packed_size
 from .kernels.map import dense
+from .recordings import Recordings, node_kind
 from .registry import REGISTRY, Form, input_forms
 from .tensors import Packed, Storage, Tensor, View
 from .weights import Weight
@@ -28,6 +29,7 @@ class _Call:
     """None for shape arithmetic."""
     forms: Sequence[Form]
     reads_back: bool = False
+    kind: str = ""
 
     @property
     def host_reads(self) -> list[str]:
@@ -40,7 +42,8 @@ def _prepare(node: Node) -> _Call:
         return _Call(node, None, [form] * len(node.inputs))
     kernel = REGISTRY.find(node)
     assert kernel is not None
-    return _Call(node, kernel.bind(node), input_forms(kernel, node), kernel.traits.get("reads_back", False))
+    reads_back = kernel.traits.get("reads_back", False)
+    return _Call(node, kernel.bind(node), input_forms(kernel, node), reads_back, node_kind(node))
 
 
 class Segment:
@@ -48,6 +51,7 @@ class Segment:
 
     def __init__(self, calls: Sequence[_Call], weights: Collection[str], wanted: Collection[str]) -> None:
         self._calls = calls
+        self._recordings = Recordings()
         made = dict.fromkeys(name for call in calls for name in call.node.outputs if name)
         read = dict.fromkeys(name for call in calls for name in call.node.inputs if name)
         self.inputs = [name for name in read if name not in made and name not in weights]
@@ -80,14 +84,18 @@ class Segment:
         for call in self._calls:
             node = b.node = call.node
             try:
+                results: Sequence[Any]
                 if call.function is None:
                     results = _evaluate_on_host(node, [values[name] for name in node.inputs])
                 else:
-                    results = call.function(b, *map(take, node.inputs, call.forms))
+                    # What an operator reads back differs from run to run, so it is never replayed.
+                    recordings = Recordings() if call.reads_back else self._recordings
+                    results = recordings.call(
+                        b, call.kind, call.function, [*map(take, node.inputs, call.forms)]
+                    )
             except (ValueError, IndexError, ZeroDivisionError) as error:
                 shapes = ", ".join(str(list(values[name].shape)) for name in node.inputs if name)
                 raise InvalidArgument(f"{node} with input shapes {shapes}: {error}") from error
-            results = results if isinstance(results, (list, tuple)) else [results]
             values.update((name, result) for name, result in zip(node.outputs, results, strict=False) if name)
 
         computed_on_host = {name for c in self._calls if c.function is None for name in c.node.outputs}

@@ -15,7 +15,7 @@ _FORMAT_VERSION = 1
 
 
 class Tiles(NamedTuple):
-    """A thread of a large product computes `rows` x 4 results, and a workgroup has `stack` x `lanes` threads."""
+    """In a large product a thread computes `rows` x 4 results, in a workgroup of `stack` x `lanes`."""
 
     family: str
     rows: int

@@ -69,7 +69,7 @@ def _choose_layout(b: Builder, rows: int, columns: int, depth: int, taps: int) -
 def product(
     b: Builder, left: View, source: Source, target: View, epilogue: Epilogue = PLAIN, *, steady: bool = False
 ) -> None:
-    """`left` is [*batch, rows, taps, depth]. `target` and the epilogue's operands are [*batch, rows, columns].
+    """`left` is [*batch, rows, taps, depth]; `target` and the epilogue's operands, [*batch, rows, columns].
 
     With `steady`, the shader depends on neither the depth nor the columns, which grow as tokens are decoded.
     """

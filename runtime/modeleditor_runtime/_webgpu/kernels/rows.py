@@ -1,4 +1,4 @@
-"""Softmax and normalisation: several passes over each row in one dispatch, or a reduction tree if rows are long."""
+"""Softmax and normalisation: a row's passes in one dispatch, or a reduction tree if rows are long."""
 
 from __future__ import annotations
 

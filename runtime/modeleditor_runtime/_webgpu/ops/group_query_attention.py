@@ -27,27 +27,23 @@ def _unsupported_cache(node: Node) -> str | None:
 def _extents(
     b: Builder, last: Tensor, valid: Tensor | None, batch: int, fresh: int, past: int, total: int
 ) -> Tensor:
-    """For each sequence, the number of cached tokens before this step and after it. Layers share the result."""
-    key = ("cache extents", last.storage, valid and valid.storage, batch, fresh, past, total)
-    if key not in b.shared:
-        operands = {"last": last.reshape([batch, 1])} | (
-            {"valid": valid.reshape([batch, 1])} if valid else {}
-        )
-        b.shared[key] = elementwise(
-            b,
-            "select(0, select(end, start, index % 2u == 0u), fits)",
-            I32,
-            operands,
-            {"fresh": fresh, "past": past, "room": max(total, past)},
-            shape=[batch, 2],
-            statements=f"""let end = last + 1;
-                let start = end - {"valid" if valid else "min(i32(u.fresh), end)"};
-                let fits = start >= 0 && start <= min(i32(u.past), end) && max(end, start + i32(u.fresh)) <= i32(u.room);
-                if (!fits) {{ fault(); }}""",
-            fault=f"seqlens_k does not fit {past} cached tokens, {fresh} new ones "
-            f"and a total_sequence_length of {total}",
-        )
-    return b.shared[key]
+    """For each sequence, the number of cached tokens before this step and after it."""
+    operands = {"last": last.reshape([batch, 1])} | ({"valid": valid.reshape([batch, 1])} if valid else {})
+    return elementwise(
+        b,
+        "select(0, select(end, start, index % 2u == 0u), fits)",
+        I32,
+        operands,
+        {"fresh": fresh, "past": past, "room": max(total, past)},
+        shape=[batch, 2],
+        statements=f"""let end = last + 1;
+            let start = end - {"valid" if valid else "min(i32(u.fresh), end)"};
+            let fits = start >= 0 && start <= min(i32(u.past), end)
+                && max(end, start + i32(u.fresh)) <= i32(u.room);
+            if (!fits) {{ fault(); }}""",
+        fault=f"seqlens_k does not fit {past} cached tokens, {fresh} new ones "
+        f"and a total_sequence_length of {total}",
+    )
 
 
 @operator(
