@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
 class Activation(NamedTuple):
     formula: str
     """Of `x`, with each attribute's name in braces."""
-    defaults: dict[str, float] = {}
+    defaults: Mapping[str, float] = {}
 
 
 ACTIVATIONS = {

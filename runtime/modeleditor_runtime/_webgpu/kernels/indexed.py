@@ -41,7 +41,7 @@ def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = 
 
 
 def scatter_rows(b: Builder, x: Operand, rows: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
-    """A copy of the matrix `x` in which `updates[i]` is combined into row `rows[i]`, a u32 that is in range."""
+    """A copy of the matrix `x` in which `updates[i]` is combined into row `rows[i]`, a valid u32."""
     if reduction == "none" or not updates.size:
         y = copy(b, x)
         uniforms = {"inner": x.shape[1]}

@@ -16,7 +16,7 @@ Operand = Tensor | View
 
 
 class Ramp(NamedTuple):
-    """A u32 that needs no memory: `offset` plus each coordinate times its stride. Strides align at the last axis."""
+    """A u32 that needs no memory: `offset` plus each coordinate times its stride, aligned at the right."""
 
     strides: Sequence[int]
     offset: int = 0
@@ -66,8 +66,8 @@ def map_into(
 ) -> None:
     """Fill `target` with `formula`, a WGSL expression that `statements` precede.
 
-    Both may use each operand and ramp by its name, `u.NAME` for a uniform, `index` for the element's row-major
-    position in `target`, and `load_NAME(i)` for any element of one of the `tables`.
+    Both may use each operand and ramp by its name, `u.NAME` for a uniform, `index` for the element's
+    row-major position in `target`, and `load_NAME(i)` for any element of one of the `tables`.
     """
     shape, size = target.shape, target.size
     views = {name: operand.view().broadcast_to(shape) for name, operand in operands.items()}

@@ -13,7 +13,7 @@ from .map import Operand, coordinate, elementwise
 def sort(b: Builder, x: Operand, key: str, count: int | None = None) -> View:
     """The `count` items with the lowest keys in each row of the last axis, in order.
 
-    `key` is a vec2<u32> formula of `x`. An item is a vec4<u32>: the key, the position in the row, and a spare word.
+    `key` is a vec2<u32> formula of `x`. An item is a vec4<u32>: the key, the position in the row, and 0.
     """
     *rows, runs = x.shape
     count = runs if count is None else count

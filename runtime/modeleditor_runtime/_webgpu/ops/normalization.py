@@ -28,7 +28,7 @@ def _moments(b: Builder, x: View, axes: Sequence[int]) -> tuple[Tensor, Tensor, 
     """In float32: each element's distance from the mean, the mean, and the standard deviation."""
     average = reductions.mean(F32)
     rough = reduce(b, x, axes, average, F32, keepdims=True)
-    # Halves, since a difference of two floats can overflow. A second mean removes the first one's rounding error.
+    # Halves, since a difference of two floats can overflow. A second mean removes the first one's error.
     halves = elementwise(b, "scale_by(x, -1) - scale_by(rough, -1)", F32, {"x": x, "rough": rough})
     rest = reduce(b, halves, axes, average, F32, keepdims=True)
     centred = elementwise(b, "x - rest", F32, {"x": halves, "rest": rest})
@@ -57,10 +57,11 @@ def batch_normalization(
     centred, batch_mean, deviation = _moments(b, x, (0, *range(2, x.ndim)) if spatial else (0,))
     y = elementwise(
         b,
-        "x / (0.5 * root_of_squares(merge_squares(square_state(deviation), square_state(sqrt(u.epsilon))))) * scale + B",
+        "x / (0.5 * root_of_squares(widened)) * scale + B",
         x.dtype,
         {"x": centred, "deviation": deviation, "scale": given["scale"], "B": given["B"]},
         uniforms,
+        statements="let widened = merge_squares(square_state(deviation), square_state(sqrt(u.epsilon)));",
     )
     statistics: list[tuple[str, dict[str, Operand]]] = [
         ("old * u.momentum + x * u.share", {"old": given["mean"], "x": batch_mean}),
@@ -120,7 +121,7 @@ def lp_normalization(b: Builder, x: View, *, axis: int = -1, p: int = 2) -> Tens
     # The norm stays a pair, since it may overflow where no quotient does.
     rule, quotient = {
         1: (
-            reductions.mean(F32),
+            reductions.mean(F32)._replace(lift="sum_state(abs(x))"),
             "select(scale_by(divide_exactly(x, a.y), -32), divide_exactly(x, a.x), is_finite(a.x))",
         ),
         2: (reductions.norm(2), "divide_exactly(scale_by(x, -i32(a.y)), square_root(a.x))"),

@@ -151,8 +151,8 @@ def _requantize(b: Builder, sums: Tensor, first: View, second: View, scale: View
 
 @operator("QLinearMatMul", types=_TYPES)
 def quantized_matmul(
-    b: Builder, left: View, left_scale: View, left_zero: View, right: View, right_scale: View, right_zero: View,
-    y_scale: View, y_zero: View,
+    b: Builder, left: View, left_scale: View, left_zero: View, right: View, right_scale: View,
+    right_zero: View, y_scale: View, y_zero: View,
 ) -> Tensor:  # fmt: skip
     sums = matmul_integer(b, left, right, left_zero, right_zero)
     scales = _per_row(b, left_scale), _per_column(right_scale), _per_row(b, y_scale)

@@ -1,4 +1,4 @@
-"""Pooling over regions of interest. How many pixels a bin holds depends on the data, so the most is read back."""
+"""Pooling over regions of interest. A bin's size depends on the data, so the largest is read back."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ _ALIGN_TERM = """
   let point = origin + (vec2(f32(row), f32(column)) + within) * cell;
   let down = region_taps(point.x, u.height);
   let across = region_taps(point.y, u.width);
-  let places = plane + image * u.steps_0 + vec4<u32>(down.xxzz) * u.steps_2 + vec4<u32>(across.xzxz) * u.steps_3;
+  let places = plane + image * u.steps_0 + vec4<u32>(down.xxzz) * u.steps_2
+    + vec4<u32>(across.xzxz) * u.steps_3;
   let terms = down.yyww * across.ywyw
     * vec4(load_pixels(places.x), load_pixels(places.y), load_pixels(places.z), load_pixels(places.w));"""
 _ALIGN_RESULTS = {
@@ -40,13 +41,13 @@ _ALIGN_RESULTS = {
 }
 
 _POOL_SETUP = """
-  let down = region_bin(region_corner(top * u.scale), region_corner(bottom * u.scale), row, u.rows, u.height);
-  let across = region_bin(region_corner(left * u.scale), region_corner(right * u.scale), column, u.columns, u.width);
+  let down = region_bin(top * u.scale, bottom * u.scale, row, u.rows, u.height);
+  let across = region_bin(left * u.scale, right * u.scale, column, u.columns, u.width);
   let breadth = across.y - across.x;
   let samples = (down.y - down.x) * breadth;"""
 _POOL_TERM = """
-  let x = load_pixels(
-    plane + image * u.steps_0 + (down.x + tap / breadth) * u.steps_2 + (across.x + tap % breadth) * u.steps_3);"""
+  let x = load_pixels(plane + image * u.steps_0
+    + (down.x + tap / breadth) * u.steps_2 + (across.x + tap % breadth) * u.steps_3);"""
 
 
 def _pool_regions(

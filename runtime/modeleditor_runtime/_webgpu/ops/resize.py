@@ -1,4 +1,4 @@
-"""Resize and Upsample, an axis at a time. The taps follow from shapes, so they are tables made while tracing."""
+"""Resize and Upsample, an axis at a time. The taps follow from shapes, so the host tabulates them."""
 
 from __future__ import annotations
 
@@ -68,7 +68,8 @@ def resize(
     b: Builder, x: View, roi: Host | None = None, scales: Host | None = None, sizes: Host | None = None, *,
     antialias: int = 0, axes: Ints = (), coordinate_transformation_mode: str = "half_pixel",
     cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
+    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
 ) -> Operand:  # fmt: skip
     steps = resamplings(
         x.shape, roi, scales, sizes, antialias=antialias, axes=axes,

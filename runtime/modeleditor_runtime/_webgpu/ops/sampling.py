@@ -29,7 +29,7 @@ def _sample(
     b: Builder, x: View, coordinates: Sequence[Operand], dtype: DType, taps: int = 2, padding: int = 0,
     margin: float = 0.5,
 ) -> Operand:  # fmt: skip
-    """Read [batch, channel, *spatial] at a [batch, 1, point] tensor for each axis, as [batch, channel, point]."""
+    """Read [batch, channel, *spatial] at [batch, 1, point] coordinates, as [batch, channel, point]."""
     shape = (*x.shape[:2], coordinates[0].shape[-1])
     if not x.size:
         return zeros(b, dtype, shape)

@@ -18,7 +18,7 @@ from ..tensors import Host, Tensor, View, normalize_axis
 def _spectrum(
     b: Builder, x: View, length: int, inverse: int, onesided: int, window: View | None = None
 ) -> View:
-    """`x` is [..., sample, part], with one part if it is real. It is cut, or padded with zeros, to `length`."""
+    """`x` is [..., sample, part], with one part if it is real. It is cut or zero-padded to `length`."""
     *rows, given, parts = x.shape
     require_one_of("the size of the last axis", parts, 1, 2)
     if length < 1:
@@ -107,11 +107,12 @@ def stft(
 def _cosine_window(
     b: Builder, node: Node, size: Host, periodic: int, ends: float, a1: float, a2: float = 0.0
 ) -> Tensor:
-    """a0 - a1 cos(t) + a2 cos(2t), which is `ends` at t = 0. It is written in sines, which do not cancel there."""
+    """a0 - a1 cos(t) + a2 cos(2t), which is `ends` at t = 0. Written in sines, it does not cancel there."""
     length = scalar(size, "size")
     period = length if periodic else length - 1
     statements = """
-      let sine = sine_and_cosine(divide_exactly(f32(min(index, u.period - index)), f32(u.period)) * 3.14159265).x;
+      let share = divide_exactly(f32(min(index, u.period - index)), f32(u.period));
+      let sine = sine_and_cosine(share * 3.14159265).x;
       let value = u.ends + sine * sine * (u.second + u.fourth * sine * sine);"""
     uniforms = {"period": period, "ends": float(ends), "second": 2.0 * a1 - 8.0 * a2, "fourth": 8.0 * a2}
     dtype = output_type(node)

@@ -67,7 +67,7 @@ def _row_keys(b: Builder, rows: Operand) -> Operand:
     while columns > 1:
         rows = elementwise(
             b,
-            "vec2(select(0u, load_ranks(line + column + 1u), column + 1u < u.columns), load_ranks(line + column))",
+            "vec2(load_ranks(line + min(column + 1u, u.columns - 1u)), load_ranks(line + column))",
             U64,
             {},
             {"columns": columns},

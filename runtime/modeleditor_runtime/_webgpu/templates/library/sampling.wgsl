@@ -35,9 +35,10 @@ fn region_taps(point: f32, size: u32) -> vec4<f32> {
   return vec4(floor(at), (1.0 - fract(at)) * inside, min(floor(at) + 1.0, f32(size - 1u)), fract(at) * inside);
 }
 
-// The pixels [x, y) of one of `bins` equal parts of [first, last].
-fn region_bin(first: i32, last: i32, bin: u32, bins: u32, size: u32) -> vec2<u32> {
-  let extent = u32(max(last - first + 1, 1));
+// The pixels [x, y) of one of `bins` equal parts of [low, high].
+fn region_bin(low: f32, high: f32, bin: u32, bins: u32, size: u32) -> vec2<u32> {
+  let first = region_corner(low);
+  let extent = u32(max(region_corner(high) - first + 1, 1));
   let start = divide64(mul_wide(bin, extent), vec2(bins, 0u));
   let end = divide64(mul_wide(bin + 1u, extent), vec2(bins, 0u));
   return vec2<u32>(clamp(first + vec2<i32>(vec2(start.x, end.x + u32(end.z != 0u))), vec2(0), vec2(i32(size))));
