@@ -17,7 +17,7 @@ from ._rewriting import is_float, tensors_of
 from ._targets import Outcome, Target
 from ._trial import Trial
 
-LARGE_ELEMENTS = 500_000
+_LARGE_ELEMENTS = 500_000
 _LARGE_TIME_FACTOR = 4
 # A fault that needs one of these lies in the session, whichever operator shows it.
 _SESSION_PROPERTIES = ("reload", "location", "context")
@@ -49,6 +49,12 @@ class Subject:
         """The size of the inputs and weights together."""
         weights = sum(int(np.prod(tensor.dims)) for tensor in self.trial.model.graph.initializer)
         return weights + sum(array.size for array in tensors_of(list(self.trial.feeds.values())))
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the inputs, or the outputs if they are known by now, take a while to compute with."""
+        outputs = tensors_of(self.expectation.exact) if "expectation" in vars(self) else []
+        return max(self.elements, sum(array.size for array in outputs)) > _LARGE_ELEMENTS
 
     def undefined(self) -> str | None:
         """Why a target may rightly refuse these inputs, if it may."""
@@ -117,7 +123,7 @@ class Examination:
 
 def examine(target: Target, subject: Subject, timeout: float | None = None) -> Examination:
     """Run and judge one trial. Raises `OracleFailure` if there are outputs and nothing to compare them to."""
-    seconds = (timeout or target.timeout) * (_LARGE_TIME_FACTOR if subject.elements > LARGE_ELEMENTS else 1)
+    seconds = (timeout or target.timeout) * (_LARGE_TIME_FACTOR if subject.is_large else 1)
     outcome = target.attempt(subject.trial, seconds)
     if outcome.verdict is not None:
         symptom = outcome.symptom or (_error_symptom(outcome.message) if outcome.verdict == "error" else "")

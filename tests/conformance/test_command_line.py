@@ -184,3 +184,16 @@ def test_every_command_of_every_package_is_offered():
 
     assert {command.name for command in (*editor, *runtime, *reports)} <= _COMMANDS.keys()
     assert [name for name in _COMMANDS if invoke(name, "--help").exit_code] == []
+
+
+@pytest.mark.parametrize(("fault", "status", "replayed"), [("tail", "known", 1), ("none", "fixed", 0)])
+def test_files_of_format_version_1_still_work(project, monkeypatch, fault, status, replayed):
+    monkeypatch.setenv("PLANTED_FAULT", fault)
+    target = ["--target", "faulty_targets:from_environment"]
+    assert invoke("replay", HERE / "version_1", *target).exit_code == replayed
+    invoke(
+        "conformance", *target, "--op", "Neg", "--cases", 1, "--workers", 1, "--baseline", HERE / "version_1"
+    )
+    findings = {finding.key: finding for finding in read_results("conformance-report").findings}
+    finding = findings["Neg:wrong:value:float"]
+    assert (finding.status, finding.note) == (status, "The tail is not written.")

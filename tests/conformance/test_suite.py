@@ -109,7 +109,7 @@ def test_deep_draws_new_cases_until_its_budget_is_spent(run, monkeypatch):
     monkeypatch.setattr(jobs, "draw", lambda origin: drawn.append(origin.index) or draw(origin))
     run("none", profile="deep", cases=None, seconds=60)
     assert 20 < len(drawn) < 60
-    assert drawn == list(range(len(drawn)))
+    assert drawn == sorted(set(drawn))
 
 
 def test_a_broken_generator_is_reported_and_never_passed_over(monkeypatch):

@@ -15,7 +15,7 @@ from .._baselines import INTERMITTENT, Entry
 from .._case_files import decode_trial
 from .._drawing import Drawn, Origin, draw
 from .._errors import TargetUnavailable
-from .._examining import LARGE_ELEMENTS, Examination, OracleFailure, Subject, examine
+from .._examining import Examination, OracleFailure, Subject, examine
 from .._findings import describe
 from .._rewriting import is_float, tensors_of
 from .._shrinking import Shrinker
@@ -112,10 +112,10 @@ class Search:
             try:
                 drawn = draw(origin)
                 subject = Subject(drawn.trial)
-                large -= subject.elements > LARGE_ELEMENTS
                 for examination, target in _run_everywhere(drawn, subject, targets, seen, product.results):
                     _note_failure(examination, target, origin, tuple(origins), seen)
                 origins.append(origin)
+                large -= "large" in drawn.case.features and subject.is_large
             except TargetUnavailable:
                 raise
             except Exception as error:

@@ -16,6 +16,7 @@ BATCH = 100
 GRAPH_LABEL = "graph"
 # Random graphs are one label, but stand for every combination of operators.
 GRAPH_WEIGHT = 20
+_FIRST_ROUND_DIVISOR = 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Plan:
     update_baseline: bool = False
     stop_at_first: bool = False
 
+    @property
+    def in_rounds(self) -> bool:
+        """Whether the run draws new cases until its time is spent."""
+        return self.profile == "deep" and self.cases is None
+
 
 def select_labels(patterns: Sequence[str]) -> list[str]:
     """The labels that match any pattern, whatever its case. An operator's domain may be left out."""
@@ -75,15 +81,20 @@ def case_counts(plan: Plan, selected: Sequence[str]) -> dict[str, int]:
 
 
 def searches(plan: Plan, selected: Sequence[str], round_number: int = 0) -> list[Search]:
-    """This shard's batches. Every label gets its first before any gets a second."""
+    """This shard's batches, in an order that spreads a run that is cut short evenly over the labels."""
     batches = []
-    for label, count in case_counts(plan, selected).items():
-        first = round_number * count
-        for start in range(0, count, BATCH):
+    for rank, (label, count) in enumerate(case_counts(plan, selected).items()):
+        first, large = round_number * count, PROFILES[plan.profile].large
+        if plan.in_rounds and round_number == 0:
+            # Even a short budget then reaches every label.
+            count, large = -(-count // _FIRST_ROUND_DIVISOR), 0
+        starts = range(0, count, BATCH)
+        # Graphs are the slowest, and at the very end would leave one worker alone.
+        offset = 0 if label == GRAPH_LABEL else rank / len(selected)
+        for number, start in enumerate(starts):
             indices = range(first + start, first + min(start + BATCH, count))
-            large = int(start // BATCH < PROFILES[plan.profile].large)
-            # Graphs are the slowest, and would otherwise leave one worker alone at the end.
-            turn = start // (GRAPH_WEIGHT * BATCH) - 0.5 if label == GRAPH_LABEL else start // BATCH
-            batches.append((turn, Search(plan.seed, label, indices, large)))
-    number, shards = plan.shard
-    return [search for _, search in sorted(batches, key=lambda pair: pair[0])][number - 1 :: shards]
+            batches.append(
+                ((number + offset) / len(starts), Search(plan.seed, label, indices, int(number < large)))
+            )
+    shard, shards = plan.shard
+    return [search for _, search in sorted(batches, key=lambda pair: pair[0])][shard - 1 :: shards]

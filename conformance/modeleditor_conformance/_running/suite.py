@@ -65,7 +65,7 @@ class Suite:
                 self._carry_out("Testing", [*replays, *jobs], self._seconds_left(_SEARCH_SHARE))
                 shrinks = [Shrink(suspect) for suspect in self._unexplained()]
                 self._carry_out("Shrinking", shrinks, self._seconds_left(1.0))
-                more_rounds = self.plan.profile == "deep" and self.plan.cases is None and jobs
+                more_rounds = self.plan.in_rounds and jobs
                 if not more_rounds or self._seconds_left(_SEARCH_SHARE) <= 0 or self._found_enough():
                     break
         except KeyboardInterrupt:

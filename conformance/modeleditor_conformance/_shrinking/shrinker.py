@@ -172,8 +172,10 @@ class Shrinker:
         if variation.cpu_nodes:
             variation = dataclasses.replace(variation, cpu_nodes=drawn.trial.variation.cpu_nodes)
         whole_graph = len(drawn.case.model.graph.node) > self.best.size[0]
+        smallest: Examination | None = None
 
         def still_fails(source: Source) -> bool:
+            nonlocal smallest
             self._spend(_COST_OF_DRAW)
             trial = trial_of(build_case(drawn.origin, source), variation)
             operators = {f"{node.domain}.{node.op_type}".lstrip(".") for node in trial.model.graph.node}
@@ -184,13 +186,11 @@ class Shrinker:
             if result is None or (cause.types and result.cause.types not in (cause.types, "")):
                 return False
             if whole_graph:
-                nonlocal smallest
                 smallest = min(result, smallest or result, key=lambda failure: failure.size)
             elif result.size <= self.best.size:
                 self.best = result
             return True
 
-        smallest: Examination | None = None
         with self._spending(0.85):
             shrink_choices(drawn.choices, still_fails)
         if smallest is not None:
