@@ -27,7 +27,7 @@ def new_device():
 
 @pytest.fixture
 def run_graph():
-    """Builds `function(model, *inputs)` and runs it without fallback. Inputs at `weights` are initializers."""
+    """Runs `function(model, *inputs)` without fallback. The arrays at `weights` are initializers."""
 
     def run(function, *arrays, provider="webgpu", weights=(), opset=24, **provider_options):
         model, feeds, inputs = me.Model(opset=opset), {}, []

@@ -22,11 +22,20 @@ def matmul(model, a, b):
         ((2, 1, 67, 35), (3, 35, 69), ()),
         ((2, 33, 36), (36, 70), (1,)),
         ((1, 131), (131, 45), (1,)),
+        ((9, 1100), (1100, 5), ()),
         ((7,), (2, 7, 3), ()),
         ((3, 0), (0, 2), ()),
         ((2, 300_001), (300_001,), ()),
     ],
-    ids=["ragged tiles", "packed", "matrix-vector", "vector", "empty sum", "past Mesa 22's loop limit"],
+    ids=[
+        "ragged tiles",
+        "packed",
+        "matrix-vector",
+        "few tiles",
+        "vector",
+        "empty sum",
+        "past Mesa 22's loop limit",
+    ],
 )
 def test_matmul(run_graph, family, left, right, weights):
     a, b = whole(*left), whole(*right)

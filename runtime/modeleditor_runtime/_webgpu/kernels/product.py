@@ -25,6 +25,8 @@ _SUMS = {
     "vec2<u32>": Reduction(U64, "vec2(0u)", "add64(a, b)"),
 }
 _LONGEST_DEPTH = 16384
+_SHORT_SUM = 512
+_ENOUGH_WORKGROUPS = 32
 
 
 class Source(NamedTuple):
@@ -81,9 +83,15 @@ def product(
     if source.step and layout.template == "direct":
         layout = layout._replace(step=source.step)
 
-    # A long sum is cut into pieces, which a reduction then adds.
-    depth_piece = max(min(depth, _LONGEST_DEPTH), 1)
-    tap_piece = max(min(taps, MAX_TRIPS // (depth_piece // layout.step + 16)), 1)
+    row_tiles = ceil_div(rows, layout.rows * layout.stack)
+    column_tiles = ceil_div(columns, 4 * layout.lanes)
+
+    # A long sum is cut into pieces, which a reduction then adds. So is one that would leave a GPU idle.
+    few_groups = math.prod(batch) * row_tiles * column_tiles < _ENOUGH_WORKGROUPS
+    idle = layout.template == "shared" and not steady and few_groups and taps * depth > 2 * _SHORT_SUM
+    depth_piece = max(min(depth, _SHORT_SUM if idle else _LONGEST_DEPTH), 1)
+    most_taps = _SHORT_SUM // depth_piece if idle else MAX_TRIPS // (depth_piece // layout.step + 16)
+    tap_piece = max(min(taps, most_taps), 1)
     pieces = [ceil_div(taps, tap_piece) or 1, ceil_div(depth, depth_piece) or 1]
     split = math.prod(pieces) > 1
     total = _SUMS[target.element.wgsl]
@@ -93,8 +101,6 @@ def product(
     outputs = {**fused.operands, "y": View(y.base, target.shape, y.strides[-target.ndim :], y.offset)}
     all_strides = [left.strides[:-3], source.batch_strides, *(x.strides[:-2] for x in outputs.values())]
     batch_sizes, batch_strides = coalesce(batch, all_strides)
-    row_tiles = ceil_div(rows, layout.rows * layout.stack)
-    column_tiles = ceil_div(columns, 4 * layout.lanes)
     uniforms = {
         **source.uniforms,
         **fused.uniforms,

@@ -61,10 +61,10 @@ def _dispatch_rows(
 
 
 def softmax(b: Builder, x: View, axis: int, *, logarithm: bool = False) -> Tensor:
-    formula = "shifted - keep_nan(total, log(total))" if logarithm else "exp_nan(shifted) / total"
+    formula = "shifted - keep_nan(total, log(total))" if logarithm else "exponential(shifted) / total"
     if not _fits_one_dispatch(b, x.shape[axis]):
         peak = reduce(b, x, [axis], Reduction(F32, "-infinity()", "max(a, b)"), F32, keepdims=True)
-        exponentials = Reduction(F32, "0.0", "a + b", lift="exp_nan(x - load_peak(output))")
+        exponentials = Reduction(F32, "0.0", "a + b", lift="exponential(x - load_peak(output))")
         total = reduce(b, x, [axis], exponentials, F32, keepdims=True, tables={"peak": peak})
         operands: dict[str, Operand] = {"x": x, "peak": peak, "total": total}
         return elementwise(b, formula, x.dtype, operands, statements="let shifted = x - peak;")

@@ -6,7 +6,7 @@ fn run_row(row: u32, lane: u32) {
   for (var i = lane; i < u.length; i += {{ team }}u) { peak = max(peak, load_x(x_row + i * u.x_step)); }
   peak = team_max(peak, lane);
   var total = 0.0;
-  for (var i = lane; i < u.length; i += {{ team }}u) { total += exp_nan(load_x(x_row + i * u.x_step) - peak); }
+  for (var i = lane; i < u.length; i += {{ team }}u) { total += exponential(load_x(x_row + i * u.x_step) - peak); }
   total = team_sum(total, lane);
   for (var i = lane; i < u.length; i += {{ team }}u) {
     let shifted = load_x(x_row + i * u.x_step) - peak;

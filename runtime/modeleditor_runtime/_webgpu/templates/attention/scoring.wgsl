@@ -26,7 +26,7 @@ fn sink(head: u32) -> f32 { return {{ "load_sinks(head)" if sinks is defined els
 
 fn is_hidden(score: f32) -> bool { return bitcast<u32>(score) == 0xff800000u; }
 
-fn weight(score: f32, peak: f32) -> f32 { return select(exp_nan(score - peak), 0.0, is_hidden(score)); }
+fn weight(score: f32, peak: f32) -> f32 { return select(exponential(score - peak), 0.0, is_hidden(score)); }
 
 fn reciprocal_total(total: f32) -> f32 {
   return select(1.0 / total, {{ "0.0" if zero_when_masked else "not_a_number()" }}, bitcast<u32>(total) == 0u);

@@ -33,5 +33,3 @@ fn fitted_mean(frame: vec2<f32>, fit: vec2<f32>) -> f32 { return (frame.x + fit.
 fn fitted_inverse_deviation(frame: vec2<f32>, fit: vec2<f32>, epsilon: f32) -> f32 {
   return select(fit.y * frame.y, inverseSqrt(epsilon), fit.y == 0.0);
 }
-
-fn exp_nan(x: f32) -> f32 { return keep_nan(x, exp(x)); }
