@@ -11,6 +11,7 @@ from ._errors import ContextNotSupported, Error
 from ._options import SessionOptions
 from ._providers import provider_class
 from ._session import InferenceSession
+from ._webgpu.tuning import tune
 
 
 class _CouldNotRun(click.ClickException):
@@ -56,4 +57,4 @@ def compile_model(
     click.echo(writer.path)
 
 
-commands = [compile_model]
+commands = [compile_model, tune]

@@ -50,6 +50,11 @@ class Runner:
             "enable_graph_capture", providers.session_options.get("enable_graph_capture", False)
         )
         self._locations = self._preferred_locations(DEVICE if self._captures else CPU)
+        if writer is not None and self.signature.overridable:
+            # The context model must still take these as inputs, so they cannot be compiled in.
+            overridable = [argument.name for argument in self.signature.overridable]
+            Prepared(model, providers, options, overridden=overridable, writer=writer).close()
+            writer = None
         self.prepared = Prepared(model, providers, options, path=path, writer=writer)
         if self._captures and (obstacle := self.prepared.obstacle_to_capture()):
             self.prepared.close()

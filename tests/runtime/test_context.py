@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 from small_models import WEIGHTS, X, linear, with_float64_middle
 
+import modeleditor as me
 import modeleditor_runtime as rt
 from modeleditor_runtime._cli import compile_model
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
@@ -67,6 +68,15 @@ def test_partitions_share_one_payload_which_loads_once(tmp_path, monkeypatch):
     assert len(loads) == 2
     with_attribute(path, 0, "main_context", 0)
     assert rt.InferenceSession(path, providers=["webgpu"]).run(None, {"x": [-9]})[0].tolist() == [-3]
+
+
+def test_overridable_initializers_stay_inputs(open_session, tmp_path):
+    model = me.Model(opset=21)
+    model.output(
+        model.input("x", np.float32, [1]) * model.input("gain", np.float32, [1], default=np.float32([2]))
+    )
+    session = open_session(compile_in(tmp_path, model), "webgpu")
+    assert [session.run(None, {"x": [3], **gain})[0].item() for gain in ({}, {"gain": [5]})] == [6, 15]
 
 
 def test_control_flow_stays_onnx(open_session, tmp_path):

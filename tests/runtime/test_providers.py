@@ -3,6 +3,7 @@ import onnx
 import pytest
 from small_models import WEIGHTS, X, linear, one_node, with_float64_middle
 
+import modeleditor as me
 import modeleditor_runtime as rt
 from modeleditor_runtime import providers
 
@@ -75,6 +76,14 @@ def test_shape_arithmetic_is_no_fallback(open_session):
     for x in (X, X[:2]):
         y, count = session.run(None, {"x": x, "other": np.zeros(len(x))})
         assert (y.tolist(), count.tolist()) == (x.ravel().tolist(), [len(x)])
+
+
+def test_a_declined_operator_whose_body_has_unused_outputs_falls_back():
+    model = me.Model(opset=21)
+    model.output(model.op.LayerNormalization(model.input("x", np.float64, [2]), np.ones(2), epsilon=0.0))
+    with pytest.warns(rt.FallbackWarning, match="LayerNormalization"):
+        session = rt.InferenceSession(model, providers=["webgpu"])
+    assert session.run(None, {"x": [1, 3]})[0].tolist() == [-1, 1]
 
 
 def test_nodes_forced_to_the_cpu(open_session):

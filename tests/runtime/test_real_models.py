@@ -118,7 +118,8 @@ from piper import PiperVoice, SynthesisConfig
 embedder = TextEmbedding("sentence-transformers/all-MiniLM-L6-v2", specific_model_path=minilm)
 speaker = PiperVoice.load(voice)
 (chunk,) = speaker.synthesize("Hello there.", SynthesisConfig(noise_scale=0, noise_w_scale=0))
-np.savez(provider, embeddings=list(embedder.embed(["A cat sleeps.", "Rates rose."])), audio=chunk.audio_float_array)
+embeddings = list(embedder.embed(["A cat sleeps.", "Rates rose."]))
+np.savez(provider, embeddings=embeddings, audio=chunk.audio_float_array)
 print(json.dumps([session.get_providers()[0] for session in (embedder.model.model, speaker.session)]))
 """
 

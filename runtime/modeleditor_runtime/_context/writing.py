@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
+
 from modeleditor._files import atomic_write
 from modeleditor._saving import write_ir
 
@@ -115,12 +116,15 @@ def _make_plain_onnx(model: ir.Model, source: ir.Model) -> None:
     for graph in list(model.graphs()):
         for value in (*graph.outputs, *(value for node in graph for value in (*node.inputs, *node.outputs))):
             if value is not None and value.const_value is not None:
-                (value.graph or model.graph).register_initializer(value)
+                (model.graph if value.graph is None else value.graph).register_initializer(value)
             elif value is not None:
                 value.shape = None
     declared = {value.name: value for value in (*source.graph.outputs, *source.graph.inputs)}
     for value in (*model.graph.inputs, *model.graph.outputs):
         value.shape = declared[value.name].shape
+        if value.is_graph_input() and declared[value.name].const_value is not None:
+            value.const_value = declared[value.name].const_value
+            model.graph.register_initializer(value)
     model.functions.clear()
     model.opset_imports.setdefault(_DOMAIN, 1)
     model.ir_version = max(model.ir_version, 4)

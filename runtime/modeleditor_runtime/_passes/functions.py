@@ -56,7 +56,11 @@ def schema_function(rewriter: Rewriter, node: ir.Node) -> ir.Function | None:
         return None
     if not body:
         return None
-    function = ir.from_proto(onnx.FunctionProto.FromString(body))
+    proto = onnx.FunctionProto.FromString(body)
+    # A body lists every output of the schema, but computes only those that the node asks for.
+    computed = {name for inner in proto.node for name in inner.output}
+    proto.output[:] = [name if name in computed else proto.input[0] for name in proto.output]
+    function = ir.from_proto(proto)
     for name, attribute in schema.attributes.items():
         if attribute.default_value.name:
             function.attributes[name] = ir.from_proto(attribute.default_value)
@@ -86,9 +90,12 @@ def inline(rewriter: Rewriter, call: ir.Node, function: ir.Function) -> None:
 
 def inline_branch(rewriter: Rewriter, node: ir.Node, branch: ir.Graph) -> None:
     copier = _Copier(rewriter, node, {})
-    branch.initializers.clear()
     nodes = copier.nodes(branch)
-    splice(rewriter, node, nodes, [copier.values.get(output, output) for output in branch.outputs])
+    results = [copier.values.get(output, output) for output in branch.outputs]
+    # The branch's constants move out of it.
+    branch.initializers.clear()
+    branch.outputs.clear()
+    splice(rewriter, node, nodes, results)
 
 
 def splice(
