@@ -19,7 +19,7 @@ from modeleditor._inference._validation import missing_operator, suggestion
 from modeleditor._literals import is_literal, literal_array, make_attribute, make_tensor
 from modeleditor._loading import MAX_NESTING
 from modeleditor._propagation import Propagation
-from modeleditor._schemas import Signature, default_version, find_signature, latest_version
+from modeleditor._schemas import Signature, default_version, find_signature, latest_version, operator_names
 from modeleditor._specs import Spec, conflicts, refine, set_spec, spec_of, spec_of_tensor
 from modeleditor._state import Names, State
 from modeleditor._storage import as_tensor
@@ -172,7 +172,8 @@ class Builder:
         version = model.opset_imports[domain]
         signature = find_signature(op_type, domain, version)
         if signature is None or signature.deprecated:
-            if latest_version(domain) and (domain, op_type, "") not in model.functions:
+            miscased = op_type.lower() in map(str.lower, operator_names(domain))
+            if (latest_version(domain) or miscased) and (domain, op_type, "") not in model.functions:
                 raise NodeError(missing_operator(op_type, domain, version))
             return None
         return signature

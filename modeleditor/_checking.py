@@ -10,6 +10,7 @@ from modeleditor._errors import ModelError
 from modeleditor._graphs import Copier, model_nodes
 from modeleditor._inference import Inference
 from modeleditor._saving import stays_inline
+from modeleditor._storage import SparseTensor
 
 
 def unranked(model: ir.Model) -> list[str]:
@@ -39,6 +40,11 @@ def check(model: ir.Model, describe: Describer) -> None:
             node.domain = "com.microsoft"
             for graph in (copy.graph, *copy.functions.values()):
                 graph.opset_imports.setdefault(node.domain, 1)
+
+    for value in originals:
+        # The checker would give a sparse initializer a sparse type, which no operator takes.
+        if isinstance(sparse := value.const_value, SparseTensor):
+            value.const_value = sparse.dense()
 
     def place(tensor: ir.TensorProtocol) -> tuple[str, int, int] | None:
         # The checker takes a location that starts with # for data held in memory, and does not open it.

@@ -22,7 +22,7 @@ _HEADER = ("ir_version", "producer_name", "producer_version", "domain", "model_v
 def diff(first: Model, second: Model) -> list[str]:
     """Lines that start with - (only in `first`), + (only in `second`) or ~ (changed). Equal models give none.
 
-    Nodes are paired by name, by their outputs' names, or by reading the same values; weights compare bit for bit.
+    Nodes pair up by name, by their outputs' names, or by their inputs. Weights compare bit for bit.
     """
     a, b = first._state.arrange(), second._state.arrange()
     headers = [{key: getattr(model, key) or None for key in _HEADER} for model in (a, b)]
@@ -67,10 +67,11 @@ def _entries(
 def _tensor_change(old: ir.TensorProtocol, new: ir.TensorProtocol) -> str | None:
     if spec_of_tensor(old) != spec_of_tensor(new):
         return f"{spec_of_tensor(old)} -> {spec_of_tensor(new)}"
-    if isinstance(old, SparseTensor) and isinstance(new, SparseTensor):
-        if not (_tensor_change(old.indices, new.indices) or _tensor_change(old.values, new.values)):
-            return None
-    if old is new:
+    if old is new or (
+        isinstance(old, SparseTensor)
+        and isinstance(new, SparseTensor)
+        and not (_tensor_change(old.indices, new.indices) or _tensor_change(old.values, new.values))
+    ):
         return None
     first, second = (
         array.reshape(-1) if array.flags.c_contiguous else array.flat for array in (old.numpy(), new.numpy())

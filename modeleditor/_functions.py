@@ -42,7 +42,7 @@ def register(state: State, function: ir.Function) -> str:
 
 
 def _generic(state: State, traced: ir.Graph) -> ir.Graph:
-    """A copy with no types and with names that follow from its structure, so that equal traces compare equal."""
+    """A copy without types, named by structure, so that equal traces compare equal."""
     graph = Copier().graph(traced)
     for number, value in enumerate(all_values(graph)):
         value.name = f"v{number}"

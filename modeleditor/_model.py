@@ -68,7 +68,7 @@ class Model(Editable):
 
     @classmethod
     def _from_stored(cls, model: ir.Model) -> Model:
-        """Remember the types that the file gave, then infer the rest. A faulty node must not stop a repair."""
+        """Remember the file's types, and infer the rest. A faulty node must not stop its own repair."""
         made = cls._around(model)
         for value in all_values(model.graph):
             if value.type is not None or value.is_graph_input() or value.is_graph_output():
@@ -148,7 +148,7 @@ class Model(Editable):
         return Domain(self._builder, name)
 
     def input(self, name: str, dtype: Any, shape: ShapeLike = None, *, default: Any = None) -> Value:
-        """Add an input: an element type and a shape, or a whole type. With a `default`, feeding it is optional."""
+        """Add an input: an element type and a shape, or a whole type. With a `default` it need not be fed."""
         state, spec = self._state, to_spec(dtype, shape)
         if self._builder.function_graph is not None:
             raise ModelError("A function's inputs are its arguments; it cannot add one to the model")
@@ -174,7 +174,7 @@ class Model(Editable):
     def sparse_initializer(
         self, values: Any, indices: Any, shape: Sequence[int], name: str | None = None
     ) -> Value:
-        """Add a weight that is saved sparsely. `indices` holds ascending flat positions, or coordinate rows."""
+        """Add a weight that is saved sparsely. `indices` are ascending positions or coordinate rows."""
         return self._weight(make_sparse(values, indices, shape, name), name)
 
     def _weight(self, tensor: ir.TensorProtocol, name: str | None) -> Value:
@@ -204,8 +204,8 @@ class Model(Editable):
     ) -> Callable[..., Any]:
         """Wrap `build` so that each call adds one node, which calls a function stored in the model.
 
-        Positional arguments are the function's inputs; keyword arguments go to `build` as they are. Calls that
-        build the same nodes share one definition. Works as a decorator.
+        Positional arguments are the function's inputs; keyword arguments go to `build` as they are.
+        Calls that build the same nodes share one definition. Works as a decorator.
         """
         return _functions.define(self._builder, build, name or getattr(build, "__name__", ""), domain)
 
@@ -273,7 +273,7 @@ class Model(Editable):
         return load, (self.to_proto().SerializeToString(),)
 
     def check(self) -> None:
-        """Raise ModelError unless every node is valid and ONNX's full checker passes. Reads no large weight."""
+        """Raise ModelError unless every node is valid and ONNX's full checker passes, at any size."""
         _checking.check(self._state.arrange(), self._describe)
 
     def _describe(self, value: ir.Value) -> ir.Value | ir.TypeAndShape | None:

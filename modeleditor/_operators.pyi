@@ -31,13 +31,13 @@ class OnnxOperators(_Operators):
     def Add(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Performs element-wise binary addition (with Numpy-style broadcasting support)."""
     def AffineGrid(self, theta: _In, size: _In, *, align_corners: int = 0, name: str = ...) -> Value:
-        """Generates a 2D or 3D flow field (sampling grid), given a batch of affine matrices theta (https://pytorch.org/docs/stable/generated/torch.nn.functional.affine_grid.html). An affine matrix `theta` is applied to a position tensor represented in its homogeneous expression. Here ... Since opset 20."""
+        """Generates a 2D or 3D flow field (sampling grid), given a batch of affine matrices theta (https://pytorch.org/docs/stable/generated/torch.nn.functional.affine_grid.html). An affine matrix `theta` is applied to a position tensor represented in its homogeneous expression. Since opset 20."""
     def And(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Returns the tensor resulted from performing the `and` logical operation elementwise on the input tensors `A` and `B` (with Numpy-style broadcasting support)."""
     def ArgMax(self, data: _In, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, name: str = ...) -> Value:
-        """Computes the indices of the max elements of the input tensor's element along the provided axis. The resulting tensor has the same rank as the input if keepdims equals 1. If keepdims equals 0, then the resulting tensor has the reduced dimension pruned. If select_last_index is ..."""
+        """Computes the indices of the max elements of the input tensor's element along the provided axis. The resulting tensor has the same rank as the input if keepdims equals 1. If keepdims equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ArgMin(self, data: _In, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, name: str = ...) -> Value:
-        """Computes the indices of the min elements of the input tensor's element along the provided axis. The resulting tensor has the same rank as the input if keepdims equals 1. If keepdims equals 0, then the resulting tensor has the reduced dimension pruned. If select_last_index is ..."""
+        """Computes the indices of the min elements of the input tensor's element along the provided axis. The resulting tensor has the same rank as the input if keepdims equals 1. If keepdims equals 0, then the resulting tensor has the reduced dimension pruned."""
     def Asin(self, input: _In, *, name: str = ...) -> Value:
         """Calculates the arcsine (inverse of sine) of the given input tensor, element-wise. Since opset 7."""
     def Asinh(self, input: _In, *, name: str = ...) -> Value:
@@ -49,15 +49,15 @@ class OnnxOperators(_Operators):
     def Attention(self, Q: _In, K: _In, V: _In, attn_mask: _In | None = ..., past_key: _In | None = ..., past_value: _In | None = ..., nonpad_kv_seqlen: _In | None = ..., *, is_causal: int = 0, kv_num_heads: int = ..., left_window_size: int = -1, q_num_heads: int = ..., qk_matmul_output_mode: int = 0, right_window_size: int = -1, scale: float = ..., softcap: float = 0.0, softmax_precision: int | DTypeLike = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
         """Computes scaled dot product attention on query, key and value tensors, using an optional attention mask if passed. Outputs: Y, present_key, present_value, qk_matmul_output. Since opset 23."""
     def AveragePool(self, X: _In, *, auto_pad: str | bytes = 'NOTSET', ceil_mode: int = 0, count_include_pad: int = 0, dilations: Iterable[int] = ..., kernel_shape: Iterable[int], pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
-        """AveragePool consumes an input tensor X and applies average pooling across the tensor according to kernel sizes, stride sizes, and pad lengths. average pooling consisting of computing the average on all values of a subset of the input tensor according to the kernel size and ..."""
+        """AveragePool consumes an input tensor X and applies average pooling across the tensor according to kernel sizes, stride sizes, and pad lengths."""
     def BatchNormalization(self, X: _In, scale: _In, B: _In, input_mean: _In, input_var: _In, *, epsilon: float = 1e-05, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1, outputs: _Outputs = ..., name: str = ...) -> Any:
-        """Carries out batch normalization as described in the paper https://arxiv.org/abs/1502.03167. Depending on the mode it is being run, There are five required inputs 'X', 'scale', 'B', 'input_mean' and 'input_var'. Note that 'input_mean' and 'input_var' are expected to be the ... Outputs: Y, running_mean, running_var."""
+        """Carries out batch normalization as described in the paper https://arxiv.org/abs/1502.03167. Depending on the mode it is being run, There are five required inputs 'X', 'scale', 'B', 'input_mean' and 'input_var'. Outputs: Y, running_mean, running_var."""
     def Bernoulli(self, input: _In, *, dtype: int | DTypeLike = ..., seed: float = ..., name: str = ...) -> Value:
-        """Draws binary random numbers (0 or 1) from a Bernoulli distribution. The input tensor should be a tensor containing probabilities p (a value in the range [0,1]) to be used for drawing the binary random number, where an output of 1 is produced with probability p and an output ... Since opset 15."""
+        """Draws binary random numbers (0 or 1) from a Bernoulli distribution. Since opset 15."""
     def BitCast(self, input: _In, *, to: int | DTypeLike, name: str = ...) -> Value:
         """Reinterprets the binary representation of a tensor as a different data type, specified by the 'to' attribute. Unlike Cast, BitCast preserves the exact bit pattern without any value conversion. Since opset 26."""
     def BitShift(self, X: _In, Y: _In, *, direction: str | bytes, name: str = ...) -> Value:
-        """Bitwise shift operator performs element-wise operation. For each input element, if the attribute 'direction' is 'RIGHT', this operator moves its binary representation toward the right side. If the attribute 'direction' is 'LEFT', bits of binary representation move toward the ... Since opset 11."""
+        """Bitwise shift operator performs element-wise operation. For each input element, if the attribute 'direction' is 'RIGHT', this operator moves its binary representation toward the right side. Since opset 11."""
     def BitwiseAnd(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Returns the tensor resulting from performing the bitwise `and` operation elementwise on the input tensors `A` and `B` (with Numpy-style broadcasting support). Since opset 18."""
     def BitwiseNot(self, X: _In, *, name: str = ...) -> Value:
@@ -69,7 +69,7 @@ class OnnxOperators(_Operators):
     def BlackmanWindow(self, size: _In, *, output_datatype: int | DTypeLike = 1, periodic: int = 1, name: str = ...) -> Value:
         """Generates a Blackman window as described in the paper https://ieeexplore.ieee.org/document/1455106. Since opset 17."""
     def Cast(self, input: _In, *, round_mode: str | bytes = 'up', saturate: int = 1, to: int | DTypeLike, name: str = ...) -> Value:
-        """The operator casts the elements of a given input tensor to a data type specified by the 'to' argument and returns an output tensor of the same size in the converted type. The 'to' argument must be one of the data types specified in the 'DataType' enum field in the TensorProto ..."""
+        """The operator casts the elements of a given input tensor to a data type specified by the 'to' argument and returns an output tensor of the same size in the converted type."""
     def CastLike(self, input: _In, target_type: _In, *, round_mode: str | bytes = 'up', saturate: int = 1, name: str = ...) -> Value:
         """The operator casts the elements of a given input tensor (the first input) to the same data type as the elements of the second input tensor. See documentation of the Cast operator for further details. Since opset 15."""
     def CausalConvWithState(self, input: _In, weight: _In, bias: _In | None = ..., past_state: _In | None = ..., *, activation: str | bytes = 'none', dilation: int = 1, outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
@@ -81,15 +81,15 @@ class OnnxOperators(_Operators):
     def CenterCropPad(self, input_data: _In, shape: _In, *, axes: Iterable[int] = ..., name: str = ...) -> Value:
         """Center crop or pad an input to given dimensions. Since opset 18."""
     def Clip(self, input: _In, min: _In | None = ..., max: _In | None = ..., *, name: str = ...) -> Value:
-        """Clip operator limits the given input within an interval. The interval is specified by the inputs 'min' and 'max'. They default to numeric_limits::lowest() and numeric_limits::max(), respectively. When 'min' is greater than 'max', the clip operator sets all the 'input' values ..."""
+        """Clip operator limits the given input within an interval. The interval is specified by the inputs 'min' and 'max'. They default to numeric_limits::lowest() and numeric_limits::max(), respectively."""
     def Col2Im(self, input: _In, image_shape: _In, block_shape: _In, *, dilations: Iterable[int] = ..., pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
         """The operator rearranges column blocks back into a multidimensional image Since opset 18."""
     def Compress(self, input: _In, condition: _In, *, axis: int = ..., name: str = ...) -> Value:
-        """Selects slices from an input tensor along a given axis where condition evaluates to True for each axis index. In case axis is not provided, input is flattened before elements are selected. Compress behaves like numpy.compress: ... Since opset 9."""
+        """Selects slices from an input tensor along a given axis where condition evaluates to True for each axis index. In case axis is not provided, input is flattened before elements are selected. Since opset 9."""
     def Concat(self, *inputs: _In | Sequence[_In], axis: int, name: str = ...) -> Value:
         """Concatenate a list of tensors into a single tensor. All input tensors must have the same shape, except for the dimension size of the axis to concatenate on."""
     def ConcatFromSequence(self, input_sequence: _In, *, axis: int, new_axis: int = 0, name: str = ...) -> Value:
-        """Concatenate a sequence of tensors into a single tensor. All input tensors must have the same shape, except for the dimension size of the axis to concatenate on. By default 'new_axis' is 0, the behavior is similar to numpy.concatenate. When 'new_axis' is 1, the behavior is ... Since opset 11."""
+        """Concatenate a sequence of tensors into a single tensor. All input tensors must have the same shape, except for the dimension size of the axis to concatenate on. By default 'new_axis' is 0, the behavior is similar to numpy.concatenate. Since opset 11."""
     def Constant(self, *, sparse_value: SparseTensorProto = ..., value: ArrayLike = ..., value_float: float = ..., value_floats: Iterable[float] = ..., value_int: int = ..., value_ints: Iterable[int] = ..., value_string: str | bytes = ..., value_strings: Iterable[str] = ..., name: str = ...) -> Value:
         """This operator produces a constant tensor. Exactly one of the provided attributes, either value, sparse_value, or value_* must be specified."""
     def ConstantOfShape(self, input: _In, *, value: ArrayLike = ..., name: str = ...) -> Value:
@@ -105,27 +105,27 @@ class OnnxOperators(_Operators):
     def Cosh(self, input: _In, *, name: str = ...) -> Value:
         """Calculates the hyperbolic cosine of the given input tensor element-wise. Since opset 9."""
     def CumProd(self, x: _In, axis: _In, *, exclusive: int = 0, reverse: int = 0, name: str = ...) -> Value:
-        """Performs cumulative product of the input elements along the given axis. By default, it will do the product inclusively meaning the first element is copied as is. Through an `exclusive` attribute, this behavior can change to exclude the first element. It can also perform ... Since opset 26."""
+        """Performs cumulative product of the input elements along the given axis. By default, it will do the product inclusively meaning the first element is copied as is. Through an `exclusive` attribute, this behavior can change to exclude the first element. Since opset 26."""
     def CumSum(self, x: _In, axis: _In, *, exclusive: int = 0, reverse: int = 0, name: str = ...) -> Value:
-        """Performs cumulative sum of the input elements along the given axis. By default, it will do the sum inclusively meaning the first element is copied as is. Through an `exclusive` attribute, this behavior can change to exclude the first element. It can also perform summation in ... Since opset 11."""
+        """Performs cumulative sum of the input elements along the given axis. By default, it will do the sum inclusively meaning the first element is copied as is. Through an `exclusive` attribute, this behavior can change to exclude the first element. Since opset 11."""
     def DFT(self, input: _In, dft_length: _In | None = ..., axis: _In | None = ..., *, inverse: int = 0, onesided: int = 0, name: str = ...) -> Value:
         """Computes the discrete Fourier Transform (DFT) of the input. Since opset 17."""
     def DeformConv(self, X: _In, W: _In, offset: _In, B: _In | None = ..., mask: _In | None = ..., *, dilations: Iterable[int] = ..., group: int = 1, kernel_shape: Iterable[int] = ..., offset_group: int = 1, pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
         """Performs deformable convolution as described in https://arxiv.org/abs/1703.06211 and https://arxiv.org/abs/1811.11168. This operator specification supports the general N-D case. Note that most common use cases have 2D or 3D data. Since opset 19."""
     def DepthToSpace(self, input: _In, *, blocksize: int, mode: str | bytes = 'DCR', name: str = ...) -> Value:
-        """DepthToSpace rearranges (permutes) data from depth into blocks of spatial data. This is the reverse transformation of SpaceToDepth. More specifically, this op outputs a copy of the input tensor where values from the depth dimension are moved in spatial blocks to the height ..."""
+        """DepthToSpace rearranges (permutes) data from depth into blocks of spatial data. This is the reverse transformation of SpaceToDepth."""
     def DequantizeLinear(self, x: _In, x_scale: _In, x_zero_point: _In | None = ..., *, axis: int = 1, block_size: int = 0, output_dtype: int | DTypeLike = 0, name: str = ...) -> Value:
-        """The linear dequantization operator. It consumes a quantized tensor, a scale, and a zero point to compute the full-precision tensor. The dequantization formula is `y = (x - x_zero_point) * x_scale`. `x_scale` and `x_zero_point` must have the same shape, determining the ... Since opset 10."""
+        """The linear dequantization operator. It consumes a quantized tensor, a scale, and a zero point to compute the full-precision tensor. The dequantization formula is `y = (x - x_zero_point) * x_scale`. Since opset 10."""
     def DequantizePacked(self, x: _In, *, format: str | bytes, output_dtype: int | DTypeLike = 1, shape: Iterable[int], name: str = ...) -> Value:
         """Dequantizes the packed payload of one quantized tensor. `x` is a one-dimensional UINT8 tensor containing exactly the tensor's bytes. All multibyte fields are little-endian. Since opset 29."""
     def Det(self, X: _In, *, name: str = ...) -> Value:
-        """Det calculates determinant of a square matrix or batches of square matrices. Det takes one input tensor of shape `[*, M, M]`, where `*` is zero or more batch dimensions, and the inner-most 2 dimensions form square matrices. The output is a tensor of shape `[*]`, containing ... Since opset 11."""
+        """Det calculates determinant of a square matrix or batches of square matrices. Det takes one input tensor of shape `[*, M, M]`, where `*` is zero or more batch dimensions, and the inner-most 2 dimensions form square matrices. Since opset 11."""
     def Div(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Performs element-wise binary division (with Numpy-style broadcasting support)."""
     def Dropout(self, data: _In, ratio: _In | None = ..., training_mode: _In | None = ..., *, seed: int = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
-        """Dropout takes an input floating-point tensor, an optional input ratio (floating-point scalar) and an optional input training_mode (boolean scalar). It produces two tensor outputs, output (floating-point tensor) and mask (optional `Tensor<bool>`). If `training_mode` is true ... Outputs: output, mask."""
+        """Dropout takes an input floating-point tensor, an optional input ratio (floating-point scalar) and an optional input training_mode (boolean scalar). It produces two tensor outputs, output (floating-point tensor) and mask (optional `Tensor<bool>`). Outputs: output, mask."""
     def DynamicQuantizeLinear(self, x: _In, *, outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value, Value]:
-        """A Function to fuse calculation for Scale, Zero Point and FP32->8Bit conversion of FP32 Input data. Outputs Scale, ZeroPoint and Quantized Input for a given FP32 Input. Scale is calculated as: Outputs: y, y_scale, y_zero_point. Since opset 11."""
+        """A Function to fuse calculation for Scale, Zero Point and FP32->8Bit conversion of FP32 Input data. Outputs Scale, ZeroPoint and Quantized Input for a given FP32 Input. Outputs: y, y_scale, y_zero_point. Since opset 11."""
     def Einsum(self, *Inputs: _In | Sequence[_In], equation: str | bytes, name: str = ...) -> Value:
         """An einsum of the form `term1, term2 -> output-term` produces an output tensor using the following equation Since opset 12."""
     def Elu(self, X: _In, *, alpha: float = 1.0, name: str = ...) -> Value:
@@ -137,11 +137,11 @@ class OnnxOperators(_Operators):
     def Exp(self, input: _In, *, name: str = ...) -> Value:
         """Calculates the exponential of the given input tensor, element-wise."""
     def Expand(self, input: _In, shape: _In, *, name: str = ...) -> Value:
-        """Broadcast the input tensor following the given shape and the broadcast rule. The broadcast rule is similar to numpy.array(input) * numpy.ones(shape): Dimensions are right alignment; Two corresponding dimensions must have the same value, or one of them is equal to 1. Also, ... Since opset 8."""
+        """Broadcast the input tensor following the given shape and the broadcast rule. The broadcast rule is similar to numpy.array(input) * numpy.ones(shape): Dimensions are right alignment; Two corresponding dimensions must have the same value, or one of them is equal to 1. Since opset 8."""
     def Expm1(self, input: _In, *, name: str = ...) -> Value:
         """Computes `exp(x) - 1` element-wise, where `exp` is the exponential to base `e`. The input may have any shape, including a scalar or an empty tensor. The output has the same shape and element type as the input. Since opset 29."""
     def EyeLike(self, input: _In, *, dtype: int | DTypeLike = ..., k: int = 0, name: str = ...) -> Value:
-        """Generate a 2D tensor (matrix) with ones on the diagonal and zeros everywhere else. Only 2D tensors are supported, i.e. input T1 must be of rank 2. The shape of the output tensor is the same as the input tensor. The data type can be specified by the 'dtype' argument. If ... Since opset 9."""
+        """Generate a 2D tensor (matrix) with ones on the diagonal and zeros everywhere else. Only 2D tensors are supported, i.e. input T1 must be of rank 2. The shape of the output tensor is the same as the input tensor. The data type can be specified by the 'dtype' argument. Since opset 9."""
     def Flatten(self, input: _In, *, axis: int = 1, name: str = ...) -> Value:
         """Flattens the input tensor into a 2D matrix. If input tensor has shape (d_0, d_1, ... d_n) then the output will have shape (d_0 X d_1 ... d_(axis-1), d_axis X d_(axis+1) ... X dn)."""
     def Floor(self, X: _In, *, name: str = ...) -> Value:
@@ -151,15 +151,15 @@ class OnnxOperators(_Operators):
     def Gather(self, data: _In, indices: _In, *, axis: int = 0, name: str = ...) -> Value:
         """Given `data` tensor of rank r >= 1, and `indices` tensor of rank q, gather entries of the axis dimension of `data` (by default outer-most one as axis=0) indexed by `indices`, and concatenates them in an output tensor of rank q + (r - 1)."""
     def GatherElements(self, data: _In, indices: _In, *, axis: int = 0, name: str = ...) -> Value:
-        """GatherElements takes two inputs `data` and `indices` of the same rank r >= 1 and an optional attribute `axis` that identifies an axis of `data` (by default, the outer-most axis, that is axis 0). It is an indexing operation that produces its output by indexing into the input ... Since opset 11."""
+        """GatherElements takes two inputs `data` and `indices` of the same rank r >= 1 and an optional attribute `axis` that identifies an axis of `data` (by default, the outer-most axis, that is axis 0). Since opset 11."""
     def GatherND(self, data: _In, indices: _In, *, batch_dims: int = 0, name: str = ...) -> Value:
         """Given `data` tensor of rank `r` >= 1, `indices` tensor of rank `q` >= 1, and `batch_dims` integer `b`, this operator gathers slices of `data` into an output tensor of rank `q + r - indices_shape[-1] - 1 - b`. Since opset 11."""
     def GeGLU(self, A: _In, B: _In, *, approximate: str | bytes = 'none', name: str = ...) -> Value:
-        """GeGLU is a gated activation that takes two inputs, a gate `A` and a linear (value) input `B`, and produces one output `Y`. It applies the Gelu activation to the gate and multiplies the result elementwise by the linear input: Since opset 29."""
+        """GeGLU is a gated activation that takes two inputs, a gate `A` and a linear (value) input `B`, and produces one output `Y`. Since opset 29."""
     def Gelu(self, X: _In, *, approximate: str | bytes = 'none', name: str = ...) -> Value:
-        """Gelu takes one input data (Tensor<T>) and produces one output data (Tensor<T>) where the gaussian error linear units function, $y = 0.5 * x * (1 + erf(x/sqrt(2)))$ is applied to the tensor elementwise. If the attribute 'approximate' is set to 'tanh', the function estimation, ... Since opset 20."""
+        """Gelu takes one input data (Tensor<T>) and produces one output data (Tensor<T>) where the gaussian error linear units function, $y = 0.5 * x * (1 + erf(x/sqrt(2)))$ is applied to the tensor elementwise. Since opset 20."""
     def Gemm(self, A: _In, B: _In, C: _In | None = ..., *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, name: str = ...) -> Value:
-        """Generalized matrix multiplication: `Y = alpha * A' * B' + beta * C`. A has rank at least 1 and B has rank 2. A' is A with its last two axes swapped when transA is non-zero; for rank-1 A, transA has no effect. B' is B transposed when transB is non-zero. If A' has shape (..., ..."""
+        """Generalized matrix multiplication: `Y = alpha * A' * B' + beta * C`. A has rank at least 1 and B has rank 2. A' is A with its last two axes swapped when transA is non-zero; for rank-1 A, transA has no effect. B' is B transposed when transB is non-zero."""
     def GlobalAveragePool(self, X: _In, *, name: str = ...) -> Value:
         """GlobalAveragePool consumes an input tensor X and applies average pooling across the values in the same channel. This is equivalent to AveragePool with kernel size equal to the spatial dimension of input tensor."""
     def GlobalLpPool(self, X: _In, *, p: int = 2, name: str = ...) -> Value:
@@ -171,11 +171,11 @@ class OnnxOperators(_Operators):
     def GreaterOrEqual(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Returns the tensor resulted from performing the `greater_equal` logical operation elementwise on the input tensors `A` and `B` (with Numpy-style broadcasting support). Since opset 12."""
     def GridSample(self, X: _In, grid: _In, *, align_corners: int = 0, mode: str | bytes = 'linear', padding_mode: str | bytes = 'zeros', name: str = ...) -> Value:
-        """Given an input `X` and a flow-field `grid`, computes the output `Y` using `X` values and pixel locations from the `grid`. For spatial input `X` with shape (N, C, H, W), the `grid` will have shape (N, H_out, W_out, 2), the output `Y` will have shape (N, C, H_out, W_out). For ... Since opset 16."""
+        """Given an input `X` and a flow-field `grid`, computes the output `Y` using `X` values and pixel locations from the `grid`. For spatial input `X` with shape (N, C, H, W), the `grid` will have shape (N, H_out, W_out, 2), the output `Y` will have shape (N, C, H_out, W_out). Since opset 16."""
     def GroupNormalization(self, X: _In, scale: _In, bias: _In, *, epsilon: float = 1e-05, num_groups: int, stash_type: int | DTypeLike = 1, name: str = ...) -> Value:
-        """A GroupNormalization function. Carries out group normalization as described in the paper https://arxiv.org/abs/1803.08494 Since opset 21."""
+        """A GroupNormalization function. Since opset 21."""
     def GroupedMatMul(self, input: _In, weights: _In, group_indices: _In, bias: _In | None = ..., *, transB: int = 0, name: str = ...) -> Value:
-        """GroupedMatMul multiplies each row of a token matrix by one or more selected group (expert) weight matrices. Given `input` of shape `[M, K]`, `weights` of shape `[G, K, N]` when `transB` is zero (the default), and `group_indices` of shape `[M, S]`, where `S` is the number of ... Since opset 29."""
+        """GroupedMatMul multiplies each row of a token matrix by one or more selected group (expert) weight matrices. Since opset 29."""
     def HammingWindow(self, size: _In, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int | DTypeLike = 1, periodic: int = 1, name: str = ...) -> Value:
         """Generates a one-dimensional Hamming window of length `N`, where `N` is the positive integer specified by the scalar input `size`. Since opset 17."""
     def HannWindow(self, size: _In, *, output_datatype: int | DTypeLike = 1, periodic: int = 1, name: str = ...) -> Value:
@@ -189,9 +189,9 @@ class OnnxOperators(_Operators):
     def Identity(self, input: _In, *, name: str = ...) -> Value:
         """Identity operator"""
     def If(self, cond: _In, *, else_branch: Callable[..., Any], then_branch: Callable[..., Any], outputs: _Outputs = ..., name: str = ...) -> Any:
-        """If conditional Outputs: outputs."""
+        """If conditional"""
     def ImageDecoder(self, encoded_stream: _In, *, pixel_format: str | bytes = 'RGB', name: str = ...) -> Value:
-        """Loads and decodes and image from a file. If it can't decode for any reason (e.g. corrupted encoded stream, invalid format, it will return an empty matrix). The following image formats are supported: * BMP * JPEG (note: Lossless JPEG support is optional) * JPEG2000 * TIFF * ... Since opset 20."""
+        """Loads and decodes and image from a file. If it can't decode for any reason (e.g. corrupted encoded stream, invalid format, it will return an empty matrix). Since opset 20."""
     def InstanceNormalization(self, input: _In, scale: _In, B: _In, *, epsilon: float = 1e-05, name: str = ...) -> Value:
         """Carries out instance normalization as described in the paper https://arxiv.org/abs/1607.08022."""
     def IsInf(self, X: _In, *, detect_negative: int = 1, detect_positive: int = 1, name: str = ...) -> Value:
@@ -199,11 +199,11 @@ class OnnxOperators(_Operators):
     def IsNaN(self, X: _In, *, name: str = ...) -> Value:
         """Returns which elements of the input are NaN. Since opset 9."""
     def LRN(self, X: _In, *, alpha: float = 0.0001, beta: float = 0.75, bias: float = 1.0, size: int, name: str = ...) -> Value:
-        """Local Response Normalization proposed in the [AlexNet paper](https://papers.nips.cc/paper/4824-imagenet-classification-with-deep-convolutional-neural-networks.pdf). It normalizes over local input regions. The local region is defined across the channels. For an element `X[n, ..."""
+        """Local Response Normalization proposed in the [AlexNet paper](https://papers.nips.cc/paper/4824-imagenet-classification-with-deep-convolutional-neural-networks.pdf). It normalizes over local input regions. The local region is defined across the channels."""
     def LSTM(self, X: _In, W: _In, R: _In, B: _In | None = ..., sequence_lens: _In | None = ..., initial_h: _In | None = ..., initial_c: _In | None = ..., P: _In | None = ..., *, activation_alpha: Iterable[float] = ..., activation_beta: Iterable[float] = ..., activations: Iterable[str] = ..., clip: float = ..., direction: str | bytes = 'forward', hidden_size: int = ..., input_forget: int = 0, layout: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Computes an one-layer LSTM. This operator is usually supported via some custom implementation such as CuDNN. Outputs: Y, Y_h, Y_c."""
     def LayerNormalization(self, X: _In, Scale: _In, B: _In | None = ..., *, axis: int = -1, epsilon: float = 1e-05, stash_type: int | DTypeLike = 1, outputs: _Outputs = ..., name: str = ...) -> Any:
-        """This is layer normalization defined in ONNX as function. The overall computation can be split into two stages. The first stage is standardization, which makes the normalized elements have zero mean and unit variances. The computation required by standardization can be ... Outputs: Y, Mean, InvStdDev. Since opset 17."""
+        """This is layer normalization defined in ONNX as function. The overall computation can be split into two stages. The first stage is standardization, which makes the normalized elements have zero mean and unit variances. Outputs: Y, Mean, InvStdDev. Since opset 17."""
     def LeakyRelu(self, X: _In, *, alpha: float = 0.01, name: str = ...) -> Value:
         """LeakyRelu takes input data (Tensor<T>) and an argument alpha, and produces one output data (Tensor<T>) where the function `f(x) = alpha * x for x < 0`, `f(x) = x for x >= 0`, is applied to the data tensor elementwise."""
     def Less(self, A: _In, B: _In, *, name: str = ...) -> Value:
@@ -221,11 +221,11 @@ class OnnxOperators(_Operators):
     def LogSoftmax(self, input: _In, *, axis: int = -1, name: str = ...) -> Value:
         """The operator computes the log of softmax values for the given input:"""
     def Loop(self, M: _In | None, cond: _In | None, *v_initial: _In | Sequence[_In], body: Callable[..., Any], outputs: _Outputs = ..., name: str = ...) -> Any:
-        """Generic Looping construct. This loop has multiple termination conditions: Outputs: v_final_and_scan_outputs."""
+        """Generic Looping construct."""
     def LpNormalization(self, input: _In, *, axis: int = -1, p: int = 2, name: str = ...) -> Value:
         """Given a matrix, apply Lp-normalization along the provided axis. The output is computed as: `output = input / Lp_norm(input, axis)`. When the Lp norm is zero (i.e., all elements along the axis are zero), the output is defined to be zero to avoid division by zero."""
     def LpPool(self, X: _In, *, auto_pad: str | bytes = 'NOTSET', ceil_mode: int = 0, dilations: Iterable[int] = ..., kernel_shape: Iterable[int], p: int = 2, pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
-        """LpPool consumes an input tensor X and applies Lp pooling across the tensor according to kernel sizes, stride sizes, and pad lengths. Lp pooling consisting of computing the Lp norm on all values of a subset of the input tensor according to the kernel size and downsampling the ..."""
+        """LpPool consumes an input tensor X and applies Lp pooling across the tensor according to kernel sizes, stride sizes, and pad lengths."""
     def MatMul(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Matrix product that behaves like [numpy.matmul](https://numpy.org/doc/stable/reference/generated/numpy.matmul.html)."""
     def MatMulInteger(self, A: _In, B: _In, a_zero_point: _In | None = ..., b_zero_point: _In | None = ..., *, name: str = ...) -> Value:
@@ -233,17 +233,17 @@ class OnnxOperators(_Operators):
     def Max(self, *data_0: _In | Sequence[_In], name: str = ...) -> Value:
         """Element-wise max of each of the input tensors (with Numpy-style broadcasting support). All inputs and outputs must have the same data type. This operator supports **multidirectional (i.e., Numpy-style) broadcasting**; for more details please check [the doc](Broadcasting.md)."""
     def MaxPool(self, X: _In, *, auto_pad: str | bytes = 'NOTSET', ceil_mode: int = 0, dilations: Iterable[int] = ..., kernel_shape: Iterable[int], pads: Iterable[int] = ..., storage_order: int = 0, strides: Iterable[int] = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
-        """MaxPool consumes an input tensor X and applies max pooling across the tensor according to kernel sizes, stride sizes, and pad lengths. max pooling consisting of computing the max on all values of a subset of the input tensor according to the kernel size and downsampling the ... Outputs: Y, Indices."""
+        """MaxPool consumes an input tensor X and applies max pooling across the tensor according to kernel sizes, stride sizes, and pad lengths. Outputs: Y, Indices."""
     def MaxRoiPool(self, X: _In, rois: _In, *, pooled_shape: Iterable[int], spatial_scale: float = 1.0, name: str = ...) -> Value:
         """ROI max pool consumes an input tensor X and region of interests (RoIs) to apply max pooling across each RoI, to produce output 4-D tensor of shape (num_rois, channels, pooled_shape[0], pooled_shape[1])."""
     def MaxUnpool(self, X: _In, I: _In, output_shape: _In | None = ..., *, kernel_shape: Iterable[int], pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
-        """MaxUnpool essentially computes the partial inverse of the MaxPool op. The input information to this op is typically the output information from a MaxPool op. The first input tensor X is the tensor that needs to be unpooled, which is typically the pooled tensor (first output) ... Since opset 9."""
+        """MaxUnpool essentially computes the partial inverse of the MaxPool op. The input information to this op is typically the output information from a MaxPool op. Since opset 9."""
     def Mean(self, *data_0: _In | Sequence[_In], name: str = ...) -> Value:
         """Element-wise mean of each of the input tensors (with Numpy-style broadcasting support). All inputs and outputs must have the same data type. This operator supports **multidirectional (i.e., Numpy-style) broadcasting**; for more details please check [the doc](Broadcasting.md)."""
     def MeanVarianceNormalization(self, X: _In, *, axes: Iterable[int] = ..., epsilon: float = 1e-09, name: str = ...) -> Value:
-        """Computes mean-variance normalization of `X`: `Y = (X - mean) / (sqrt(variance) + epsilon)`, where `mean = ReduceMean(X, axes)` and `variance = ReduceMean((X - mean)^2, axes)`. Each reduction computes the arithmetic mean over `axes` and retains the reduced dimensions with size ... Since opset 9."""
+        """Computes mean-variance normalization of `X`: `Y = (X - mean) / (sqrt(variance) + epsilon)`, where `mean = ReduceMean(X, axes)` and `variance = ReduceMean((X - mean)^2, axes)`. Since opset 9."""
     def MelWeightMatrix(self, num_mel_bins: _In, dft_length: _In, sample_rate: _In, lower_edge_hertz: _In, upper_edge_hertz: _In, *, output_datatype: int | DTypeLike = 1, name: str = ...) -> Value:
-        """Generate a MelWeightMatrix that can be used to re-weight a Tensor containing a linearly sampled frequency spectra (from DFT or STFT) into num_mel_bins frequency information based on the [lower_edge_hertz, upper_edge_hertz] range on the mel scale. This function defines the mel ... Since opset 17."""
+        """Generate a MelWeightMatrix that can be used to re-weight a Tensor containing a linearly sampled frequency spectra (from DFT or STFT) into num_mel_bins frequency information based on the [lower_edge_hertz, upper_edge_hertz] range on the mel scale. Since opset 17."""
     def Min(self, *data_0: _In | Sequence[_In], name: str = ...) -> Value:
         """Element-wise min of each of the input tensors (with Numpy-style broadcasting support). All inputs and outputs must have the same data type. This operator supports **multidirectional (i.e., Numpy-style) broadcasting**; for more details please check [the doc](Broadcasting.md)."""
     def Mish(self, X: _In, *, name: str = ...) -> Value:
@@ -257,15 +257,15 @@ class OnnxOperators(_Operators):
     def Neg(self, X: _In, *, name: str = ...) -> Value:
         """Neg takes one input data (Tensor<T>) and produces one output data (Tensor<T>) where each element flipped sign, y = -x, is applied to the tensor elementwise."""
     def NegativeLogLikelihoodLoss(self, input: _In, target: _In, weight: _In | None = ..., *, ignore_index: int = ..., reduction: str | bytes = 'mean', name: str = ...) -> Value:
-        """A NegativeLogLikelihoodLoss operator computes (weighted) negative log likelihood loss. Its 'input' tensor has the shape of (N, C, d1, d2, ..., dk) where k >= 0. The 'input' tensor contains log-probabilities for input[n, :, d_1, d_2,..., d_k] being in a class of [0, C). The ... Since opset 12."""
+        """A NegativeLogLikelihoodLoss operator computes (weighted) negative log likelihood loss. Its 'input' tensor has the shape of (N, C, d1, d2, ..., dk) where k >= 0. The 'input' tensor contains log-probabilities for input[n, :, d_1, d_2,..., d_k] being in a class of [0, C). Since opset 12."""
     def NonMaxSuppression(self, boxes: _In, scores: _In, max_output_boxes_per_class: _In | None = ..., iou_threshold: _In | None = ..., score_threshold: _In | None = ..., *, center_point_box: int = 0, name: str = ...) -> Value:
-        """Filter out boxes that have high intersection-over-union (IOU) overlap with previously selected boxes. Bounding boxes with score less than score_threshold are removed. Bounding box format is indicated by attribute center_point_box. Boxes are suppressed if their IOU with a ... Since opset 10."""
+        """Filter out boxes that have high intersection-over-union (IOU) overlap with previously selected boxes. Bounding boxes with score less than score_threshold are removed. Bounding box format is indicated by attribute center_point_box. Since opset 10."""
     def NonZero(self, X: _In, *, name: str = ...) -> Value:
-        """Returns the indices of the elements that are non-zero (in row-major order - by dimension). NonZero behaves similar to numpy.nonzero: https://docs.scipy.org/doc/numpy/reference/generated/numpy.nonzero.html, but for scalar input, NonZero produces output shape (0, N) instead of ... Since opset 9."""
+        """Returns the indices of the elements that are non-zero (in row-major order - by dimension). Since opset 9."""
     def Not(self, X: _In, *, name: str = ...) -> Value:
         """Returns the negation of the input tensor element-wise."""
     def OneHot(self, indices: _In, depth: _In, values: _In, *, axis: int = -1, name: str = ...) -> Value:
-        """Produces a one-hot tensor based on inputs. The locations represented by the index values in the 'indices' input tensor will have 'on_value' and the other locations will have 'off_value' in the output tensor, where 'on_value' and 'off_value' are specified as part of required ... Since opset 9."""
+        """Produces a one-hot tensor based on inputs. Since opset 9."""
     def Optional(self, input: _In | None = ..., *, type: Type = ..., name: str = ...) -> Value:
         """Constructs an optional-type value containing either an empty optional of a certain type specified by the attribute, or a non-empty value containing the input element. Since opset 15."""
     def OptionalGetElement(self, input: _In, *, name: str = ...) -> Value:
@@ -275,21 +275,21 @@ class OnnxOperators(_Operators):
     def Or(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Returns the tensor resulted from performing the `or` logical operation elementwise on the input tensors `A` and `B` (with Numpy-style broadcasting support)."""
     def PRelu(self, X: _In, slope: _In, *, name: str = ...) -> Value:
-        """PRelu takes input data (Tensor<T>) and slope tensor as input, and produces one output data (Tensor<T>) where the function `f(x) = slope * x for x < 0`, `f(x) = x for x >= 0`., is applied to the data tensor elementwise. This operator supports **unidirectional broadcasting** ..."""
+        """PRelu takes input data (Tensor<T>) and slope tensor as input, and produces one output data (Tensor<T>) where the function `f(x) = slope * x for x < 0`, `f(x) = x for x >= 0`., is applied to the data tensor elementwise."""
     def Pack(self, X: _In, *, axis: int = -1, bits: int = ..., group_size: int = ..., output_type: int | DTypeLike = 2, radix: int = ..., name: str = ...) -> Value:
-        """Packs UINT8 codes into UINT8 (default) or UINT32 words along `axis` (default -1). Input and output have the same rank, at least 1; axis must be in [-rank, rank-1]. The `output_type` selects storage words of word_bits = 8 or 32 bits. Specify either `bits` in [1, 8], or both ... Since opset 29."""
+        """Packs UINT8 codes into UINT8 (default) or UINT32 words along `axis` (default -1). Input and output have the same rank, at least 1; axis must be in [-rank, rank-1]. The `output_type` selects storage words of word_bits = 8 or 32 bits. Since opset 29."""
     def Pad(self, data: _In, pads: _In = ..., constant_value: _In | None = ..., axes: _In | None = ..., *, mode: str | bytes = 'constant', value: float = 0.0, name: str = ...) -> Value:
         """Given a tensor containing the data to be padded (`data`), a tensor containing the number of start and end pad values for axis (`pads`), (optionally) a `mode`, and (optionally) `constant_value`, a padded tensor (`output`) is generated."""
     def Pow(self, X: _In, Y: _In, *, name: str = ...) -> Value:
-        """Pow takes input data (Tensor<T>) and exponent Tensor, and produces one output data (Tensor<T>) where the function `f(x) = x^exponent`, is applied to the data tensor elementwise. This operator supports **multidirectional (i.e., Numpy-style) broadcasting**; for more details ..."""
+        """Pow takes input data (Tensor<T>) and exponent Tensor, and produces one output data (Tensor<T>) where the function `f(x) = x^exponent`, is applied to the data tensor elementwise."""
     def QLinearConv(self, x: _In, x_scale: _In, x_zero_point: _In, w: _In, w_scale: _In, w_zero_point: _In, y_scale: _In, y_zero_point: _In, B: _In | None = ..., *, auto_pad: str | bytes = 'NOTSET', dilations: Iterable[int] = ..., group: int = 1, kernel_shape: Iterable[int] = ..., pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
-        """The convolution operator consumes a quantized input tensor, its scale and zero point, a quantized filter, its scale and zero point, and output's scale and zero point, and computes the quantized output. Each scale and zero-point pair must have same shape. It means they must be ... Since opset 10."""
+        """The convolution operator consumes a quantized input tensor, its scale and zero point, a quantized filter, its scale and zero point, and output's scale and zero point, and computes the quantized output. Each scale and zero-point pair must have same shape. Since opset 10."""
     def QLinearMatMul(self, a: _In, a_scale: _In, a_zero_point: _In, b: _In, b_scale: _In, b_zero_point: _In, y_scale: _In, y_zero_point: _In, *, name: str = ...) -> Value:
-        """Matrix product that behaves like [numpy.matmul](https://numpy.org/doc/stable/reference/generated/numpy.matmul.html). It consumes two quantized input tensors, their scales and zero points, scale and zero point of output, and computes the quantized output. The quantization ... Since opset 10."""
+        """Matrix product that behaves like [numpy.matmul](https://numpy.org/doc/stable/reference/generated/numpy.matmul.html). It consumes two quantized input tensors, their scales and zero points, scale and zero point of output, and computes the quantized output. Since opset 10."""
     def QuantizeLinear(self, x: _In, y_scale: _In, y_zero_point: _In | None = ..., *, axis: int = 1, block_size: int = 0, output_dtype: int | DTypeLike = 0, precision: int | DTypeLike = 0, saturate: int = 1, name: str = ...) -> Value:
-        """The linear quantization operator consumes a high-precision tensor, a scale, and a zero point to compute the low-precision/quantized tensor. The scale factor and zero point must have the same shape, determining the quantization granularity. The quantization formula is `y = ... Since opset 10."""
+        """The linear quantization operator consumes a high-precision tensor, a scale, and a zero point to compute the low-precision/quantized tensor. The scale factor and zero point must have the same shape, determining the quantization granularity. Since opset 10."""
     def RMSNormalization(self, X: _In, scale: _In, *, axis: int = -1, epsilon: float = 1e-05, stash_type: int | DTypeLike = 1, name: str = ...) -> Value:
-        """This is RMS normalization defined in ONNX as function as described in the paper https://arxiv.org/pdf/1910.07467. The overall computation can be split into two stages. The root mean squared norm is taken over the last D dimensions, where D is the dimension of ... Since opset 23."""
+        """This is RMS normalization defined in ONNX as function as described in the paper https://arxiv.org/pdf/1910.07467. The overall computation can be split into two stages. Since opset 23."""
     def RNN(self, X: _In, W: _In, R: _In, B: _In | None = ..., sequence_lens: _In | None = ..., initial_h: _In | None = ..., *, activation_alpha: Iterable[float] = ..., activation_beta: Iterable[float] = ..., activations: Iterable[str] = ..., clip: float = ..., direction: str | bytes = 'forward', hidden_size: int = ..., layout: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Computes an one-layer simple RNN. This operator is usually supported via some custom implementation such as CuDNN. Outputs: Y, Y_h."""
     def RandomNormal(self, *, dtype: int | DTypeLike = 1, mean: float = 0.0, scale: float = 1.0, seed: float = ..., shape: Iterable[int], name: str = ...) -> Value:
@@ -305,49 +305,49 @@ class OnnxOperators(_Operators):
     def Reciprocal(self, X: _In, *, name: str = ...) -> Value:
         """Reciprocal takes one input data (Tensor<T>) and produces one output data (Tensor<T>) where the reciprocal is, y = 1/x, is applied to the tensor elementwise."""
     def ReduceL1(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the L1 norm of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are valid. ..."""
+        """Computes the L1 norm of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceL2(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the L2 norm of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are valid. ..."""
+        """Computes the L2 norm of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceLogSum(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the log sum of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are valid. ..."""
+        """Computes the log sum of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceLogSumExp(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the log sum exponent of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are ..."""
+        """Computes the log sum exponent of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceMax(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the max of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are valid. ..."""
+        """Computes the max of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceMean(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the mean of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are valid. ..."""
+        """Computes the mean of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceMin(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the min of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are valid. ..."""
+        """Computes the min of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceProd(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the product of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are valid. ..."""
+        """Computes the product of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceSum(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the sum of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are valid. ..."""
+        """Computes the sum of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def ReduceSumSquare(self, data: _In, axes: _In | None = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, name: str = ...) -> Value:
-        """Computes the sum square of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned. Input tensors of rank zero are ..."""
+        """Computes the sum square of the input tensor's elements along the provided axes. The resulting tensor has the same rank as the input if `keepdims` equals 1. If `keepdims` equals 0, then the resulting tensor has the reduced dimension pruned."""
     def RegexFullMatch(self, X: _In, *, pattern: str | bytes = ..., name: str = ...) -> Value:
-        """RegexFullMatch performs a full regex match on each element of the input tensor. If an element fully matches the regex pattern specified as an attribute, the corresponding element in the output is True and it is False otherwise. [RE2](https://github.com/google/re2/wiki/Syntax) ... Since opset 20."""
+        """RegexFullMatch performs a full regex match on each element of the input tensor. If an element fully matches the regex pattern specified as an attribute, the corresponding element in the output is True and it is False otherwise. Since opset 20."""
     def Relu(self, X: _In, *, name: str = ...) -> Value:
         """Relu takes one input data (Tensor<T>) and produces one output data (Tensor<T>) where the rectified linear function, y = max(0, x), is applied to the tensor elementwise."""
     def Reshape(self, data: _In, shape: _In, *, allowzero: int = 0, name: str = ...) -> Value:
-        """Reshape the input tensor similar to numpy.reshape. First input is the data tensor, second input is a shape tensor which specifies the output shape. It outputs the reshaped tensor. At most one dimension of the new shape can be -1. In this case, the value is inferred from the ..."""
+        """Reshape the input tensor similar to numpy.reshape. First input is the data tensor, second input is a shape tensor which specifies the output shape. It outputs the reshaped tensor. At most one dimension of the new shape can be -1."""
     def Resize(self, X: _In, roi: _In | None = ..., scales: _In | None = ..., sizes: _In | None = ..., *, antialias: int = 0, axes: Iterable[int] = ..., coordinate_transformation_mode: str | bytes = 'half_pixel', cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0, keep_aspect_ratio_policy: str | bytes = 'stretch', mode: str | bytes = 'nearest', nearest_mode: str | bytes = 'round_prefer_floor', name: str = ...) -> Value:
-        """Resize the input tensor. In general, it calculates every value in the output tensor as a weighted average of neighborhood (a.k.a. sampling locations) in the input tensor. Each dimension value of the output tensor is: Since opset 10."""
+        """Resize the input tensor. In general, it calculates every value in the output tensor as a weighted average of neighborhood (a.k.a. sampling locations) in the input tensor. Since opset 10."""
     def ReverseSequence(self, input: _In, sequence_lens: _In, *, batch_axis: int = 1, time_axis: int = 0, name: str = ...) -> Value:
         """Reverse batch of sequences having different lengths specified by `sequence_lens`. Since opset 10."""
     def RoiAlign(self, X: _In, rois: _In, batch_indices: _In, *, coordinate_transformation_mode: str | bytes = 'half_pixel', mode: str | bytes = 'avg', output_height: int = 1, output_width: int = 1, sampling_ratio: int = 0, spatial_scale: float = 1.0, name: str = ...) -> Value:
-        """Region of Interest (RoI) align operation described in the [Mask R-CNN paper](https://arxiv.org/abs/1703.06870). RoiAlign consumes an input tensor X and region of interests (rois) to apply pooling across each RoI; it produces a 4-D tensor of shape (num_rois, C, output_height, ... Since opset 10."""
+        """Region of Interest (RoI) align operation described in the [Mask R-CNN paper](https://arxiv.org/abs/1703.06870). Since opset 10."""
     def RotaryEmbedding(self, X: _In, cos_cache: _In, sin_cache: _In, position_ids: _In | None = ..., *, interleaved: int = 0, num_heads: int = ..., rotary_embedding_dim: int = 0, name: str = ...) -> Value:
-        """RotaryEmbedding is the implementation of rotary positional embeddings (RoPE) based on the paper https://arxiv.org/pdf/2104.09864. The key advantage of RoPE is that it allows the model to understand both the absolute position of a token and the relative distances between ... Since opset 23."""
+        """RotaryEmbedding is the implementation of rotary positional embeddings (RoPE) based on the paper https://arxiv.org/pdf/2104.09864. Since opset 23."""
     def Round(self, X: _In, *, name: str = ...) -> Value:
-        """Round takes one input Tensor and rounds the values, element-wise, meaning it finds the nearest integer for each value. In case of halves, the rule is to round them to the nearest even integer. If input x is integral, +0, -0, NaN, or infinite, x itself is returned. The output ... Since opset 11."""
+        """Round takes one input Tensor and rounds the values, element-wise, meaning it finds the nearest integer for each value. In case of halves, the rule is to round them to the nearest even integer. If input x is integral, +0, -0, NaN, or infinite, x itself is returned. Since opset 11."""
     def STFT(self, signal: _In, frame_step: _In, window: _In | None = ..., frame_length: _In | None = ..., *, onesided: int = 1, name: str = ...) -> Value:
         """Computes the Short-time Fourier Transform of the signal. Since opset 17."""
     def Scan(self, *initial_state_and_scan_inputs: _In | Sequence[_In], body: Callable[..., Any], num_scan_inputs: int, scan_input_axes: Iterable[int] = ..., scan_input_directions: Iterable[int] = ..., scan_output_axes: Iterable[int] = ..., scan_output_directions: Iterable[int] = ..., directions: Iterable[int] = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
-        """Scan can be used to iterate over one or more scan_input tensors, constructing zero or more scan_output tensors. It combines ideas from general recurrences, functional programming constructs such as scan, fold, map, and zip, and is intended to enable generalizations of RNN- ... Outputs: final_state_and_scan_outputs. Since opset 8."""
+        """Scan can be used to iterate over one or more scan_input tensors, constructing zero or more scan_output tensors. Since opset 8."""
     def Scatter(self, data: _In, indices: _In, updates: _In, *, axis: int = 0, name: str = ...) -> Value:
-        """Given `data`, `updates` and `indices` input tensors of rank r >= 1, write the values provided by `updates` into the first input, `data`, along `axis` dimension of `data` (by default outer-most one as axis=0) at corresponding `indices`. For each entry in `updates`, the target ... Since opset 9."""
+        """Given `data`, `updates` and `indices` input tensors of rank r >= 1, write the values provided by `updates` into the first input, `data`, along `axis` dimension of `data` (by default outer-most one as axis=0) at corresponding `indices`. Since opset 9."""
     def ScatterElements(self, data: _In, indices: _In, updates: _In, *, axis: int = 0, reduction: str | bytes = 'none', name: str = ...) -> Value:
-        """ScatterElements takes three inputs `data`, `indices`, and `updates` of the same rank r >= 1. `indices` and `updates` must have the same shape; their sizes must not exceed the sizes of `data` in dimensions other than `axis`. `data` and `updates` must have the same element ... Since opset 11."""
+        """ScatterElements takes three inputs `data`, `indices`, and `updates` of the same rank r >= 1. `indices` and `updates` must have the same shape; their sizes must not exceed the sizes of `data` in dimensions other than `axis`. Since opset 11."""
     def ScatterND(self, data: _In, indices: _In, updates: _In, *, reduction: str | bytes = 'none', name: str = ...) -> Value:
         """ScatterND takes `data` of rank r >= 1, `indices` of rank q >= 1, and `updates` of rank q + r - k - 1, where k = indices.shape[-1] and 0 <= k <= r. `data` and `updates` must have the same element type. The output has the same shape and element type as `data`. Since opset 11."""
     def Selu(self, X: _In, *, alpha: float = 1.673263, gamma: float = 1.050701, name: str = ...) -> Value:
@@ -359,15 +359,15 @@ class OnnxOperators(_Operators):
     def SequenceEmpty(self, *, dtype: int | DTypeLike = ..., name: str = ...) -> Value:
         """Construct an empty tensor sequence, with given data type. Since opset 11."""
     def SequenceErase(self, input_sequence: _In, position: _In | None = ..., *, name: str = ...) -> Value:
-        """Outputs a tensor sequence that removes the tensor at 'position' from 'input_sequence'. Accepted range for 'position' is in `[-n, n - 1]`, where `n` is the number of tensors in 'input_sequence'. Negative value means counting positions from the back. 'position' is optional, by ... Since opset 11."""
+        """Outputs a tensor sequence that removes the tensor at 'position' from 'input_sequence'. Accepted range for 'position' is in `[-n, n - 1]`, where `n` is the number of tensors in 'input_sequence'. Negative value means counting positions from the back. Since opset 11."""
     def SequenceInsert(self, input_sequence: _In, tensor: _In, position: _In | None = ..., *, name: str = ...) -> Value:
-        """Outputs a tensor sequence that inserts 'tensor' into 'input_sequence' at 'position'. 'tensor' must have the same data type as 'input_sequence'. Accepted range for 'position' is in `[-n, n]`, where `n` is the number of tensors in 'input_sequence'. Negative value means counting ... Since opset 11."""
+        """Outputs a tensor sequence that inserts 'tensor' into 'input_sequence' at 'position'. 'tensor' must have the same data type as 'input_sequence'. Accepted range for 'position' is in `[-n, n]`, where `n` is the number of tensors in 'input_sequence'. Since opset 11."""
     def SequenceLength(self, input_sequence: _In, *, name: str = ...) -> Value:
         """Produces a scalar(tensor of empty shape) containing the number of tensors in 'input_sequence'. Since opset 11."""
     def SequenceMap(self, input_sequence: _In, *additional_inputs: _In | Sequence[_In], body: Callable[..., Any], outputs: _Outputs = ..., name: str = ...) -> Any:
-        """Applies a sub-graph to each sample in the input sequence(s). Outputs: out_sequence. Since opset 17."""
+        """Applies a sub-graph to each sample in the input sequence(s). Since opset 17."""
     def Shape(self, data: _In, *, end: int = ..., start: int = 0, name: str = ...) -> Value:
-        """Takes a tensor as input and outputs an 1D int64 tensor containing the shape of the input tensor. Optional attributes start and end can be used to compute a slice of the input tensor's shape. If start axis is omitted, the slice starts from axis 0. The end axis, if specified, ..."""
+        """Takes a tensor as input and outputs an 1D int64 tensor containing the shape of the input tensor. Optional attributes start and end can be used to compute a slice of the input tensor's shape. If start axis is omitted, the slice starts from axis 0."""
     def Shrink(self, input: _In, *, bias: float = 0.0, lambd: float = 0.5, name: str = ...) -> Value:
         """Shrink takes one input data (Tensor<numeric>) and produces one Tensor output, having same datatype and shape with input. It has two attributes, lambd and bias. The formula of this operator is: If x < -lambd, y = x + bias; If x > lambd, y = x - bias; Otherwise, y = 0. Since opset 9."""
     def Sigmoid(self, X: _In, *, name: str = ...) -> Value:
@@ -383,21 +383,21 @@ class OnnxOperators(_Operators):
     def Size(self, data: _In, *, name: str = ...) -> Value:
         """Takes a tensor as input and outputs a int64 scalar that equals to the total number of elements of the input tensor."""
     def Slice(self, data: _In, starts: _In = ..., ends: _In = ..., axes: _In | None = ..., steps: _In | None = ..., *, name: str = ...) -> Value:
-        """Produces a slice of the input tensor along multiple axes. Similar to numpy: https://numpy.org/doc/stable/user/basics.indexing.html?highlight=slice#slicing-and-striding"""
+        """Produces a slice of the input tensor along multiple axes."""
     def Softmax(self, input: _In, *, axis: int = -1, name: str = ...) -> Value:
         """The operator computes the normalized exponential values for the given input:"""
     def SoftmaxCrossEntropyLoss(self, scores: _In, labels: _In, weights: _In | None = ..., *, ignore_index: int = ..., reduction: str | bytes = 'mean', outputs: _Outputs = ..., name: str = ...) -> Any:
-        """Loss function that measures the softmax cross entropy between 'scores' and 'labels'. This operator first computes a loss tensor whose shape is identical to the labels input. If the input is 2-D with shape (N, C), the loss tensor may be a N-element vector L = (l_1, l_2, ..., ... Outputs: output, log_prob. Since opset 12."""
+        """Loss function that measures the softmax cross entropy between 'scores' and 'labels'. This operator first computes a loss tensor whose shape is identical to the labels input. Outputs: output, log_prob. Since opset 12."""
     def Softplus(self, X: _In, *, name: str = ...) -> Value:
         """Softplus takes one input data (Tensor<T>) and produces one output data (Tensor<T>) where the softplus function, y = ln(exp(x) + 1), is applied to the tensor elementwise."""
     def Softsign(self, input: _In, *, name: str = ...) -> Value:
         """Calculates the softsign (x/(1+|x|)) of the given input tensor element-wise."""
     def SpaceToDepth(self, input: _In, *, blocksize: int, mode: str | bytes = 'DCR', name: str = ...) -> Value:
-        """SpaceToDepth rearranges blocks of spatial data into depth. More specifically, this op outputs a copy of the input tensor where values from the height and width dimensions are moved to the depth dimension. `mode` determines whether blocks are ordered depth-column-row (`DCR`, ..."""
+        """SpaceToDepth rearranges blocks of spatial data into depth. More specifically, this op outputs a copy of the input tensor where values from the height and width dimensions are moved to the depth dimension."""
     def Split(self, input: _In, split: _In | None = ..., *, axis: int = 0, num_outputs: int = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
-        """Split a tensor into a list of tensors, along the specified 'axis'. Either input 'split' or the attribute 'num_outputs' should be specified, but not both. If the attribute 'num_outputs' is specified, then the tensor is split into equal sized parts. If the tensor is not evenly ... Outputs: outputs."""
+        """Split a tensor into a list of tensors, along the specified 'axis'. Either input 'split' or the attribute 'num_outputs' should be specified, but not both. If the attribute 'num_outputs' is specified, then the tensor is split into equal sized parts."""
     def SplitToSequence(self, input: _In, split: _In | None = ..., *, axis: int = 0, keepdims: int = 1, name: str = ...) -> Value:
-        """Split a tensor into a sequence of tensors, along the specified 'axis'. Lengths of the parts can be specified using the optional argument 'split'. If the argument `split' is not specified, a default scalar value of 1 is used as the value of `split'. 'split' must contain only ... Since opset 11."""
+        """Split a tensor into a sequence of tensors, along the specified 'axis'. Lengths of the parts can be specified using the optional argument 'split'. If the argument `split' is not specified, a default scalar value of 1 is used as the value of `split'. Since opset 11."""
     def Sqrt(self, X: _In, *, name: str = ...) -> Value:
         """Square root takes one input data (Tensor<T>) and produces one output data (Tensor<T>) where the square root is, y = x^0.5, is applied to the tensor elementwise. If x is negative, then it will return NaN."""
     def Squeeze(self, data: _In, axes: _In | None = ..., *, name: str = ...) -> Value:
@@ -405,7 +405,7 @@ class OnnxOperators(_Operators):
     def StringConcat(self, X: _In, Y: _In, *, name: str = ...) -> Value:
         """StringConcat concatenates string tensors elementwise (with NumPy-style broadcasting support) Since opset 20."""
     def StringNormalizer(self, X: _In, *, case_change_action: str | bytes = 'NONE', is_case_sensitive: int = 0, locale: str | bytes = ..., stopwords: Iterable[str] = ..., name: str = ...) -> Value:
-        """StringNormalization performs string operations for basic cleaning. This operator has only one input (denoted by X) and only one output (denoted by Y). This operator first examines the elements in the X, and removes elements specified in 'stopwords' attribute. After removing ... Since opset 10."""
+        """StringNormalization performs string operations for basic cleaning. This operator has only one input (denoted by X) and only one output (denoted by Y). This operator first examines the elements in the X, and removes elements specified in 'stopwords' attribute. Since opset 10."""
     def StringSplit(self, X: _In, *, delimiter: str | bytes = ..., maxsplit: int = ..., outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
         """StringSplit splits a string tensor's elements into substrings based on a delimiter attribute and a maxsplit attribute. Outputs: Y, Z. Since opset 20."""
     def Sub(self, A: _In, B: _In, *, name: str = ...) -> Value:
@@ -413,7 +413,7 @@ class OnnxOperators(_Operators):
     def Sum(self, *data_0: _In | Sequence[_In], name: str = ...) -> Value:
         """Element-wise sum of each of the input tensors (with Numpy-style broadcasting support). All inputs and outputs must have the same data type. This operator supports **multidirectional (i.e., Numpy-style) broadcasting**; for more details please check [the doc](Broadcasting.md)."""
     def SwiGLU(self, A: _In, B: _In, *, alpha: float = 1.0, name: str = ...) -> Value:
-        """SwiGLU is a gated activation that takes two inputs, a gate `A` and a linear (value) input `B`, and produces one output `Y`. It applies the Swish activation to the gate and multiplies the result elementwise by the linear input: Since opset 28."""
+        """SwiGLU is a gated activation that takes two inputs, a gate `A` and a linear (value) input `B`, and produces one output `Y`. Since opset 28."""
     def Swish(self, X: _In, *, alpha: float = 1.0, name: str = ...) -> Value:
         """Swish function takes one input data (Tensor<T>) and produces one output data (Tensor<T>) of the same shape, where $Swish(x) = x * sigmoid(alpha * x)$. Since opset 24."""
     def Tan(self, input: _In, *, name: str = ...) -> Value:
@@ -423,21 +423,21 @@ class OnnxOperators(_Operators):
     def TensorScatter(self, past_cache: _In, update: _In, write_indices: _In | None = ..., *, axis: int = -2, mode: str | bytes = 'linear', name: str = ...) -> Value:
         """TensorScatter is a generic tensor update operation, motivated by the requirements for KV cache updates for Attention ops commonly found in LLMs. It is a functional operation that models an in-place update to a KV cache buffer. Since opset 24."""
     def TfIdfVectorizer(self, X: _In, *, max_gram_length: int, max_skip_count: int, min_gram_length: int, mode: str | bytes, ngram_counts: Iterable[int], ngram_indexes: Iterable[int], pool_int64s: Iterable[int] = ..., pool_strings: Iterable[str] = ..., weights: Iterable[float] = ..., name: str = ...) -> Value:
-        """This transform extracts n-grams from the input sequence and save them as a vector. Input can be either a 1-D or 2-D tensor. For 1-D input, output is the n-gram representation of that input. For 2-D input, the output is also a 2-D tensor whose i-th row is the n-gram ... Since opset 9."""
+        """This transform extracts n-grams from the input sequence and save them as a vector. Input can be either a 1-D or 2-D tensor. For 1-D input, output is the n-gram representation of that input. Since opset 9."""
     def ThresholdedRelu(self, X: _In, *, alpha: float = 1.0, name: str = ...) -> Value:
         """ThresholdedRelu takes one input data (Tensor<T>) and produces one output data (Tensor<T>) where the rectified linear function, y = x for x > alpha, y = 0 otherwise, is applied to the tensor elementwise. Since opset 10."""
     def Tile(self, input: _In, repeats: _In, *, name: str = ...) -> Value:
-        """Constructs a tensor by tiling a given tensor. This is the same as function `tile` in Numpy, but no broadcast. For example A = [[1, 2], [3, 4]], B = [1, 2], tile(A, B) = [[1, 2, 1, 2], [3, 4, 3, 4]]"""
+        """Constructs a tensor by tiling a given tensor. This is the same as function `tile` in Numpy, but no broadcast."""
     def TopK(self, X: _In, K: _In = ..., *, axis: int = -1, largest: int = 1, sorted: int = 1, k: int = ..., outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
-        """Retrieve the top-K largest or smallest elements along a specified axis. Given an input tensor of shape [a_0, a_1, ..., a_{n-1}] and integer argument k, return two outputs: Outputs: Values, Indices."""
+        """Retrieve the top-K largest or smallest elements along a specified axis. Outputs: Values, Indices."""
     def Transpose(self, data: _In, *, perm: Iterable[int] = ..., name: str = ...) -> Value:
-        """Returns a transpose of the input tensor. (Similar to `numpy.transpose`). The optional attribute `perm` specifies the permutation of the axes of the input tensor. `perm` must contain each axis index in `[0, n-1]` exactly once, so its length is equal to the rank `n` of the ..."""
+        """Returns a transpose of the input tensor. (Similar to `numpy.transpose`). The optional attribute `perm` specifies the permutation of the axes of the input tensor."""
     def Trilu(self, input: _In, k: _In | None = ..., *, upper: int = 1, name: str = ...) -> Value:
-        """Given a 2-D matrix or batches of 2-D matrices, returns the upper or lower triangular part of the tensor(s). The attribute 'upper' determines whether the upper or lower part is retained. If set to true, the upper triangular matrix is retained. Lower triangular matrix is ... Since opset 14."""
+        """Given a 2-D matrix or batches of 2-D matrices, returns the upper or lower triangular part of the tensor(s). The attribute 'upper' determines whether the upper or lower part is retained. If set to true, the upper triangular matrix is retained. Since opset 14."""
     def Unique(self, X: _In, *, axis: int = ..., sorted: int = 1, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Find the unique elements of a tensor. When an optional attribute 'axis' is provided, unique subtensors sliced along the 'axis' are returned. Otherwise the input tensor is flattened and unique values of the flattened tensor are returned. Outputs: Y, indices, inverse_indices, counts. Since opset 11."""
     def Unpack(self, X: _In, count: _In, *, axis: int = -1, bits: int = ..., group_size: int = ..., radix: int = ..., name: str = ...) -> Value:
-        """Unpacks UINT8 or UINT32 storage words into UINT8 unsigned integer codes independently along `axis` (default -1). Input and output have the same rank, at least 1. Negative axes are supported; axis must be in [-rank, rank-1]. The input type determines word_bits: 8 for UINT8, 32 ... Since opset 29."""
+        """Unpacks UINT8 or UINT32 storage words into UINT8 unsigned integer codes independently along `axis` (default -1). Input and output have the same rank, at least 1. Negative axes are supported; axis must be in [-rank, rank-1]. Since opset 29."""
     def Unsqueeze(self, data: _In, axes: _In = ..., *, name: str = ...) -> Value:
         """Insert single-dimensional entries to the shape of an input tensor (`data`). Takes one required input `axes` - which contains a list of dimension indices and this operator will insert a dimension of value `1` into the corresponding index of the output tensor (`expanded`)."""
     def Upsample(self, X: _In, scales: _In = ..., *, mode: str | bytes = 'nearest', name: str = ...) -> Value:
@@ -457,21 +457,21 @@ class MlOperators(_Operators):
     def CategoryMapper(self, X: _In, *, cats_int64s: Iterable[int] = ..., cats_strings: Iterable[str] = ..., default_int64: int = -1, default_string: str | bytes = '_Unused', name: str = ...) -> Value:
         """Converts strings to integers and vice versa.<br> Two sequences of equal length are used to map between integers and strings, with strings and integers at the same index detailing the mapping.<br> Each operator converts either integers to strings or strings to integers, ..."""
     def DictVectorizer(self, X: _In, *, int64_vocabulary: Iterable[int] = ..., string_vocabulary: Iterable[str] = ..., name: str = ...) -> Value:
-        """Uses an index mapping to convert a dictionary to an array.<br> Given a dictionary, each key is looked up in the vocabulary attribute corresponding to the key type. The index into the vocabulary array at which the key is found is then used to index the output 1-D tensor 'Y' ..."""
+        """Uses an index mapping to convert a dictionary to an array.<br> Given a dictionary, each key is looked up in the vocabulary attribute corresponding to the key type."""
     def FeatureVectorizer(self, *X: _In | Sequence[_In], inputdimensions: Iterable[int] = ..., name: str = ...) -> Value:
-        """Concatenates input tensors into one continuous output.<br> All input shapes are 2-D and are concatenated along the second dimension. 1-D tensors are treated as [1,C]. Inputs are copied to the output maintaining the order of the input arguments.<br> All inputs must be integers ..."""
+        """Concatenates input tensors into one continuous output.<br> All input shapes are 2-D and are concatenated along the second dimension. 1-D tensors are treated as [1,C]."""
     def Imputer(self, X: _In, *, imputed_value_floats: Iterable[float] = ..., imputed_value_int64s: Iterable[int] = ..., replaced_value_float: float = 0.0, replaced_value_int64: int = 0, name: str = ...) -> Value:
         """Replaces inputs that equal one value with another, leaving all other elements alone.<br> This operator is typically used to replace missing values in situations where they have a canonical representation, such as -1, 0, NaN, or some extreme value.<br> One and only one of ..."""
     def LabelEncoder(self, X: _In, *, default_float: float = -0.0, default_int64: int = -1, default_string: str | bytes = '_Unused', default_tensor: ArrayLike = ..., keys_floats: Iterable[float] = ..., keys_int64s: Iterable[int] = ..., keys_strings: Iterable[str] = ..., keys_tensor: ArrayLike = ..., values_floats: Iterable[float] = ..., values_int64s: Iterable[int] = ..., values_strings: Iterable[str] = ..., values_tensor: ArrayLike = ..., classes_strings: Iterable[str] = ..., name: str = ...) -> Value:
-        """Maps each element in the input tensor to another value.<br> The mapping is determined by the two parallel attributes, 'keys_*' and 'values_*' attribute. The i-th value in the specified 'keys_*' attribute would be mapped to the i-th value in the specified 'values_*' attribute. ..."""
+        """Maps each element in the input tensor to another value.<br> The mapping is determined by the two parallel attributes, 'keys_*' and 'values_*' attribute."""
     def LinearClassifier(self, X: _In, *, classlabels_ints: Iterable[int] = ..., classlabels_strings: Iterable[str] = ..., coefficients: Iterable[float], intercepts: Iterable[float] = ..., multi_class: int = 0, post_transform: str | bytes = 'NONE', outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
         """Linear classifier Outputs: Y, Z."""
     def LinearRegressor(self, X: _In, *, coefficients: Iterable[float] = ..., intercepts: Iterable[float] = ..., post_transform: str | bytes = 'NONE', targets: int = 1, name: str = ...) -> Value:
         """Generalized linear regression evaluation.<br> If targets is set to 1 (default) then univariate regression is performed.<br> If targets is set to M then M sets of coefficients must be passed in as a sequence and M results will be output for each input n in N.<br> The ..."""
     def Normalizer(self, X: _In, *, norm: str | bytes = 'MAX', name: str = ...) -> Value:
-        """Normalize the input. There are three normalization modes, which have the corresponding formulas. The function 'abs' and operator '^' are element-wise, while 'max' and 'sum' reduce along the normalization axis:<br> <br> Max: Y = X / max(X)<br> L1: Y = X / sum(abs(X))<br> L2: Y ..."""
+        """Normalize the input. There are three normalization modes, which have the corresponding formulas."""
     def OneHotEncoder(self, X: _In, *, cats_int64s: Iterable[int] = ..., cats_strings: Iterable[str] = ..., zeros: int = 1, name: str = ...) -> Value:
-        """Replace each input element with an array of ones and zeros, where a single one is placed at the index of the category that was passed in. The total category count will determine the size of the extra dimension of the output array Y.<br> For example, if we pass a tensor with a ..."""
+        """Replace each input element with an array of ones and zeros, where a single one is placed at the index of the category that was passed in."""
     def SVMClassifier(self, X: _In, *, classlabels_ints: Iterable[int] = ..., classlabels_strings: Iterable[str] = ..., coefficients: Iterable[float] = ..., kernel_params: Iterable[float] = ..., kernel_type: str | bytes = 'LINEAR', post_transform: str | bytes = 'NONE', prob_a: Iterable[float] = ..., prob_b: Iterable[float] = ..., rho: Iterable[float] = ..., support_vectors: Iterable[float] = ..., vectors_per_class: Iterable[int] = ..., outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
         """Support Vector Machine classifier Outputs: Y, Z."""
     def SVMRegressor(self, X: _In, *, coefficients: Iterable[float] = ..., kernel_params: Iterable[float] = ..., kernel_type: str | bytes = 'LINEAR', n_supports: int = 0, one_class: int = 0, post_transform: str | bytes = 'NONE', rho: Iterable[float] = ..., support_vectors: Iterable[float] = ..., name: str = ...) -> Value:
@@ -479,19 +479,19 @@ class MlOperators(_Operators):
     def Scaler(self, X: _In, *, offset: Iterable[float] = ..., scale: Iterable[float] = ..., name: str = ...) -> Value:
         """Rescale input data, for example to standardize features by removing the mean and scaling to unit variance."""
     def TreeEnsemble(self, X: _In, *, aggregate_function: int = 1, leaf_targetids: Iterable[int], leaf_weights: ArrayLike, membership_values: ArrayLike = ..., n_targets: int = ..., nodes_falseleafs: Iterable[int], nodes_falsenodeids: Iterable[int], nodes_featureids: Iterable[int], nodes_hitrates: ArrayLike = ..., nodes_missing_value_tracks_true: Iterable[int] = ..., nodes_modes: ArrayLike, nodes_splits: ArrayLike, nodes_trueleafs: Iterable[int], nodes_truenodeids: Iterable[int], post_transform: int = 0, tree_roots: Iterable[int], name: str = ...) -> Value:
-        """Tree Ensemble operator. Returns the regressed values for each input in a batch. Inputs have dimensions `[N, F]` where `N` is the input batch size and `F` is the number of input features. Outputs have dimensions `[N, num_targets]` where `N` is the batch size and `num_targets` ... Since opset 5."""
+        """Tree Ensemble operator. Returns the regressed values for each input in a batch. Inputs have dimensions `[N, F]` where `N` is the input batch size and `F` is the number of input features. Since opset 5."""
     def TreeEnsembleClassifier(self, X: _In, *, base_values: Iterable[float] = ..., base_values_as_tensor: ArrayLike = ..., class_ids: Iterable[int] = ..., class_nodeids: Iterable[int] = ..., class_treeids: Iterable[int] = ..., class_weights: Iterable[float] = ..., class_weights_as_tensor: ArrayLike = ..., classlabels_int64s: Iterable[int] = ..., classlabels_strings: Iterable[str] = ..., nodes_falsenodeids: Iterable[int] = ..., nodes_featureids: Iterable[int] = ..., nodes_hitrates: Iterable[float] = ..., nodes_hitrates_as_tensor: ArrayLike = ..., nodes_missing_value_tracks_true: Iterable[int] = ..., nodes_modes: Iterable[str] = ..., nodes_nodeids: Iterable[int] = ..., nodes_treeids: Iterable[int] = ..., nodes_truenodeids: Iterable[int] = ..., nodes_values: Iterable[float] = ..., nodes_values_as_tensor: ArrayLike = ..., post_transform: str | bytes = 'NONE', outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
-        """Tree Ensemble classifier. Returns the top class for each of N inputs.<br> The attributes named 'nodes_X' form a sequence of tuples, associated by index into the sequences, which must all be of equal length. These tuples define the nodes.<br> Similarly, all fields prefixed ... Outputs: Y, Z."""
+        """Tree Ensemble classifier. Returns the top class for each of N inputs.<br> The attributes named 'nodes_X' form a sequence of tuples, associated by index into the sequences, which must all be of equal length. Outputs: Y, Z."""
     def TreeEnsembleRegressor(self, X: _In, *, aggregate_function: str | bytes = 'SUM', base_values: Iterable[float] = ..., base_values_as_tensor: ArrayLike = ..., n_targets: int = ..., nodes_falsenodeids: Iterable[int] = ..., nodes_featureids: Iterable[int] = ..., nodes_hitrates: Iterable[float] = ..., nodes_hitrates_as_tensor: ArrayLike = ..., nodes_missing_value_tracks_true: Iterable[int] = ..., nodes_modes: Iterable[str] = ..., nodes_nodeids: Iterable[int] = ..., nodes_treeids: Iterable[int] = ..., nodes_truenodeids: Iterable[int] = ..., nodes_values: Iterable[float] = ..., nodes_values_as_tensor: ArrayLike = ..., post_transform: str | bytes = 'NONE', target_ids: Iterable[int] = ..., target_nodeids: Iterable[int] = ..., target_treeids: Iterable[int] = ..., target_weights: Iterable[float] = ..., target_weights_as_tensor: ArrayLike = ..., name: str = ...) -> Value:
-        """Tree Ensemble regressor. Returns the regressed values for each input in N.<br> All args with nodes_ are fields of a tuple of tree nodes, and it is assumed they are the same length, and an index i will decode the tuple across these inputs. Each node id can appear only once for ..."""
+        """Tree Ensemble regressor. Returns the regressed values for each input in N.<br> All args with nodes_ are fields of a tuple of tree nodes, and it is assumed they are the same length, and an index i will decode the tuple across these inputs."""
     def ZipMap(self, X: _In, *, classlabels_int64s: Iterable[int] = ..., classlabels_strings: Iterable[str] = ..., name: str = ...) -> Value:
-        """Creates a map from the input and the attributes.<br> The values are provided by the input tensor, while the keys are specified by the attributes. Must provide keys in either classlabels_strings or classlabels_int64s (but not both).<br> The columns of the tensor correspond ..."""
+        """Creates a map from the input and the attributes.<br> The values are provided by the input tensor, while the keys are specified by the attributes."""
 
 class MicrosoftOperators(_Operators):
     def BiasGelu(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Gelu(A + B), where B is a bias along the last axis."""
     def EPContext(self, *inputs: _In | Sequence[_In], embed_mode: int = 1, ep_cache_context: str | bytes = ..., ep_sdk_version: str | bytes = ..., hardware_architecture: str | bytes = ..., main_context: int = 1, max_size: int = 0, notes: str | bytes = ..., onnx_model_filename: str | bytes = ..., partition_name: str | bytes = ..., source: str | bytes = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
-        """Stands for a part of a model that a provider has compiled. Outputs: outputs."""
+        """Stands for a part of a model that a provider has compiled."""
     def FastGelu(self, X: _In, bias: _In | None = ..., *, name: str = ...) -> Value:
         """The tanh approximation of Gelu(X + bias)."""
     def GatherBlockQuantized(self, data: _In, indices: _In, scales: _In, zero_points: _In | None = ..., *, bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1, name: str = ...) -> Value:

@@ -1,4 +1,4 @@
-"""Re-inferring what an edit has touched, in order, and no further than types keep changing."""
+"""Re-inferring what an edit has touched, in order, and no further than types can change."""
 
 from __future__ import annotations
 
@@ -10,12 +10,17 @@ import onnx_ir as ir
 from modeleditor._inference import Inference
 from modeleditor._inference._call import FIRST_DECIDING_INPUT
 from modeleditor._inference._constants import MAX_DEPTH, carries_elements, is_shape_like
+from modeleditor._inference._provenance import is_vague, same_shape
 from modeleditor._specs import Spec, conflicts, either, refine, spec_of
 from modeleditor._state import State
 
 
+def _decides_shape(node: ir.Node, index: int) -> bool:
+    return index >= FIRST_DECIDING_INPUT.get(node.op_type, index + 1)
+
+
 class Propagation(Inference):
-    """A node is *stale* if its inputs changed in a way that voids what its outputs declared."""
+    """A node is *stale* if its inputs changed in a way that voids what was declared about its outputs."""
 
     def __init__(self, state: State) -> None:
         super().__init__(state.model.opset_imports, state.model.functions)
@@ -26,6 +31,7 @@ class Propagation(Inference):
         self._queued: dict[ir.Node, bool] = {}  # node -> stale
         self._changed: set[ir.Value] = set()
         self._depths: dict[ir.Node, int] = {}  # how far changed elements have travelled to reach a node
+        self._ranks_changed = False
 
     def mark(self, node: ir.Node, *, stale: bool = True) -> None:
         graph = node.graph
@@ -38,45 +44,54 @@ class Propagation(Inference):
         self._queued[node] = stale or self._queued.get(node, False)
 
     def node_changed(self, node: ir.Node, *, stale: bool = True) -> None:
-        """Note that a node is new, or has other attributes."""
+        """Note that a node is new, or has other attributes or inputs."""
         self.mark(node, stale=stale)
         self._depths[node] = 0
 
-    def input_replaced(self, node: ir.Node, index: int, previous: Spec | None) -> None:
+    def differs(self, old: ir.Value | None, new: ir.Value | None) -> bool:
+        """Whether putting `new` in the place of `old` can change a type or a size."""
+        if old is None or new is None:
+            return old is not new
+        self._note_rank(spec_of(old), spec_of(new))
+        return not same_shape(self, old, new, self._state.ranks.__getitem__)
+
+    def input_replaced(self, node: ir.Node, index: int, *, differs: bool) -> None:
         """Note that an input is another value, or has other elements."""
-        value = node.inputs[index]
-        retyped = value is None or spec_of(value) != previous
-        if retyped and value is not None:
+        if differs and (value := node.inputs[index]) is not None:
             self._changed.add(value)
-        self.mark(node, stale=retyped or index >= FIRST_DECIDING_INPUT.get(node.op_type, index + 1))
-        self._depths[node] = 0
+        self.node_changed(node, stale=differs or _decides_shape(node, index))
 
     def retype(self, value: ir.Value, spec: Spec, *, stale: bool = True) -> None:
-        if spec == spec_of(value):
+        current = spec_of(value)
+        if spec != current:
+            self._note_rank(current, spec)
+            self._state.set_spec(value, spec)
+        elif not (stale and is_vague(spec)):
+            # Unknown sizes look the same before and after, yet may be others.
             return
-        self._state.set_spec(value, spec)
         self._changed.add(value)
         for user, _ in value.uses():
-            self.mark(user, stale=stale)
-            self._depths[user] = 0
+            self.node_changed(user, stale=stale)
         if value.is_graph_output():
             self.output_changed(value.graph, stale=stale)
+
+    def _note_rank(self, before: Spec, after: Spec) -> None:
+        if before.dims is not None and (after.dims is None or len(before.dims) != len(after.dims)):
+            self._ranks_changed = True
 
     def output_changed(self, graph: Any, *, stale: bool = True) -> None:
         if (owner := self._state.owners.get(graph)) is not None:
             self.mark(owner, stale=stale)
 
     def settle(self) -> None:
-        """Work off every mark. Ranks may have moved since the marks were made."""
-        queues, self._queues = self._queues, {}
-        for graph, queue in queues.items():
-            live = [node for _, _, node in queue if node in self._state.ranks]
-            self._queues[graph] = sorted((self._state.ranks[node], id(node), node) for node in live)
+        """Work off every mark. Nodes may have moved or gone since the marks were made."""
+        ranks = self._state.ranks
+        for queue in self._queues.values():
+            queue[:] = sorted((ranks[node], id(node), node) for _, _, node in queue if node in ranks)
         self.graph(self._state.graph)
         # What is left lies in bodies that are still being built, and so have no node to lead there.
         for graph in list(self._queues):
             self.graph(graph)
-        self._queues.clear()
         self._changed.clear()
 
     def graph(self, graph: ir.Graph) -> None:
@@ -92,14 +107,13 @@ class Propagation(Inference):
 
     def _update(self, value: ir.Value, inferred: Spec | None, stale: bool) -> None:
         current = spec_of(value)
-        if inferred is None:
-            # Nothing describes the operator: trust its element type and rank, but not its sizes.
-            if stale and current.dims:
-                self.retype(value, Spec(current.kind, (None,) * len(current.dims)))
-        elif stale or conflicts(current, inferred):
-            self.retype(value, refine(inferred, Spec(current.kind)))
-        else:
+        if inferred is not None and not stale and not conflicts(current, inferred):
             self.retype(value, refine(current, inferred), stale=False)
+        elif inferred is not None or stale:
+            # Where inference says nothing, the element type holds, and so does the rank if none changed.
+            keeps_rank = current.dims is not None and not self._ranks_changed
+            lasting = Spec(current.kind, (None,) * len(current.dims or ()) if keeps_rank else None)
+            self.retype(value, refine(inferred or Spec(), lasting))
 
     def _pass_on_elements(self, node: ir.Node) -> None:
         """Shape arithmetic can give other numbers while keeping its type."""
@@ -107,22 +121,20 @@ class Propagation(Inference):
         if depth >= MAX_DEPTH or not carries_elements(node) or not is_shape_like(node.outputs[0]):
             return
         for user, index in node.outputs[0].uses():
-            deciding = index >= FIRST_DECIDING_INPUT.get(user.op_type, index + 1)
-            if deciding or carries_elements(user) or user.op_identifier() in self.functions:
+            deciding = _decides_shape(user, index) or user.op_identifier() in self.functions
+            if deciding or carries_elements(user) or user.op_type == "If":
                 self.mark(user, stale=deciding and not self.only_refines)
                 self._depths[user] = min(depth + 1, self._depths.get(user, MAX_DEPTH))
 
     def bind(self, node: ir.Node, body: ir.Graph, arguments: list[Spec]) -> None:
         if node.op_type != "Loop":
+            stale = not self._changed.isdisjoint(node.inputs) and self._queued.get(node, False)
             for value, spec in zip(body.inputs, arguments, strict=False):
-                self._update(value, spec, self._queued.get(node, False))
+                self._update(value, spec, stale)
             self.graph(body)
             return
-        for value, spec in zip(body.inputs, arguments[:2], strict=False):
-            if value.type is None:
-                self.retype(value, spec)
-        for value, initial, spec in list(zip(body.inputs, node.inputs, arguments, strict=False))[2:]:
-            if initial in self._changed or value.type is None:
+        for index, (value, spec) in enumerate(zip(body.inputs, arguments, strict=False)):
+            if value.type is None or (index >= 2 and node.inputs[index] in self._changed):
                 self.retype(value, spec)
         self.graph(body)
         # Each round makes a size or a rank unknown, so this ends.

@@ -64,6 +64,10 @@ class SparseTensor(ir.LazyTensor):
         self.values = values
         self.indices = indices
 
+    def dense(self) -> ir.TensorProtocol:
+        """The same elements as a tensor that is saved densely, and still made only when read."""
+        return ir.LazyTensor(lambda: as_tensor(self.numpy()), dtype=self.dtype, shape=self.shape)
+
 
 def _flat_positions(values: ir.TensorProtocol, indices: ir.TensorProtocol, dims: Sequence[int]) -> np.ndarray:
     label = f"The sparse tensor {values.name!r}"

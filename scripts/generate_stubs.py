@@ -96,7 +96,9 @@ def result(versions: list[OpSchema]) -> str:
 def summary(schema: OpSchema) -> str:
     paragraph = re.split(r"\n\s*\n|```", (schema.doc or "").strip())[0]
     text = textwrap.shorten(paragraph, 280, placeholder=" ...")
-    if schema.max_output > 1:
+    if not text.endswith(".") or text.endswith("..."):
+        text = text[: text.rfind(". ", 0, -4) + 1] or text
+    if len(schema.outputs) > 1:
         text += f" Outputs: {', '.join(formal.name for formal in schema.outputs)}."
     return text.replace("\\", "\\\\").replace('"', "'")
 

@@ -116,7 +116,7 @@ def substitute(builder: Builder, changes: Propagation, node: ir.Node, results: S
     for old, _, new in pairs:
         if new not in inputs:
             changes.retype(new, refine(spec_of(new), spec_of(old)), stale=False)
-        _wiring.redirect(builder, changes, old, new, old.uses())
+        _wiring.redirect(builder, changes, old, new, old.uses(), equivalent=True)
     _wiring.remove_unused(state, node)
     for _, name, new in pairs:
         if new not in inputs and name not in state.values.items and not new.is_graph_output():

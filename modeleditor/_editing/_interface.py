@@ -119,8 +119,8 @@ def _require_no_fixed_reshape(changes: Propagation, new_dims: set[Dim], source: 
                 and {0, -1}.isdisjoint(target)
             ):
                 raise ModelError(
-                    f"{source.name!r} cannot have a free dimension: {node_label(node)} reshapes it to the fixed "
-                    f"shape {list(target)}. First put a -1 in {node.inputs[1].name!r} with set_initializer()"
+                    f"{source.name!r} cannot have a free dimension: {node_label(node)} reshapes it to "
+                    f"the fixed shape {list(target)}. First put a -1 in {node.inputs[1].name!r}"
                 )
 
 
@@ -165,7 +165,7 @@ def set_initializer(builder: Builder, changes: Propagation, value: ir.Value, dat
     if constant_of(value) is not None or conflicts(before, spec):
         changes.retype(value, spec)
     for user, index in value.uses():
-        changes.input_replaced(user, index, before)
+        changes.input_replaced(user, index, differs=spec_of(value) != before)
 
 
 def remove_input(state: State, changes: Propagation, value: ir.Value) -> None:
@@ -173,10 +173,10 @@ def remove_input(state: State, changes: Propagation, value: ir.Value) -> None:
         _wiring.require_unused(value, "remove the input")
         state.remove_input(value)
         return
-    before = spec_of(value)
+    changes.only_refines = True
     state.require_ir_version(4)
     if value.is_graph_input():
         state.remove_input(value)
     changes.retype(value, spec_of_tensor(value.const_value), stale=False)
-    for user, index in value.uses():
-        changes.input_replaced(user, index, before)
+    for user in value.consumers():
+        changes.node_changed(user, stale=False)

@@ -95,7 +95,8 @@ def _bind(
         argument = bound[parameter] = _wiring.one_value(builder, given, parameter)
         if conflicts(spec_of(parameter), spec_of(argument)):
             raise ModelError(
-                f"The other model's input {name!r} is {spec_of(parameter)}, but {argument.name!r} is {spec_of(argument)}"
+                f"The other model's input {name!r} is {spec_of(parameter)}, "
+                f"but {argument.name!r} is {spec_of(argument)}"
             )
     return bound
 

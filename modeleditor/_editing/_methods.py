@@ -187,7 +187,7 @@ class Editable:
     def retype_input(
         self, value: Value | str, dtype: Any = None, shape: ShapeLike = None, *, cast: bool = False
     ) -> None:
-        """Change an input's type or shape. With `cast=True`, a Cast keeps the model's arithmetic as it was."""
+        """Change an input's type or shape. With `cast=True`, a Cast keeps the arithmetic as it was."""
         item = self._builder.value(value)
         current = spec_of(item)
         spec = Spec(current.kind, as_dims(shape)) if dtype is None else to_spec(dtype, shape)

@@ -30,7 +30,7 @@ def set_input(state: State, changes: Propagation, node: ir.Node, index: int, val
     if value is not None:
         require_visible(state, value, node.graph)
     state.set_input(node, index, value)
-    changes.input_replaced(node, index, None if previous is None else spec_of(previous))
+    changes.input_replaced(node, index, differs=changes.differs(previous, value))
 
 
 def input_index(changes: Propagation, node: ir.Node, key: int | str) -> int:
@@ -63,7 +63,13 @@ def _computing(state: State, value: ir.Value, candidates: Sequence[ir.Node]) -> 
 
 
 def redirect(
-    builder: Builder, changes: Propagation, old: ir.Value, new: ir.Value, uses: Iterable[Any] | None = None
+    builder: Builder,
+    changes: Propagation,
+    old: ir.Value,
+    new: ir.Value,
+    uses: Iterable[Any] | None = None,
+    *,
+    equivalent: bool = False,
 ) -> None:
     """Give `new` the uses of `old`, except those that compute `new`. A model's outputs keep their names."""
     state = builder.state
@@ -72,8 +78,14 @@ def redirect(
     if uses is None:
         feeding = _computing(state, new, old.consumers())
         uses = [use for use in old.uses() if use.node not in feeding]
+    differs = not equivalent and changes.differs(old, new)
     for node, index in uses:
-        set_input(state, changes, node, index, new)
+        require_visible(state, new, node.graph)
+        state.set_input(node, index, new)
+        if equivalent:
+            changes.mark(node, stale=False)
+        else:
+            changes.input_replaced(node, index, differs=differs)
     if not old.is_graph_output():
         return
     graph = old.graph
@@ -82,13 +94,15 @@ def redirect(
     if new.producer() is None or new.is_graph_output() or new.graph is not graph:
         with builder.setting(graph=graph):
             new = builder.identity(new)
+    if not differs:
+        changes.retype(new, refine(spec_of(new), spec_of(old)), stale=False)
     if graph is state.graph:
         _take_over_name(builder, old, new)
     for index, output in enumerate(graph.outputs):
         if output is old:
             state.journal.replace(graph.outputs, index, new)
     state.journal.put(state.declared, new, None)
-    changes.output_changed(graph, stale=spec_of(new) != spec_of(old))
+    changes.output_changed(graph, stale=differs)
 
 
 def _take_over_name(builder: Builder, old: ir.Value, new: ir.Value) -> None:

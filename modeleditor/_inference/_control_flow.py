@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from modeleditor._errors import ModelError
 from modeleditor._inference._call import Call, require_equal
+from modeleditor._inference._constants import Elements
 from modeleditor._specs import UNKNOWN, Dim, Spec, either, same_kind, spec_of
 
 OPERATORS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
@@ -69,6 +70,12 @@ def body_inputs(call: Call) -> list[Spec]:
             states, scanned = [_without(s, 0) for s in states], [_without(s, 0) for s in scanned]
         return [*states, *map(_without, scanned, _axes(call, "scan_input_axes", len(scanned)))]
     return []
+
+
+def is_never_taken(node: ir.Node, body: ir.Graph) -> bool:
+    if node.op_type != "If":
+        return False
+    return Elements().of(node.inputs[0]) == ((0,) if body is node.attributes["then_branch"].value else (1,))
 
 
 def _require_same(first: Spec, second: Spec, what: str) -> None:

@@ -15,7 +15,7 @@ from modeleditor._inference._constants import MAX_CONSTANT_SIZE, constant_attrib
 from modeleditor._inference._contrib_rules import CONTRIB_RULES
 from modeleditor._inference._onnx_rules import infer_with_onnx
 from modeleditor._inference._refinements import refined
-from modeleditor._inference._validation import missing_operator, validate
+from modeleditor._inference._validation import SignatureError, missing_operator, validate
 from modeleditor._schemas import Signature, find_signature, latest_version
 from modeleditor._specs import UNKNOWN, Spec, conflicts, refine, set_spec, spec_of, spec_of_tensor
 
@@ -46,7 +46,7 @@ def _kinds_from_signature(call: Call) -> list[Spec]:
 
 
 @functools.lru_cache(maxsize=16384)
-def _infer_call(call: Call) -> tuple[Spec, ...] | None:
+def infer_call(call: Call) -> tuple[Spec, ...] | None:
     validate(call)
     if not call.signature.is_onnx:
         rule = CONTRIB_RULES.get(call.op_type)
@@ -76,6 +76,7 @@ class Inference:
         self.opsets = opsets
         self.functions = {} if functions is None else functions
         self.strict = strict  # if not, a node that fails keeps what it declares
+        self._never_runs = False
         self._calls: dict[tuple, tuple[ir.Function, tuple[Spec, ...]]] = {}
         self._stack: tuple[ir.OperatorIdentifier, ...] = ()
 
@@ -108,6 +109,8 @@ class Inference:
         try:
             return self._outputs(node)
         except ModelError as error:
+            if self._never_runs and not isinstance(error, SignatureError | NodeError):
+                return None
             raise node_error(node, error) from None
 
     def _outputs(self, node: ir.Node) -> tuple[Spec, ...] | None:
@@ -126,7 +129,13 @@ class Inference:
                     value.const_value is None for value in body.inputs[len(arguments) :]
                 ):
                     raise ModelError(f"its body must take {len(arguments)} inputs, not {len(body.inputs)}")
-                self.bind(node, body, arguments)
+                outer = self._never_runs
+                # Exporters branch on a rank or size, and the branch not taken need not fit the shapes.
+                self._never_runs = outer or _control_flow.is_never_taken(node, body)
+                try:
+                    self.bind(node, body, arguments)
+                finally:
+                    self._never_runs = outer
             return tuple(_control_flow.node_outputs(call, node))
         bodies = subgraphs(node)
         for body in bodies:
@@ -140,7 +149,7 @@ class Inference:
             if tensor is None or len(node.attributes) != 1:
                 raise ModelError("it needs exactly one of its value attributes")
             return (spec_of_tensor(tensor),)
-        return _infer_call(call)
+        return infer_call(call)
 
     def bind(self, node: ir.Node, body: ir.Graph, arguments: list[Spec]) -> None:
         """Give a body its arguments' types, and infer it."""

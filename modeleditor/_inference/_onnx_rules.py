@@ -39,6 +39,9 @@ def _node_proto(call: Call) -> onnx.NodeProto:
 
 
 def infer_with_onnx(call: Call) -> list[Spec]:
+    if call.op_type == "Pad" and call.kind(3) == ir.DataType.INT32:
+        # The schema allows int32 axes, but its inference reads them only as int64.
+        call = call._replace(inputs=(*call.inputs[:3], Spec(ir.DataType.INT64, call.dims(3))))
     types = {f"input{index}": _type_proto(spec) for index, spec in enumerate(call.inputs) if spec is not None}
     data = {}
     for index, elements in call.elements:

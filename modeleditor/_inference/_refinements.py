@@ -173,6 +173,8 @@ _RULES: dict[str, _Rule] = {
     "Conv": _conv,
     "Gemm": _gemm,
     "Dropout": _dropout,
+    **dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow"), lambda call: [Spec(None, (None,))]),
+    "MelWeightMatrix": lambda call: [Spec(None, (None, None))],
 }
 
 

@@ -39,25 +39,29 @@ def _count(low: int, high: int, noun: str) -> str:
     return f"{amount} {noun}{'' if amount in ('1', 'at least 1') else 's'}"
 
 
+class SignatureError(ModelError):
+    """A fault that no choice of shapes would mend."""
+
+
 def validate(call: Call) -> None:
     signature = call.signature
     if not signature.min_inputs <= len(call.inputs) <= signature.max_inputs:
         names = ", ".join(parameter.name for parameter in signature.inputs)
         expected = _count(signature.min_inputs, signature.max_inputs, "input")
-        raise ModelError(f"it takes {expected} ({names}), not {len(call.inputs)}")
+        raise SignatureError(f"it takes {expected} ({names}), not {len(call.inputs)}")
     if not signature.min_outputs <= len(call.outputs) <= signature.max_outputs:
         expected = _count(signature.min_outputs, signature.max_outputs, "output")
-        raise ModelError(f"it has {expected}, not {len(call.outputs)}")
+        raise SignatureError(f"it has {expected}, not {len(call.outputs)}")
     for parameter, present in zip(signature.outputs, call.outputs, strict=False):
         if not (present or parameter.optional or parameter.variadic):
-            raise ModelError(f"the output {parameter.name!r} is required")
+            raise SignatureError(f"the output {parameter.name!r} is required")
     _validate_attributes(call)
     bound: dict[str, tuple[Parameter, str]] = {}
     for index, spec in enumerate(call.inputs):
         parameter = signature.input(index)
         if spec is None:
             if not parameter.optional and (parameter.homogeneous or not parameter.variadic):
-                raise ModelError(f"the input {parameter.name!r} is required")
+                raise SignatureError(f"the input {parameter.name!r} is required")
         elif spec.kind is not None:
             _validate_type(parameter, spec, bound)
 
@@ -66,14 +70,14 @@ def _validate_attributes(call: Call) -> None:
     expected = call.signature.attribute_types
     for name, kind, _ in call.attributes:
         if name in expected and kind != expected[name]:
-            raise ModelError(
+            raise SignatureError(
                 f"the attribute {name!r} is {ir.AttributeType(expected[name]).name}, not {kind.name}"
             )
         # onnxruntime's operators gain attributes without a new version.
         if name not in expected and call.signature.is_onnx and not name.startswith("__"):
-            raise ModelError(f"it has no attribute {name!r}{suggestion(name, expected)}")
+            raise SignatureError(f"it has no attribute {name!r}{suggestion(name, expected)}")
     if missing := call.signature.required_attributes - {name for name, _, _ in call.attributes}:
-        raise ModelError(f"the attribute {min(missing)!r} is required")
+        raise SignatureError(f"the attribute {min(missing)!r} is required")
 
 
 def _validate_type(parameter: Parameter, spec: Spec, bound: dict[str, tuple[Parameter, str]]) -> None:
@@ -86,9 +90,9 @@ def _validate_type(parameter: Parameter, spec: Spec, bound: dict[str, tuple[Para
     ):
         allowed = sorted(_READABLE.get(name, name) for name in parameter.types)
         listed = ", ".join(allowed[:16]) + (", ..." if len(allowed) > 16 else "")
-        raise ModelError(f"the input {parameter.name!r} cannot be {readable}; it takes {listed}")
+        raise SignatureError(f"the input {parameter.name!r} cannot be {readable}; it takes {listed}")
     if parameter.homogeneous:
         first, first_type = bound.setdefault(parameter.variable, (parameter, readable))
         if first_type != readable:
             names = repr(first.name) if first is parameter else f"{first.name!r} and {parameter.name!r}"
-            raise ModelError(f"{names} must have one type, but have {first_type} and {readable}")
+            raise SignatureError(f"{names} must have one type, but have {first_type} and {readable}")

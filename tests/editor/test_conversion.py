@@ -1,0 +1,88 @@
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+
+import modeleditor as me
+
+X = np.sin(np.arange(96, dtype=np.float32)).reshape(2, 4, 3, 4)
+ONES = np.linspace(1, 2, 4, dtype=np.float32)
+GRID = np.cos(np.arange(16, dtype=np.float32)).reshape(2, 2, 2, 2)
+BOXES = np.array([[0.5, 0.5, 2, 2]], np.float32)
+
+
+def built(opset, build):
+    model = me.Model(opset)
+    model.output(build(model.op, model.input("x", np.float32, ["n", 4, 3, 4])), "y")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("opsets", "build"),
+    [
+        ((11, 13, 12), lambda op, x: op.Softmax(x)),
+        ((11, 21), lambda op, x: op.Hardmax(x, axis=2)),
+        ((13, 7, 21), lambda op, x: op.LogSoftmax(x, axis=1) + op.Softmax(x)),
+        ((7, 21, 7), lambda op, x: op.Pad(op.Clip(x[:, 1:], max=0.5), pads=[0, 0, 1, 0] * 2)),
+        ((7, 21, 7), lambda op, x: op.Dropout(op.TopK(x, k=2)[0], ratio=0.25, outputs=2)[0]),
+        ((18, 9, 21), lambda op, x: op.ReduceMax(op.ReduceSum(x[None], axes=[-1]), axes=[-2], keepdims=0)),
+        ((18, 11, 18), lambda op, x: op.Split(x, axis=2, outputs=2)[1]),
+        ((13, 18), lambda op, x: op.Split(x, axis=1, outputs=2)[1]),
+        ((7, 11, 10, 19), lambda op, x: op.Upsample(x, scales=[1.0, 1, 1.7, 3])),
+        ((10, 19), lambda op, x: op.Resize(x, [1.0, 1, 0.7, 0.8])),
+        ((10, 19, 10), lambda op, x: op.Resize(x, [1.0, 1, 2, 2], mode="linear")),
+        ((19, 11, 13), lambda op, x: op.Resize(x, sizes=[2, 4, 5, 5])),
+        ((10, 16, 10), lambda op, x: op.RoiAlign(x, BOXES, [1])),
+        ((16, 20, 16), lambda op, x: op.GridSample(x, GRID, mode="bicubic")),
+        ((17, 20, 17), lambda op, x: op.DFT(x[..., :1])),
+        ((20, 17), lambda op, x: op.DFT(x[..., :1])),
+        ((9, 18), lambda op, x: op.Scatter(x, [[[[1]]]], [[[[9.0]]]])),
+        ((21, 9), lambda op, x: op.Gemm(op.Flatten(x), op.Flatten(x), transB=1) + op.Constant(value_float=1)),
+        ((21, 13), lambda op, x: op.Gelu(op.LayerNormalization(x, ONES), approximate="tanh")),
+        ((21, 17), lambda op, x: op.GroupNormalization(x, ONES, ONES, num_groups=2)),
+    ],
+)
+def test_conversion_keeps_the_meaning(run, opsets, build):
+    model = built(opsets[0], build)
+    (expected,) = run(model, x=X)
+    for opset in opsets[1:]:
+        model.convert_opset(opset)
+        assert model.opset == opset and model.outputs[0].name == "y"
+        assert_allclose(run(model, x=X)[0], expected, atol=1e-5, strict=True)
+
+
+def test_group_normalization_gets_a_scale_for_each_channel(run):
+    proto = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18]>
+        g (float[2, 4, 3, 4] x) => (float[2, 4, 3, 4] y) <float[2] s = {2, 3}, float[2] b = {0, 1}>
+        { y = GroupNormalization <num_groups = 2> (x, s, b) }
+    """)
+    model = me.load(proto)
+    model.convert_opset(21)
+    groups = X.reshape(2, 2, -1)
+    normal = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
+    assert_allclose(run(model, x=X)[0], (normal * [[2], [3]] + [[0], [1]]).reshape(X.shape), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("target", "message", "build"),
+    [
+        (12, "'axes' would have to be a constant", lambda op, x: op.ReduceSum(x, op.NonZero(x)[0, :1])),
+        (18, "mode='wrap' needs opset 19", lambda op, x: op.Pad(x, [1] * 8, mode="wrap")),
+        (13, "Trilu is not in.*needs opset 14", lambda op, x: op.Trilu(x)),
+        (11, "no select_last_index=1", lambda op, x: op.ArgMax(x, select_last_index=1)),
+        (13, "cannot be int8", lambda op, x: x.astype(np.int8) + 1),
+        (17, "no fixed size", lambda op, x: op.Split(x, outputs=2)[0]),
+        (6, "before 7", lambda op, x: x + 1),
+        (99, "must be from 1", lambda op, x: x + 1),
+    ],
+)
+def test_what_cannot_be_converted_is_refused(refuses, target, message, build):
+    model = built(21, lambda op, x: build(op, op.Softmax(x, axis=1)))
+    refuses(model, message, lambda: model.convert_opset(target))
+
+
+def test_handles_and_weights_survive(layer):
+    node, weight = layer.node("matmul"), layer.value("w").numpy()
+    layer.convert_opset(9)
+    assert layer.node("matmul") == node and np.shares_memory(node.inputs[1].numpy(), weight)
