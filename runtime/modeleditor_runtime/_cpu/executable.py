@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from operator import itemgetter
@@ -46,8 +47,11 @@ class CpuExecutable(Executable):
         partition: Partition,
         kernels: Sequence[Callable[..., Any]],
         threading_scope: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        release: Callable[[], None] = lambda: None,
     ) -> None:
         self._nodes, self._threading_scope = partition.nodes, threading_scope
+        self._release = weakref.finalize(self, release)
+        self._release.atexit = False
         names = [*partition.constants, *partition.inputs]
         names += [name for node in self._nodes for name in node.outputs if name]
         slot = {name: index for index, name in enumerate(dict.fromkeys(names), start=2)}
@@ -93,6 +97,7 @@ class CpuExecutable(Executable):
 
     def close(self) -> None:
         self._plans, self._slots, self._steps = {}, [], []
+        self._release()
 
     def _execute(self, steps: list[_Step], slots: list[Any], context: RunContext) -> int | None:
         """Run the steps. Returns the position of a guard that failed, with the rest still to do."""

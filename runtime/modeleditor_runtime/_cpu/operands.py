@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 Array = np.ndarray
 Ints = Sequence[int]
@@ -75,12 +75,14 @@ def int_list(values: Array | Ints) -> list[int]:
     return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
 
 
-def axis_index(axis: int, rank: int) -> int:
-    return normalize_axis_index(axis, rank)
+axis_index = normalize_axis_index
 
 
 def axis_indices(axes: Array | Ints, rank: int) -> tuple[int, ...]:
-    return normalize_axis_tuple(int_list(axes), rank)
+    indices = tuple([axis_index(axis, rank) for axis in int_list(axes)])
+    if len(set(indices)) < len(indices):
+        raise ValueError(f"axes {int_list(axes)} name an axis twice")
+    return indices
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:

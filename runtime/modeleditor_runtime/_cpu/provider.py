@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,7 +18,7 @@ from .executable import CpuExecutable
 from .fast.site import PLANNERS, Resources, Site
 from .kernels import REGISTRY, bind
 
-_MOST_THREADS = 1024
+_MOST_THREADS, _MOST_DEFAULT_THREADS = 1024, 16
 _LARGE_MODEL_BYTES = 1 << 22  # with this many weights, loading the compiler pays for the small nodes too
 _SWITCH = {"1": True, "true": True, "0": False, "false": False}
 _CHOICES: dict[str, dict[str, Any]] = {
@@ -58,11 +57,10 @@ class CpuProvider(Provider):
         self._chosen_threads = int(threads)
         self._compiles = _choice(options, "compiled_kernels")
         self._resources = Resources(
-            int(threads) or _usable_cores(),
+            int(threads) or min(_usable_cores(), _MOST_DEFAULT_THREADS),
             _choice(options, "pack_weights"),
             _choice(options, "vector_lanes"),
         )
-        self._sites: weakref.WeakSet[Site] = weakref.WeakSet()
 
     def decline(self, node: Node) -> str | None:
         return REGISTRY.decline(node)
@@ -70,8 +68,22 @@ class CpuProvider(Provider):
     def compile(self, partition: Partition) -> Executable:
         weights = sum(getattr(constant, "nbytes", 0) for constant in partition.constants.values())
         always = bool(self._compiles) or weights >= _LARGE_MODEL_BYTES
-        kernels = [self._bind(node, partition, always) for node in partition.nodes]
-        return CpuExecutable(partition, kernels, self._threading_scope)
+        sites: list[Site] = []
+
+        def kernel_for(node: Node) -> Callable[..., Any]:
+            planner = None if self._compiles is False or node.shape_arithmetic else PLANNERS.find(node)
+            if planner is None or planner.decline(node):
+                return bind(node)
+            sites.append(Site(node, planner, bind(node), self._resources, partition.constants, always))
+            return sites[-1].run
+
+        def release() -> None:
+            for site in sites:
+                site.forget()
+
+        return CpuExecutable(
+            partition, list(map(kernel_for, partition.nodes)), self._threading_scope, release
+        )
 
     def describe(self) -> dict[str, str]:
         return {
@@ -81,18 +93,7 @@ class CpuProvider(Provider):
         }
 
     def close(self) -> None:
-        for site in self._sites:
-            site.forget()
         self._resources.arena.clear()
-
-    def _bind(self, node: Node, partition: Partition, always: bool) -> Callable[..., Any]:
-        definition = bind(node)
-        planner = None if self._compiles is False or node.shape_arithmetic else PLANNERS.find(node)
-        if planner is None or planner.decline(node):
-            return definition
-        site = Site(node, planner, definition, self._resources, partition.constants, always)
-        self._sites.add(site)
-        return site.run
 
     def _threading_scope(self) -> contextlib.AbstractContextManager[None]:
         # Idle BLAS threads spin, and would take the cores from the compiled kernels' threads.

@@ -2,12 +2,13 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from modeleditor_runtime._cpu.fast.native.formulas import FORMULAS
 from modeleditor_runtime._cpu.fast.site import PLANNERS, Resources, Site
-from modeleditor_runtime._cpu.kernels import evaluate
+from modeleditor_runtime._cpu.kernels import bind, evaluate
 from modeleditor_runtime._fused import FUSIBLE, Step, encode_steps
 
 EPILOGUE = encode_steps([Step("Add", (0, 1), {}), Step("Relu", (3,), {}), Step("Mul", (4, 2), {})])
@@ -287,3 +288,87 @@ def test_group_query_attention(check, normal, fresh, past, totals, attributes):
             kv_num_heads=2,
             **attributes,
         )
+
+
+def test_transposed_left_operands(check, normal):
+    check("ai.modeleditor.FusedMatMul", normal(2, 20, 9), normal(20, 30), constants=[0], trans_a=1)
+    check("Gemm", normal(20, 9), normal(20, 30), transA=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_types_are_rounded_once(compiled, normal, dtype):
+    inputs = [normal(*shape).astype(dtype) for shape in ((9, 300), (300, 20), (20,), (9, 20))]
+    ((y, expected),) = compiled("ai.modeleditor.FusedMatMul", *inputs, constants=[1, 2], steps=EPILOGUE)
+    assert y.dtype == dtype
+    np.testing.assert_allclose(
+        y.astype(float), expected.astype(float), float(ml_dtypes.finfo(dtype).eps), 1e-4
+    )
+
+
+def sound_calls(normal):
+    codes, lengths = np.ones((5, 2, 8), np.uint8), [np.int32([5]), np.int32([6])]
+    cache, tables = [normal(1, 2, 4, 8)] * 2, [normal(6, 4)] * 2
+    return [
+        ("Add", [normal(3, 9), normal(3, 9)], {}),
+        ("Gemm", [normal(7, 9), normal(9, 5), normal(7, 5)], {}),
+        (
+            "ai.modeleditor.FusedMatMul",
+            [normal(2, 7, 9), normal(2, 9, 5), normal(5), normal(7, 1)],
+            {"steps": EPILOGUE},
+        ),
+        ("MatMulInteger", [codes[0], codes[:, 0].T.copy(), codes[0, 0, :1], codes[:, 0, 0]], {}),
+        (
+            "com.microsoft.MatMulNBits",
+            [normal(3, 32), codes, normal(5, 2), codes[:, 0, :1], None, normal(5)],
+            {"K": 32, "N": 5, "block_size": 16},
+        ),
+        ("Conv", [normal(1, 4, 3, 6), normal(6, 2, 3, 3), normal(6)], {"group": 2}),
+        ("Conv", [normal(1, 4, 6), normal(4, 1, 3), normal(4)], {"group": 4}),
+        ("ConvTranspose", [normal(1, 4, 6), normal(4, 3, 4), normal(3)], {"strides": (2,)}),
+        ("MaxPool", [normal(1, 2, 3, 6)], {"kernel_shape": (3, 3)}),
+        ("LayerNormalization", [normal(3, 9), normal(9), normal(9)], {}),
+        ("InstanceNormalization", [normal(2, 3, 9), normal(3), normal(3)], {}),
+        ("com.microsoft.SkipLayerNormalization", [normal(1, 3, 9), normal(1, 3, 9), *[normal(9)] * 3], {}),
+        (
+            "com.microsoft.MultiHeadAttention",
+            [normal(2, 3, 8), *[normal(2, 5, 8)] * 2, None, None, normal(2, 2, 3, 5)],
+            {"num_heads": 2},
+        ),
+        (
+            "com.microsoft.GroupQueryAttention",
+            [normal(1, 2, 32), *[normal(1, 2, 16)] * 2, *cache, *lengths, *tables],
+            {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1},
+        ),
+    ]
+
+
+def variations(x):
+    yield from (x[None], np.asarray(x[0]), np.asarray(x.flat[0]), x + 1)
+    for axis, size in enumerate(x.shape):
+        yield from (
+            x.take(np.arange(length), axis, mode="wrap") for length in {0, 1, size - 1, size + 1, 2 * size}
+        )
+
+
+def test_misshapen_operands_never_reach_native_code(make_node, normal):
+    """Native code checks no bounds. With one operand off, it must refuse or agree with the definition."""
+
+    def outcome(function, inputs):
+        try:
+            with np.errstate(all="ignore"):
+                result = function(*inputs)
+        except (ValueError, IndexError):
+            return None
+        return result[0] if isinstance(result, tuple) else result
+
+    for op, sound, attributes in sound_calls(normal):
+        node = make_node(op, sound, **attributes)
+        site = Site(node, PLANNERS.find(node), bind(node), Resources(1, True), (), always=True)
+        for position, operand in enumerate(sound):
+            for changed in () if operand is None else variations(operand):
+                inputs = [*sound[:position], changed, *sound[position + 1 :]]
+                actual, expected = outcome(site.run, inputs), outcome(site.definition, inputs)
+                context = f"{op}, input {position} of shape {changed.shape}"
+                assert (actual is None) == (expected is None), context
+                if expected is not None:
+                    np.testing.assert_allclose(actual, expected, 1e-4, 1e-4, err_msg=context, strict=True)

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-BOOL, BYTE, INT32, INT, FLOAT, DOUBLE, POINTER = "i1", "i8", "i32", "i64", "float", "double", "ptr"
+BOOL, BYTE, INT16, INT32, INT = "i1", "i8", "i16", "i32", "i64"
+FLOAT, DOUBLE, POINTER = "float", "double", "ptr"
 _FLOATS = {FLOAT: "f32", DOUBLE: "f64"}
-_BITS = {BOOL: 1, BYTE: 8, INT32: 32, INT: 64, FLOAT: 32, DOUBLE: 64}
+_BITS = {BOOL: 1, BYTE: 8, INT16: 16, INT32: 32, INT: 64, FLOAT: 32, DOUBLE: 64}
 
 Operand = Any  # a Value, or a Python number that takes the type of the Value it meets
 
@@ -92,7 +93,8 @@ class Value:
         return self.code.assign(f"{instruction} {self} to {_type_name(kind, self.lanes)}", kind, self.lanes)
 
     def bits_as(self, kind: str) -> Value:
-        return self.code.assign(f"bitcast {self} to {_type_name(kind, self.lanes)}", kind, self.lanes)
+        lanes = self.lanes * _BITS[self.kind] // _BITS[kind]
+        return self.code.assign(f"bitcast {self} to {_type_name(kind, lanes)}", kind, lanes)
 
     def as_pointer(self, element: str = FLOAT) -> Pointer:
         return Pointer(self.code.assign(f"inttoptr {self} to ptr", POINTER), element)

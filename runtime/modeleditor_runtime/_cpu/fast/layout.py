@@ -14,10 +14,10 @@ Sizes = tuple[int, ...]
 
 
 class NeedsCopy(Exception):
-    """Plan again, with the input at this position made contiguous."""
+    """Plan again, with this input copied into the order in which it is read."""
 
-    def __init__(self, position: int) -> None:
-        self.position = position
+    def __init__(self, layout: Layout) -> None:
+        self.position, self.is_transposed = layout.position, layout.is_transposed
 
 
 class Layout(NamedTuple):
@@ -25,6 +25,7 @@ class Layout(NamedTuple):
     strides: Sizes  # in elements; 0 on an axis of size 1
     dtype: np.dtype[Any] = FLOAT32
     position: int = -1  # among the node's inputs
+    is_transposed: bool = False  # its last two axes are the input's, swapped
 
     @classmethod
     def of(cls, array: np.ndarray, position: int = -1) -> Layout:
@@ -55,13 +56,13 @@ class Layout(NamedTuple):
 
     def dense(self) -> Layout:
         if not self.is_dense:
-            raise NeedsCopy(self.position)
+            raise NeedsCopy(self)
         return self
 
     def dense_rows(self) -> Layout:
         """This layout, if its last axis is contiguous."""
         if self.ndim and self.shape[-1] > 1 and self.strides[-1] != 1:
-            raise NeedsCopy(self.position)
+            raise NeedsCopy(self)
         return self
 
     def reshape(self, *shape: int) -> Layout:

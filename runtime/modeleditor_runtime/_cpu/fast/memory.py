@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,11 @@ class Arena:
                 buffer = _allocate(capacity)
                 buffers[_BUFFERS_PER_SIZE - 1 :] = [buffer]
             return np.ndarray(shape, dtype, *buffer)
+
+    def allocator(self, shape: tuple[int, ...]) -> Callable[[], np.ndarray]:
+        """`empty` for one shape of float32, with what can be decided beforehand decided."""
+        is_small = 4 * math.prod(shape) < _SMALLEST_REUSED
+        return functools.partial(np.empty if is_small else self.empty, shape, FLOAT32)
 
     def clear(self) -> None:
         with self._lock:

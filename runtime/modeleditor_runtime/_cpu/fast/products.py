@@ -82,10 +82,9 @@ class MatrixProduct:
         return self._job(self.site.kernel(write, *variant), 0, *spans, 0, 0)
 
     def blocked(
-        self, source: Any, *variant: Hashable, parameters: Sequence[int] = (), exact_depth: int = 0,
+        self, source: Any, *variant: Hashable, parameters: Sequence[int] = (), integers: bool = False,
         depth_unit: int = 4,
     ) -> Launch:  # fmt: skip
-        """`exact_depth` makes C int32, and is how many products float32 can sum without rounding."""
         outer, inner, rows, columns = self.c.shape
         is_packed, depth = source is product.packed, self.a.shape[3]
         widest = columns if is_packed else _COLUMN_BLOCK
@@ -94,8 +93,8 @@ class MatrixProduct:
             outer * inner, rows, columns, depth, threads, 2 * self.site.lanes, widest, not is_packed
         )
         column_block = _PACKED_COLUMN_BLOCK if is_packed and rows <= 32 else _COLUMN_BLOCK
-        strip = self.site.kernel(product.strip, bool(exact_depth))
-        blocks = (column_block, exact_depth or self._depth_block(depth_unit))
+        strip = self.site.kernel(product.strip, integers)
+        blocks = (column_block, self._depth_block(depth_unit))
         return self._job(
             self.site.kernel(product.blocked, source, *variant), strip, *spans, *blocks, parameters
         )
@@ -105,23 +104,18 @@ class MatrixProduct:
         return ceil_div(depth, unit * ceil_div(depth, _DEPTH_BLOCK)) * unit
 
     def _packing_when_reused(self, copying: Launch, source: Any) -> Launch:
-        """The first run reads B in place, so that a model that runs once pays no memory for packing."""
         site, key, width = self.site, ("panels", self.b.shape[2:], self.b.strides[2:]), 2 * self.site.lanes
         size = self.a.shape[3] * ceil_div(self.c.shape[3], width) * width
-        runs = site.derived("runs", itertools.count)
         streaming = functools.cache(lambda: self.blocked(product.packed))
 
         def pack(b: np.ndarray) -> np.ndarray:
-            panels, whole = (
-                aligned(size),
-                MatrixProduct(site, self.c._replace(shape=(1, 1, *self.c.shape[2:])), self.a, self.b),
-            )
-            kernel = site.kernel(product.pack, source)
+            whole = MatrixProduct(site, self.c._replace(shape=(1, 1, *self.c.shape[2:])), self.a, self.b)
+            panels, kernel = aligned(size), site.kernel(product.pack, source)
             whole._job(kernel, 0, self.c.shape[2], _COLUMN_BLOCK, 0, self._depth_block())(panels, b, b)
             return panels
 
         def launch(c: np.ndarray, a: np.ndarray, b: np.ndarray, *operands: np.ndarray) -> None:
-            if next(runs):
+            if site.is_reused:
                 streaming()(c, a, site.derived(key, lambda: pack(b)), *operands)
             else:
                 copying(c, a, b, *operands)

@@ -8,8 +8,11 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ..._node import Node
 from ..._registry import Kernel, Registry
+from ..operands import HALF_TYPES, widen
 from .compiler import compiled, native_lanes
 from .layout import Layout, NeedsCopy
 from .memory import FLOAT32, Arena
@@ -51,7 +54,8 @@ class Site:
         always: bool,
     ) -> None:
         self.node, self.definition, self.resources = node, definition, resources
-        self.threads, self.empty = resources.threads, resources.arena.empty
+        self.threads = resources.threads
+        self.empty, self.allocator = resources.arena.empty, resources.arena.allocator
         self._always = always
         self._is_constant = [name in constants for name in node.inputs]
         self._planner = planner
@@ -63,6 +67,8 @@ class Site:
         ]
         self._plans: dict[Hashable, Plan] = {}
         self._derived: dict[Hashable, Any] = {}
+        self.is_reused = False
+        """Weights are packed from the second run on, so a model that runs once pays no memory for it."""
 
     def run(self, *inputs: Any) -> Any:
         key = tuple([((x := inputs[position]).shape, x.strides, x.dtype) for position in self._varying])
@@ -71,7 +77,9 @@ class Site:
             if len(self._plans) >= _PLANS_PER_NODE:
                 self._plans.clear()
             plan = self._plans[key] = self._plan(inputs) or self.definition
-        return plan(*inputs)
+        result = plan(*inputs)
+        self.is_reused = True
+        return result
 
     def forget(self) -> None:
         """Plans refer back to their site, so this frees packed weights without waiting for the collector."""
@@ -85,17 +93,31 @@ class Site:
     def is_worthwhile(self, work: int) -> bool:
         return self._always or work >= _WORTH_COMPILING
 
-    def is_constant(self, layout: Layout) -> bool:
-        return layout.position >= 0 and self._is_constant[layout.position]
-
     def may_pack(self, layout: Layout) -> bool:
-        return self.resources.pack_weights and self.is_constant(layout)
+        return self.resources.pack_weights and layout.position >= 0 and self._is_constant[layout.position]
 
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Something made from constants, kept for all of the node's plans."""
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
+
+    def keeper(self, key: Hashable, source: Layout) -> Callable[[Callable[[], Any]], Any]:
+        """Calls a function that converts an input, and keeps the result if that input is a weight."""
+        if not self.may_pack(source):
+            return _at_once
+        return lambda make: self.derived(key, make) if self.is_reused else make()
+
+    def filling(self, shape: tuple[int, ...], launch: Launch) -> Plan:
+        """The plan for a launch that takes a new result and then the node's inputs."""
+        allocate = self.allocator(shape)
+
+        def run(*inputs: Any) -> np.ndarray:
+            y = allocate()
+            launch(y, *inputs)
+            return y
+
+        return run
 
     def kernel(self, write: Callable[..., None], *variant: Hashable) -> int:
         self.resources.has_compiled = True
@@ -109,38 +131,71 @@ class Site:
         return max(min(work // _WORTH_SHARING * 2, 4 * self.threads), 1) if self.threads > 1 else 1
 
     def _plan(self, inputs: Sequence[Any]) -> Plan | None:
-        kernel = self._planner
-        inputs = [None if position in self._unplanned else x for position, x in enumerate(inputs)]
-        if not kernel.traits.get("mixed_types") and any(x is not None and x.dtype != FLOAT32 for x in inputs):
+        arrays = [None if position in self._unplanned else x for position, x in enumerate(inputs)]
+        types = {x.dtype for x in arrays if x is not None}
+        if any(x is not None and x.size == 0 for x in arrays):
             return None
         try:
-            layouts = [None if x is None else Layout.of(x, position) for position, x in enumerate(inputs)]
-            if all(x is None or x.size for x in inputs):
-                return self._plan_with_copies(kernel.bind(self.node), layouts)
+            layouts = [None if x is None else Layout.of(x, position) for position, x in enumerate(arrays)]
+            if inputs[0].dtype in HALF_TYPES and FLOAT32 not in types and not types >= HALF_TYPES:
+                return self._plan_widened(inputs, layouts)
+            if types == {FLOAT32} or self._planner.traits.get("mixed_types"):
+                return self._plan_with_copies(layouts)
         except ValueError:
             pass
         return None
 
-    def _plan_with_copies(self, plan_for: Callable[..., Plan | None], layouts: list[Any]) -> Plan | None:
+    def _plan_widened(self, inputs: Sequence[Any], layouts: list[Any]) -> Plan | None:
+        """Half types run as float32. Widened weights are kept, and so are not packed as well."""
+        half = inputs[0].dtype
+        is_half = [x is not None and x.dtype == half for x in inputs]
+        keepers = [self.keeper(("widened", x.position), x) if x else _at_once for x in layouts]
+        constants = {
+            self.node.inputs[x.position] for x in layouts if x and x.dtype != half and self.may_pack(x)
+        }
+        inner = self.derived(
+            "widened",
+            lambda: Site(self.node, self._planner, self.definition, self.resources, constants, self._always),
+        )
+
+        def widened(arrays: Sequence[Any]) -> list[Any]:
+            operands = zip(arrays, keepers, is_half, strict=True)
+            return [keep(functools.partial(widen, x)) if converts else x for x, keep, converts in operands]
+
+        def run(*arrays: Any) -> Any:
+            result = inner.run(*widened(arrays))
+            if isinstance(result, tuple):
+                return tuple(y if y is None else y.astype(half) for y in result)
+            return result.astype(half)
+
+        return run if inner._plan(widened(inputs)) else None
+
+    def _plan_with_copies(self, layouts: list[Any]) -> Plan | None:
         from .plans.elementwise import plan_copy
 
         try:
-            return plan_for(self, *layouts)
+            return self._planner.bind(self.node)(self, *layouts)
         except NeedsCopy as request:
-            position = request.position
-        original = layouts[position]
-        layouts[position] = Layout.row_major(original.shape, original.dtype, position)
-        plan = self._plan_with_copies(plan_for, layouts)
+            position, is_transposed = request.position, request.is_transposed
+        source = layouts[position].swap() if is_transposed else layouts[position]
+        dense = Layout.row_major(source.shape, source.dtype, position)
+        assert position >= 0 and source.strides != dense.strides, "a copy would change nothing"
+        layouts[position] = dense.swap() if is_transposed else dense
+        plan = self._plan_with_copies(layouts)
         if plan is None:
             return None
-        copy, is_kept = plan_copy(self, original), self.may_pack(original)
+        copy, keep = plan_copy(self, source), self.keeper(("copy", position), source)
 
         def run(*inputs: Any) -> Any:
             x = inputs[position]
-            dense = self.derived(position, x.copy) if is_kept else copy(x)
+            dense = keep(lambda: copy(x.mT).mT if is_transposed else copy(x))
             return plan(*inputs[:position], dense, *inputs[position + 1 :])
 
         return run
+
+
+def _at_once(make: Callable[[], Any]) -> Any:
+    return make()
 
 
 def double_bits(number: float) -> int:

@@ -100,8 +100,9 @@ def _similarities(x: Array, vectors: Array, kind: str, parameters: Floats) -> Ar
 
 @operator("SVMRegressor", domain=ML, prepared=True)
 def svm_regressor(
-    *, coefficients: Floats = (), kernel_params: Floats = (), kernel_type: str = "LINEAR", n_supports: int = 0,
-    one_class: int = 0, post_transform: str = "NONE", rho: Floats = (), support_vectors: Floats = (),
+    *, coefficients: Floats = (), kernel_params: Floats = (), kernel_type: str = "LINEAR",
+    n_supports: int = 0, one_class: int = 0, post_transform: str = "NONE", rho: Floats = (),
+    support_vectors: Floats = (),
 ) -> Callable[[Array], Array]:  # fmt: skip
     weights = _rows("coefficients", coefficients, 1)
     vectors = _rows("support_vectors", support_vectors, n_supports) if n_supports else None
@@ -135,14 +136,16 @@ def _couple(wins: Array) -> Array:
 @operator("SVMClassifier", domain=ML, prepared=True)
 def svm_classifier(
     *, classlabels_ints: Ints = (), classlabels_strings: Strings = (), coefficients: Floats = (),
-    kernel_params: Floats = (), kernel_type: str = "LINEAR", post_transform: str = "NONE", prob_a: Floats = (),
-    prob_b: Floats = (), rho: Floats = (), support_vectors: Floats = (), vectors_per_class: Ints = (),
+    kernel_params: Floats = (), kernel_type: str = "LINEAR", post_transform: str = "NONE",
+    prob_a: Floats = (), prob_b: Floats = (), rho: Floats = (), support_vectors: Floats = (),
+    vectors_per_class: Ints = (),
 ) -> Classifier:  # fmt: skip
     labels = class_labels(classlabels_ints, classlabels_strings)
     if not sum(vectors_per_class):
         return linear_classifier(
-            coefficients=coefficients, classlabels_ints=classlabels_ints, classlabels_strings=classlabels_strings,
-            intercepts=list(rho[:1]) * len(labels), post_transform=post_transform,
+            coefficients=coefficients, classlabels_ints=classlabels_ints,
+            classlabels_strings=classlabels_strings, intercepts=list(rho[:1]) * len(labels),
+            post_transform=post_transform,
         )  # fmt: skip
     vectors = _rows("support_vectors", support_vectors, sum(vectors_per_class))
     duals = _rows("coefficients", coefficients, len(labels) - 1)

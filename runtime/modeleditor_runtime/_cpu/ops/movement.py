@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -36,11 +38,15 @@ def concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
+@functools.lru_cache(maxsize=256)
+def _part_subscripts(sizes: tuple[int, ...], axis: int, length: int) -> list[tuple[Any, ...]]:
+    if sum(sizes) != length or min(sizes, default=0) < 0:
+        raise ValueError(f"parts of sizes {list(sizes)} do not make up an axis of size {length}")
+    return [along(axis, slice(*ends)) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+
+
 def split_into(x: Array, sizes: Ints, axis: int) -> tuple[Array, ...]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
-        raise ValueError(f"parts of sizes {list(sizes)} do not make up an axis of size {x.shape[axis]}")
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return tuple(x[along(axis, slice(start, end))] for start, end in bounds)
+    return tuple(map(x.__getitem__, _part_subscripts(tuple(sizes), axis, x.shape[axis])))
 
 
 @operator("Split", since=2)

@@ -41,8 +41,9 @@ def _spread(values: Array, name: str, shape: Sizes, axis: int, block_size: int) 
 
 def _saturate(x: Array, dtype: np.dtype[Any]) -> Array:
     limits = ml_dtypes.iinfo(dtype)
-    # fmax sends NaN to the lowest value.
-    return convert(np.asarray(np.minimum(np.fmax(x, int(limits.min)), int(limits.max))), dtype)
+    y = np.asarray(np.clip(x, int(limits.min), int(limits.max)))
+    np.copyto(y, int(limits.min), where=np.isnan(y))
+    return y.astype(dtype)
 
 
 @operator("QuantizeLinear")

@@ -69,7 +69,8 @@ def regex_full_match(*, pattern: str = "") -> Callable[[Array], Array]:
 @operator("TfIdfVectorizer", prepared=True)
 def tf_idf(
     *, max_gram_length: int, max_skip_count: int, min_gram_length: int, mode: str, ngram_counts: Ints,
-    ngram_indexes: Ints, pool_int64s: Ints = (), pool_strings: Sequence[str] = (), weights: Sequence[float] = (),
+    ngram_indexes: Ints, pool_int64s: Ints = (), pool_strings: Sequence[str] = (),
+    weights: Sequence[float] = (),
 ) -> Callable[[Array], Array]:  # fmt: skip
     require_one_of("mode", mode, "TF", "IDF", "TFIDF")
     pool: tuple[Any, ...] = tuple(pool_strings or pool_int64s)

@@ -9,16 +9,14 @@ from .rows import softmax_row
 from .tasks import Task, unravel
 
 
-class Shapes(NamedTuple):
-    """Parameters. Each batch entry's number of cached tokens follows, and then its number after the step."""
+class Heads(NamedTuple):
+    """Parameters. A `Cache` follows."""
 
     kv_heads: Any
     group: Any
     fresh: Any
     size: Any
     pairs: Any
-    past: Any
-    capacity: Any
     window: Any
     scale: Any  # the bits of a float64
     q_batch: Any
@@ -29,6 +27,13 @@ class Shapes(NamedTuple):
     v_start: Any
     v_batch: Any
     v_row: Any
+
+
+class Cache(NamedTuple):
+    """Each batch entry's number of cached tokens follows, paired with its number after the step."""
+
+    past: Any
+    capacity: Any
 
 
 # The arrays. ROTATED is [batch, head, position, channel], and RESULT is [batch, position, head, channel].
@@ -44,7 +49,7 @@ def _copy(target: Pointer, source: Pointer | None, count: Value) -> None:
 
 
 def _rotate(
-    task: Task, p: Shapes, target: Pointer, source: Pointer, position: Value, interleaved: bool
+    task: Task, p: Heads, target: Pointer, source: Pointer, position: Value, interleaved: bool
 ) -> None:
     code = target.code
     _copy(target + 2 * p.pairs, source + 2 * p.pairs, p.size - 2 * p.pairs)
@@ -68,15 +73,15 @@ def _rotate(
 def append(code: Function, interleaved: bool, attends: bool) -> None:
     """One task is one key head of one batch entry."""
     task = Task(code)
-    p = task.read(Shapes)
+    p, cache = task.read(Heads), task.read(Cache)
     entry, head = unravel(task.index, p.kv_heads)
     start, end = task.parameters[2 * entry], task.parameters[2 * entry + 1]
     keys, values = (
-        task.array(index) + task.index * p.capacity * p.size for index in (PRESENT_KEY, PRESENT_VALUE)
+        task.array(index) + task.index * cache.capacity * p.size for index in (PRESENT_KEY, PRESENT_VALUE)
     )
     for present, past in ((keys, PAST_KEY), (values, PAST_VALUE)):
-        _copy(present, task.array(past) + task.index * p.past * p.size, start * p.size)
-        _copy(present + (start + p.fresh) * p.size, None, (p.capacity - start - p.fresh) * p.size)
+        _copy(present, task.array(past) + task.index * cache.past * p.size, start * p.size)
+        _copy(present + (start + p.fresh) * p.size, None, (cache.capacity - start - p.fresh) * p.size)
     for row in code.range(0, p.fresh):
         key = task.array(KEY) + (p.k_start + entry * p.k_batch + row * p.k_row + head * p.size)
         value = task.array(VALUE) + (p.v_start + entry * p.v_batch + row * p.v_row + head * p.size)
@@ -99,7 +104,7 @@ def append(code: Function, interleaved: bool, attends: bool) -> None:
 
 
 def _attend(
-    task: Task, p: Shapes, result: Pointer, query: Pointer, keys: Pointer, values: Pointer, count: Value
+    task: Task, p: Heads, result: Pointer, query: Pointer, keys: Pointer, values: Pointer, count: Value
 ) -> None:
     code, weights, lanes, together = result.code, task.scratch, result.code.lanes, 4
     scale = p.scale.bits_as(DOUBLE).to(FLOAT)

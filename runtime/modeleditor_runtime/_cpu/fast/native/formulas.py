@@ -1,4 +1,4 @@
-"""The elementwise functions, on float32 vectors. Each is within a few ulp, and treats NaN and infinity as NumPy.
+"""The elementwise functions, on float32 vectors. They keep NumPy's results for NaN and infinity.
 
 The polynomials are minimax fits of the relative error, on the ranges named beside them.
 """

@@ -1,4 +1,7 @@
-"""Products with very few rows. They are bound by memory, so B is streamed once, where it lies."""
+"""Products with very few rows. They are bound by memory, so B is streamed once, where it lies.
+
+Hardware prefetchers follow one stream in a page, so B is read at several places that are far apart.
+"""
 
 from __future__ import annotations
 
@@ -15,38 +18,37 @@ def sum_of_rows(code: Function) -> None:
     p, columns = region.p, region.column_end - region.column
     b = region.b() + region.column
 
-    def add_rows(start: Value, count: int) -> None:
+    def add_rows(numbers: list[Value]) -> None:
         for row in code.range(region.row, region.row_end):
             c = region.c + (row * p.c_row + region.column)
-            factors = [region.a[row * p.a_row + start + k].splat(code.lanes) for k in range(count)]
+            factors = [region.a[row * p.a_row + k].splat(code.lanes) for k in numbers]
             for offset, mask in code.vectors(columns):
-                total = (start > 0).select((c + offset).load(code.lanes, mask), 0.0)
-                for k, factor in enumerate(factors):
-                    source = b + ((start + k) * p.b_row + offset)
-                    (source + _STREAMS * p.b_row).prefetch()
-                    total = factor.times_plus(source.load(code.lanes, mask), total)
+                total = (numbers[0] > 0).select((c + offset).load(code.lanes, mask), 0.0)
+                for k, factor in zip(numbers, factors, strict=True):
+                    total = factor.times_plus((b + (k * p.b_row + offset)).load(code.lanes, mask), total)
                 (c + offset).store(total, mask)
 
-    for start in code.range(0, p.depth & -_STREAMS, _STREAMS):
-        add_rows(start, _STREAMS)
-    for start in code.range(p.depth & -_STREAMS, p.depth):
-        add_rows(start, 1)
+    length = p.depth // _STREAMS
+    for k in code.range(0, length):
+        add_rows([k + stream * length for stream in range(_STREAMS)])
+    for k in code.range(length * _STREAMS, p.depth):
+        add_rows([k])
     region.finish(region.row, region.row_end - region.row, region.column, columns)
 
 
 def dot_products(code: Function) -> None:
     """For B with contiguous columns."""
     region = Region(code)
-    p, b, count = region.p, region.b(), 4
-    for first in code.range(region.column, region.column_end, count):
-        columns = [(first + index).at_most(region.column_end - 1) for index in range(count)]
+    p, b = region.p, region.b()
+    length = (region.column_end - region.column + (_STREAMS - 1)) // _STREAMS
+    for first in code.range(region.column, region.column + length):
+        columns = [(first + stream * length).at_most(region.column_end - 1) for stream in range(_STREAMS)]
         for row in code.range(region.row, region.row_end):
             sums = [Variable(code.zeros()) for _ in columns]
             for offset, mask in code.vectors(p.depth):
                 factors = (region.a + (row * p.a_row + offset)).load(code.lanes, mask)
                 for column, total in zip(columns, sums, strict=True):
                     source = b + (column * p.b_column + offset)
-                    (source + count * p.b_column).prefetch()
                     total.value = factors.times_plus(source.load(code.lanes, mask), total.value)
             for column, total in zip(columns, sums, strict=True):
                 region.c[row * p.c_row + column] = total.value.sum()

@@ -2,7 +2,7 @@
 
 A is read in place. B is copied, a block at a time, into panels that are two vectors wide; the source of the
 copy is what tells a plain product from a convolution or a quantised product. The arrays are C, A, B and then
-whatever the source and the epilogue read. The epilogue is a chain, run on each strip of C while it is in cache.
+whatever the source and the epilogue read. The epilogue is a chain, run on each strip of C while it is cached.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..emit import FLOAT, INT32, Function, Operand, Pointer, Value, Variable
+from ..emit import FLOAT, INT16, INT32, Function, Operand, Pointer, Value, Variable
 from .tasks import Task, unravel
 
 TILE_ROWS = 6
@@ -86,37 +86,50 @@ class Block(NamedTuple):
 Source = Callable[..., Callable[[Block], Pointer]]
 
 
-def strip(code: Function, exact: bool) -> None:
-    """Up to six rows of C. With `exact`, C is int32 and each block's sums are whole numbers."""
-    c, a, panels, ahead = (code.pointer_argument() for _ in range(4))
-    c_row, a_row, rows, columns, depth, adds, ahead_step = (code.integer_argument() for _ in range(7))
-    lanes, width = code.lanes, 2 * code.lanes
-    c = c.of(INT32) if exact else c
-    upcoming = Variable(code.constant(0))
+def _add_pair_products(a: Value, b: Value, total: Value) -> Value:
+    """Each 32-bit lane holds two int16. This is the pattern that LLVM turns into one instruction."""
+    lanes = a.lanes
+    products = a.bits_as(INT16).to(INT32) * b.bits_as(INT16).to(INT32)
+    return total + (products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2)))
+
+
+def strip(code: Function, integers: bool) -> None:
+    """Up to six rows of C. With `integers`, C is int32, and an element of A or B is a pair of int16.
+
+    Tile `n` also prefetches from `ahead + 2n * gap` and one `gap` further, until `n` reaches `last_ahead`.
+    """
+    kind, lanes, width = INT32 if integers else FLOAT, code.lanes, 2 * code.lanes
+    c, a, panels, ahead = (code.pointer_argument(kind) for _ in range(4))
+    c_row, a_row, rows, columns, depth, adds = (code.integer_argument() for _ in range(6))
+    gap, ahead_step, last_ahead = (code.integer_argument() for _ in range(3))
+    multiply_add = _add_pair_products if integers else Value.times_plus
 
     def tile(height: int, column: Value, masks: list[Value | None]) -> None:
-        sums = [[Variable(code.zeros()) for _ in masks] for _ in range(height)]
+        sums = [[Variable(code.zeros(kind)) for _ in masks] for _ in range(height)]
         panel, a_rows = panels + column * depth, [a + a_row * row for row in range(height)]
+        for row in range(height):
+            (c + (c_row * row + column + (width - 1))).prefetch()
 
         def accumulate(k: Value) -> None:
             vectors = [(panel + (k * width + part * lanes)).load(lanes) for part in range(len(masks))]
             for a_values, row_sums in zip(a_rows, sums, strict=True):
                 factor = a_values[k].splat(lanes)
                 for vector, total in zip(vectors, row_sums, strict=True):
-                    total.value = factor.times_plus(vector, total.value)
+                    total.value = multiply_add(factor, vector, total.value)
 
-        unrolled = depth & -_UNROLL if masks[-1] is None else 0
-        if masks[-1] is None:
-            for k in code.range(0, unrolled, _UNROLL):
-                for _ in range(2):
-                    (ahead + upcoming.value).prefetch()
-                    upcoming.value += ahead_step
-                for step in range(_UNROLL):
-                    accumulate(k + step)
+        # LLVM reorders unrolled integer sums until they no longer fit the registers.
+        unrolled = 0 if integers else depth & -_UNROLL
+        upcoming = Variable((column // width).at_most(last_ahead) * 2 * gap)
+        for k in code.range(0, unrolled, _UNROLL):
+            (ahead + upcoming.value).prefetch()
+            (ahead + (upcoming.value + gap)).prefetch()
+            upcoming.value += ahead_step
+            for step in range(_UNROLL):
+                accumulate(k + step)
         for k in code.range(unrolled, depth):
             accumulate(k)
         results = [
-            (c + (c_row * row + column + part * lanes), Variable(total.value.to(c.element)), masks[part])
+            (c + (c_row * row + column + part * lanes), total, masks[part])
             for row, row_sums in enumerate(sums)
             for part, total in enumerate(row_sums)
         ]
@@ -149,22 +162,26 @@ def blocked(code: Function, source: Source, *variant: Any) -> None:
 
 
 def _multiply(region: Region, block: Block, streams: bool) -> None:
-    """With `streams`, the strips share the work of prefetching the block that follows this one."""
+    """A strip prefetches the next strip's rows of A or, with `streams`, its share of the next block of B."""
     code, p, size = region.code, region.p, block.depth * block.columns
     strips = (region.row_end - region.row + (TILE_ROWS - 1)) // TILE_ROWS
-    share, step = (size // strips, (4 * code.lanes + strips - 1) // strips) if streams else (0, 0)
-    row, ahead = Variable(region.row), Variable(size if streams else code.constant(0))
+    step = (_UNROLL * code.lanes + strips - 1) // strips
+    row, share = Variable(region.row), Variable(size)
     with code.repeat(lambda: row.value < region.row_end):
         left = region.row_end - row.value
         # A tile of under four rows cannot keep the multipliers busy, so 4 + 4 beats 6 + 2.
         rows = ((left > TILE_ROWS) & (left < TILE_ROWS + 4)).select(4, left.at_most(TILE_ROWS))
         c, a = region.c + (row.value * p.c_row + block.column), region.a + (row.value * p.a_row + block.start)
+        if streams:
+            ahead, pace = block.panels + share.value, (block.depth // _UNROLL * step, step, block.columns)
+        else:
+            ahead, pace = a + rows * p.a_row, (p.a_row, _UNROLL, TILE_ROWS // 2 - 1)
         sizes = (p.c_row, p.a_row, rows, block.columns, block.depth, block.start)
-        code.call(p.strip, c, a, block.panels, block.panels + ahead.value, *sizes, step)
+        code.call(p.strip, c, a, block.panels, ahead, *sizes, *pace)
         with code.when(block.start + block.depth >= p.depth):
             region.finish(row.value, rows, block.column, block.columns)
         row.value += rows
-        ahead.value += share
+        share.value += size // strips
 
 
 def packed_block(p: Product, whole: Pointer, start: Value, depth: Value, column: Value) -> Pointer:

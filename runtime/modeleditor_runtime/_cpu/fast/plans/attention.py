@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ import numpy as np
 from ...._fused import Step, encode_steps
 from ...kernels import MICROSOFT
 from ...ops.attention import cache_extents, default_scale
-from ..layout import Layout
+from ..layout import Layout, Sizes
 from ..memory import FLOAT32
 from ..native import decoding, rows
 from ..native.tasks import SCRATCH_FLOATS
+from ..pool import Launch, shared_pool
 from ..products import MatrixProduct
 from ..site import Plan, Site, double_bits, planner
 from .normalization import launch_rows
@@ -83,9 +86,9 @@ def plan_multi_head_attention(
 
 @planner("GroupQueryAttention", domain=MICROSOFT, mixed_types=True, unplanned=(3, 4))
 def plan_group_query_attention(
-    site: Site, query: Layout, key: Layout | None, value: Layout | None, past_key: None,
-    past_value: None, seqlens_k: Layout, total: Layout, cos: Layout | None = None,
-    sin: Layout | None = None, *others: Layout | None, num_heads: int, kv_num_heads: int, do_rotary: int = 0,
+    site: Site, query: Layout, key: Layout | None, value: Layout | None, past_key: None, past_value: None,
+    seqlens_k: Layout, total: Layout, cos: Layout | None = None, sin: Layout | None = None,
+    *others: Layout | None, num_heads: int, kv_num_heads: int, do_rotary: int = 0,
     local_window_size: int = -1, rotary_interleaved: int = 0, scale: float = 0.0, softcap: float = 0.0,
     smooth_softmax: int = 0,
 ) -> Plan | None:  # fmt: skip
@@ -96,85 +99,70 @@ def plan_group_query_attention(
         return None
     if kv_num_heads < 1 or num_heads % kv_num_heads or bool(key) != bool(value):
         return None
-    batch, _, fresh, size = _heads(
-        query.dense_rows(), num_heads if key else num_heads + 2 * kv_num_heads
-    ).shape
-    if (
-        key
-        and value
-        and not key.dense_rows().shape == value.dense_rows().shape == (batch, fresh, kv_num_heads * size)
-    ):
+    packed_heads = num_heads if key else num_heads + 2 * kv_num_heads
+    batch, _, fresh, size = _heads(query.dense_rows(), packed_heads).shape
+    if any(x and x.dense_rows().shape != (batch, fresh, kv_num_heads * size) for x in (key, value)):
         return None
-    pairs, angles = 0, _UNLIMITED
+    angles, pairs = _UNLIMITED, 0
     if do_rotary:
-        if (
-            not cos
-            or not sin
-            or cos.ndim != 2
-            or cos.dense().shape != sin.dense().shape
-            or 2 * cos.shape[1] > size
-        ):
+        if not cos or not sin or cos.dense().shape != sin.dense().shape:
             return None
         angles, pairs = cos.shape
-    if not site.is_worthwhile(query.size * fresh):
+    if 2 * pairs > size or not site.is_worthwhile(query.size * fresh):
         return None
-    starts = (0, 0) if key else (num_heads * size, (num_heads + kv_num_heads) * size)
-    strides = (
-        *query.strides[:2],
-        starts[0],
-        *(key or query).strides[:2],
-        starts[1],
-        *(value or query).strides[:2],
-    )
-    group, window = num_heads // kv_num_heads, local_window_size if local_window_size >= 0 else _UNLIMITED
     scale = scale or default_scale(size)
-    is_decoding = fresh <= _FEW_TOKENS
-    kernel, y = (
-        site.kernel(decoding.append, bool(rotary_interleaved), is_decoding),
-        (batch, fresh, num_heads * size),
-    )
-
-    def attend_by_products(
-        result: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray, start: int, end: int
-    ) -> None:
-        grouped = (kv_num_heads, group, fresh, size)
-        target = result.reshape(fresh, kv_num_heads, group, size).transpose(1, 2, 0, 3)
-        arrays = (target, q.reshape(grouped), k[:, None, :end], v[:, None, :end])
-        y_layout, q_layout, k_layout, v_layout = map(Layout.of, arrays)
-        visible = rows.Visible(fresh, start + 1, window)
-        _attend(site, y_layout, q_layout, k_layout, v_layout, scale, None, visible, True)(*arrays)
+    k_start, v_start = (0, 0) if key else (num_heads * size, (num_heads + kv_num_heads) * size)
+    heads = decoding.Heads(
+        kv_num_heads, num_heads // kv_num_heads, fresh, size, pairs,
+        local_window_size if local_window_size >= 0 else _UNLIMITED, double_bits(scale),
+        *query.strides[:2], k_start, *(key or query).strides[:2], v_start, *(value or query).strides[:2],
+    )  # fmt: skip
+    kernel = site.kernel(decoding.append, bool(rotary_interleaved), fresh <= _FEW_TOKENS)
+    new_result = site.allocator((batch, fresh, num_heads * size))
+    new_rotated = site.allocator((batch, kv_num_heads, heads.group, fresh, size))
 
     def run(*inputs: Any) -> Any:
-        q, k, v, past_k, past_v, seqlens, length, *tables = inputs
-        past = 0 if past_k is None else past_k.shape[2] if past_k.ndim == 4 else -1
-        cached = (batch, kv_num_heads, past, size)
-        if not (past_k is past_v is None or all(_is_cache(x, cached) for x in (past_k, past_v))):
+        q, k, v, past_k, past_v, seqlens, length = inputs[:7]
+        past = (_cache_shape(past_k), _cache_shape(past_v))
+        step = _step(
+            site.threads, kernel, heads, batch, angles, past, length.item(), *seqlens.ravel().tolist()
+        )
+        if step is None:
             return site.definition(*inputs)
-        extents, capacity = (
-            cache_extents(seqlens, length.item(), batch, fresh, past),
-            max(length.item(), past),
-        )
-        if capacity > SCRATCH_FLOATS or any(start + fresh > angles or not end for start, end in extents):
-            return site.definition(*inputs)
-        shapes = decoding.Shapes(
-            kv_num_heads, group, fresh, size, pairs, past, capacity, window, double_bits(scale), *strides
-        )
-        present = (batch, kv_num_heads, capacity, size)
-        result, rotated, keys, values = map(
-            site.empty, (y, (batch, num_heads, fresh, size), present, present)
-        )
-        sources = (q if x is None else x for x in (q, k, v, past_k, past_v, *tables, None, None))
-        parameters = [*shapes, *(count for extent in extents for count in extent)]
-        site.job(kernel, batch * kv_num_heads, parameters, keys.size * (2 + group))(
-            result, rotated, keys, values, *sources
-        )
-        if not is_decoding:
-            for entry, extent in enumerate(extents):
-                attend_by_products(result[entry], rotated[entry], keys[entry], values[entry], *extent)
+        launch, present, extents = step
+        result, rotated, keys, values = new_result(), new_rotated(), site.empty(present), site.empty(present)
+        # The kernel finds the address of every array, also of those that it will not read.
+        launch(result, rotated, keys, values, *[q if x is None else x for x in inputs[:5]], *inputs[7:], q, q)
+        if fresh > _FEW_TOKENS:
+            targets = result.reshape(batch, fresh, kv_num_heads, -1, size).transpose(0, 2, 3, 1, 4)
+            for entry, (start, end) in enumerate(extents):
+                seen = (entry, slice(None), None, slice(end))
+                arrays = (targets[entry], rotated[entry], keys[seen], values[seen])
+                y, q, k, v = map(Layout.of, arrays)
+                visible = rows.Visible(fresh, start + 1, heads.window)
+                _attend(site, y, q, k, v, scale, None, visible, True)(*arrays)
         return result, keys, values
 
     return run
 
 
-def _is_cache(x: np.ndarray | None, shape: tuple[int, ...]) -> bool:
-    return x is not None and x.shape == shape and x.dtype == FLOAT32 and x.flags.c_contiguous
+def _cache_shape(x: np.ndarray | None) -> Sizes | None:
+    """An empty shape stands for a cache that the kernel cannot read."""
+    return None if x is None else x.shape if x.dtype == FLOAT32 and x.flags.c_contiguous else ()
+
+
+@functools.lru_cache(maxsize=16)
+def _step(
+    threads: int, kernel: int, heads: decoding.Heads, batch: int, angles: int,
+    past_shapes: tuple[Sizes | None, Sizes | None], total: int, *seqlens: int,
+) -> tuple[Launch, Sizes, list[tuple[int, int]]] | None:  # fmt: skip
+    """The launch, the shape of the new cache, and each entry's tokens. All layers of a model share them."""
+    past = past_shapes[0][-2] if past_shapes[0] and len(past_shapes[0]) == 4 else 0
+    if set(past_shapes) not in ({None}, {(batch, heads.kv_heads, past, heads.size)}):
+        return None
+    extents, capacity = cache_extents(np.array(seqlens), total, batch, heads.fresh, past), max(total, past)
+    if capacity > SCRATCH_FLOATS or any(start + heads.fresh > angles or not end for start, end in extents):
+        return None
+    parameters = [*heads, *decoding.Cache(past, capacity), *itertools.chain(*extents)]
+    launch = shared_pool(threads).job(kernel, batch * heads.kv_heads, parameters, shared=True)
+    return launch, (batch, heads.kv_heads, capacity, heads.size), extents

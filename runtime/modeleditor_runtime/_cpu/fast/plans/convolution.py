@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -69,12 +68,12 @@ def _convolve(
     else:
         product = MatrixProduct(site, c, filters, planes, epilogue, added)
         launch = product.blocked(sources.unfolded, parameters=_table_parameters(windows))
-    empty, shape = site.empty, y.shape
+    allocate = site.allocator(y.shape)
 
     def run(
         x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None, *operands: np.ndarray
     ) -> np.ndarray:
-        y = empty(shape)
+        y = allocate()
         if is_depthwise:
             launch(y, x, w, *(() if bias is None else (bias,)), *operands)
         else:
@@ -113,7 +112,7 @@ def plan_conv(
 
 
 def _phase_filters(w: np.ndarray, group: int, strides: Sizes) -> np.ndarray:
-    """ConvTranspose's filters as those of a convolution with an output channel for each phase of the stride."""
+    """The filters of a convolution that has an output channel for each phase of the stride."""
     rank = len(strides)
     taps = [size // stride for size, stride in zip(w.shape[2:], strides, strict=True)]
     split = w.reshape(
@@ -166,14 +165,11 @@ def plan_conv_transpose(
         channels,
         *(count * step for count, step in zip(windows.output, strides, strict=True)),
     )
-    is_kept = site.may_pack(w)
+    keep = site.keeper("phases", w)
 
     def run(x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-        def rearrange() -> np.ndarray:
-            return _phase_filters(w, group, strides)
-
         biases = None if bias is None else bias.repeat(math.prod(strides))
-        y = convolve(x, site.derived("phases", rearrange) if is_kept else rearrange(), biases)
+        y = convolve(x, keep(lambda: _phase_filters(w, group, strides)), biases)
         return interleave(y.reshape(phases.shape).transpose(order)).reshape(shape)[(..., *whole.interior)]
 
     return run
@@ -187,11 +183,4 @@ def plan_max_pool(
     windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     if len(site.node.outputs) > 1 or not site.is_worthwhile(x.size):
         return None
-    launch, shape = _per_channel(site, "max", x, windows), x.shape[:2] + windows.output
-
-    def run(x: Any) -> np.ndarray:
-        y = site.empty(shape)
-        launch(y, x)
-        return y
-
-    return run
+    return site.filling(x.shape[:2] + windows.output, _per_channel(site, "max", x, windows))

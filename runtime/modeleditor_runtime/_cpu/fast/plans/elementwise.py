@@ -80,14 +80,7 @@ def plan_chain(site: Site, *operands: Layout, steps: str) -> Plan | None:
     result = Layout.row_major(shape)
     if not site.is_worthwhile(result.size * len(decode_steps(steps))):
         return None
-    launch, empty = launch_chain(site, steps, result, operands), site.empty
-
-    def run(*arrays: np.ndarray) -> np.ndarray:
-        y = empty(shape)
-        launch(y, *arrays)
-        return y
-
-    return run
+    return site.filling(shape, launch_chain(site, steps, result, operands))
 
 
 def plan_copy(site: Site, x: Layout) -> Plan:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,12 @@ from ...._fused import DOMAIN, Step, encode_steps
 from ...kernels import MICROSOFT
 from ...ops.fused import elementwise
 from ...ops.packing import block_parameters
-from ..layout import Layout
+from ..layout import Layout, ceil_div
 from ..memory import FLOAT32
 from ..native import matvec, sources
 from ..products import FEW_ROWS, MatrixProduct
 from ..site import Plan, Site, planner
 from .elementwise import Chain
-
-_EXACT_DEPTH = 256  # 256 * 255 * 255 is below 2^24
 
 
 def with_epilogue(
@@ -48,31 +47,13 @@ def _plan_product(site: Site, a: Layout, b: Layout, steps: str, operands: Sequen
     c = _result(a, b)
     if not _is_worthwhile(site, c, a):
         return None
-    launch, empty, shape = (
-        MatrixProduct.batched(site, c, a, b, steps, operands).of_floats(),
-        site.empty,
-        c.shape,
-    )
-
-    def run(*arrays: np.ndarray) -> np.ndarray:
-        y = empty(shape)
-        launch(y, *arrays)
-        return y
-
-    return run
+    return site.filling(c.shape, MatrixProduct.batched(site, c, a, b, steps, operands).of_floats())
 
 
 def _oriented(x: Layout, is_transposed: int) -> Layout:
     if x.ndim < 2:
         raise ValueError("vectors are left to NumPy")
-    return x.swap() if is_transposed else x
-
-
-def _left(a: Layout, is_transposed: int) -> Layout:
-    a = _oriented(a, is_transposed)
-    if is_transposed and a.shape[-1] > 1 and a.strides[-1] != 1:
-        raise ValueError("no copy would make the rows contiguous")
-    return a
+    return x.swap()._replace(is_transposed=True) if is_transposed else x
 
 
 @planner("MatMul")
@@ -80,7 +61,7 @@ def _left(a: Layout, is_transposed: int) -> Layout:
 def plan_matmul(
     site: Site, a: Layout, b: Layout, *operands: Layout, steps: str = "[]", trans_a: int = 0, trans_b: int = 0
 ) -> Plan | None:
-    a, b = _left(a, trans_a), _oriented(b, trans_b)
+    a, b = _oriented(a, trans_a), _oriented(b, trans_b)
     return with_epilogue(lambda steps, operands: _plan_product(site, a, b, steps, operands), steps, operands)
 
 
@@ -95,7 +76,7 @@ def plan_gemm(
     if c is not None:
         steps += [Step("Scale", (1,), {"factor": beta}), Step("Add", (2, 3), {})]
     text = "[]" if c is None and alpha == 1 else encode_steps(steps)
-    return _plan_product(site, _left(a, transA), _oriented(b, transB), text, [] if c is None else [c])
+    return _plan_product(site, _oriented(a, transA), _oriented(b, transB), text, [] if c is None else [c])
 
 
 @planner("MatMulInteger", mixed_types=True)
@@ -105,19 +86,24 @@ def plan_matmul_integer(
     c = _result(a, b)
     if {a.dtype.name, b.dtype.name} - {"int8", "uint8"} or not _is_worthwhile(site, c, a):
         return None
-    if (a_zero and a_zero.shape not in ((), (1,))) or (
-        b_zero and b_zero.shape not in ((), (1,), b.shape[-1:])
-    ):
+    if a.shape[-1] != b.shape[-2] or (a_zero and a_zero.shape not in ((), (1,))):
         return None
-    product = MatrixProduct.batched(site, c, Layout.row_major(a.shape), b.dense_rows())
-    launch = product.blocked(sources.byte_rows, b.dtype.kind == "u", exact_depth=_EXACT_DEPTH)
+    if b_zero and b_zero.shape not in ((), (1,), b.shape[-1:]):
+        return None
+    depth, pairs = a.shape[-1], ceil_div(a.shape[-1], 2)
+    paired_a = Layout.row_major((*a.shape[:-1], pairs))
+    paired_b = b.dense_rows()._replace(shape=(*b.shape[:-2], pairs, b.shape[-1]))
+    launch = MatrixProduct.batched(site, c, paired_a, paired_b).blocked(
+        sources.byte_pairs, b.dtype.kind == "u", parameters=sources.ByteRows(depth), integers=True
+    )
 
-    def run(
-        a: np.ndarray, b: np.ndarray, a_zero: np.ndarray | None = None, b_zero: np.ndarray | None = None
-    ) -> np.ndarray:
-        y, centred = site.empty(c.shape, np.dtype(np.int32)), site.empty(a.shape)
-        np.subtract(a, 0 if a_zero is None else a_zero, centred, dtype=np.float32)
-        launch(y, centred, b, np.full(b.shape[-1], 0 if b_zero is None else b_zero, np.float32))
+    def run(a: np.ndarray, b: np.ndarray, a_zero: Any = None, b_zero: Any = None) -> np.ndarray:
+        y = site.empty(c.shape, np.dtype(np.int32))
+        centred = site.empty((*a.shape[:-1], 2 * pairs), np.dtype(np.int16))
+        centred[..., :depth], centred[..., depth:] = a, 0
+        if a_zero is not None:
+            centred[..., :depth] -= a_zero.item()
+        launch(y, centred, b, np.full(b.shape[-1], 0 if b_zero is None else b_zero, np.int32))
         return y
 
     return run
@@ -149,7 +135,7 @@ def plan_matmul_n_bits(
         launch = product.streamed(matvec.block_dot_products, bits, block_size)
     else:
         launch = product.blocked(sources.block_codes, bits, block_size, depth_unit=block_size)
-    is_fixed = zero_points is None or site.is_constant(zero_points)
+    keep = site.keeper("zero points", zero_points or scales)
 
     def run(
         a: np.ndarray, b: np.ndarray, scales: np.ndarray, zero_points: np.ndarray | None = None,
@@ -159,7 +145,7 @@ def plan_matmul_n_bits(
             return block_parameters(b, scales, zero_points, K, N, bits, block_size)[2].astype(np.float32, "C")
 
         y = site.empty(c.shape)
-        launch(y, a, b, scales, site.derived("zero points", unpack) if is_fixed else unpack(), bias)
+        launch(y, a, b, scales, keep(unpack), bias)
         return y
 
     return run

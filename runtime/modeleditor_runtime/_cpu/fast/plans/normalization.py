@@ -41,12 +41,7 @@ def plan_softmax(site: Site, x: Layout, *, axis: int | None = None) -> Plan | No
         site, x.dense().size // length, length, native.Visible(1, length, length), native.softmax, False
     )
 
-    def run(x: np.ndarray) -> np.ndarray:
-        y = site.empty(x.shape)
-        launch(y, x)
-        return y
-
-    return run
+    return site.filling(x.shape, launch)
 
 
 def _normalize(
@@ -64,14 +59,12 @@ def _normalize(
         operand.dense()
     length, statistics = math.prod(trailing), native.Statistics(double_bits(epsilon), expected[0])
     variant = (centre, bool(skip), bool(bias), bool(shift), by_row)
-    launch, empty = (
-        launch_rows(site, x.size // length, length, statistics, native.normalize, *variant),
-        site.empty,
-    )
+    launch = launch_rows(site, x.size // length, length, statistics, native.normalize, *variant)
+    allocate = site.allocator(x.shape)
 
     def run(x: np.ndarray, scale: np.ndarray, shift: Any = None, skip: Any = None, bias: Any = None) -> Any:
-        y = empty(x.shape)
-        added = empty(x.shape) if len(outputs) > 3 else y
+        y = allocate()
+        added = allocate() if len(outputs) > 3 else y
         launch(y, x, scale, shift, skip, bias, added)
         return (y, None, None, added) if len(outputs) > 3 else y
 
@@ -103,8 +96,8 @@ def plan_instance_normalization(
 
 @planner("SkipLayerNormalization", domain=MICROSOFT)
 def plan_skip_layer_normalization(
-    site: Site, x: Layout, skip: Layout, gamma: Layout, beta: Layout | None = None, bias: Layout | None = None,
-    *, epsilon: float = SKIP_EPSILON,
+    site: Site, x: Layout, skip: Layout, gamma: Layout, beta: Layout | None = None,
+    bias: Layout | None = None, *, epsilon: float = SKIP_EPSILON,
 ) -> Plan | None:  # fmt: skip
     plan = _normalize(site, x, -1, epsilon, True, gamma, beta, skip, bias)
     return plan and (lambda x, skip, gamma, beta=None, bias=None: plan(x, gamma, beta, skip, bias))
