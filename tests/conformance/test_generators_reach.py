@@ -40,6 +40,12 @@ def test_lanes_and_tails():
     assert with_tails >= {"bool", "int8", "uint8", "float16"}
 
 
+def test_sizes_of_network_layers():
+    assert any(min(operands(case)[1].shape[:2]) >= 64 for case in drawn("Conv", 150))
+    assert any(min(operands(case)[1].shape, default=0) >= 256 for case in drawn("MatMul", 150))
+    assert any(operands(case)[1].shape[-2] >= 128 for case in drawn("Attention", 60))
+
+
 def test_float32_is_the_commonest_type():
     counts = collections.Counter(case.dtype for case in drawn("Add"))
     assert counts["float32"] > 0.4 * counts.total()

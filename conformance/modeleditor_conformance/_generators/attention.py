@@ -18,6 +18,11 @@ def rotation_tables(case: Draft, shape: Shape, dtype: np.dtype) -> tuple[np.ndar
     return np.cos(angles).astype(dtype), np.sin(angles).astype(dtype)
 
 
+def key_length(case: Draft) -> int:
+    """Sometimes several tiles long, where kernels keep a running softmax."""
+    return case.pick((70, 128, 130, 257)) if case.one_in(6) else case.size(65)
+
+
 def _mask(case: Draft, scores: Shape, dtype: np.dtype) -> np.ndarray:
     shape = (*case.broadcastable(scores[:2]), *scores[2:])
     visible = case.rng().random(shape) < 0.7
@@ -34,7 +39,7 @@ def attention(case: Draft) -> None:
     dtype, batch, kv_heads = case.type("T1"), case.size(3), case.between(1, 3)
     heads = kv_heads * case.pick((1, 1, 2, 3))
     queries, size = case.size(33), case.pick(HEAD_SIZES)
-    keys = case.size(65) if case.flag() else queries
+    keys = key_length(case) if case.flag() else queries
     value_size = case.pick(HEAD_SIZES) if case.one_in(3) else size
     packed = case.flag()
     if packed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,18 @@ from ._registry import generator
 from ._types import INT64, is_float, is_integer
 from ._windows import Window, draw_window, per_axis, spatial_rank
 from .linear import factors
+
+# Input channels, output channels, groups and kernel size, as in image networks: fast paths begin here.
+_NETWORK_LAYERS = (
+    (3, 32, 1, 7),
+    (32, 32, 1, 3),
+    (64, 64, 1, 3),
+    (64, 72, 1, 1),
+    (130, 64, 1, 1),
+    (48, 48, 48, 3),
+    (40, 40, 40, 5),
+    (64, 64, 4, 3),
+)
 
 
 def batch_size(case: Draft) -> int:
@@ -28,16 +41,32 @@ def channel_groups(case: Draft) -> tuple[int, int, int]:
     return case.between(2, 3) if form == 5 else 1, case.pick(sizes), case.pick(sizes)
 
 
+def conv_layer(case: Draft) -> tuple[Shape, Shape, dict[str, Any]]:
+    """The shapes of the input and the weights, and the attributes."""
+    if case.one_in(16):
+        case.features.add("network-size")
+        inputs, outputs, groups, kernel = case.pick(_NETWORK_LAYERS)
+        sizes = per_axis(case, 2, (7, 8, 14, 15, 28))
+        attributes = {"pads": [kernel // 2] * 4, "strides": [case.pick((1, 1, 2))] * 2, "group": groups}
+        return (case.size(2), inputs, *sizes), (outputs, inputs // groups, kernel, kernel), attributes
+    window = draw_window(case, spatial_rank(case))
+    groups, inputs, outputs = channel_groups(case)
+    shape, weights = (
+        (batch_size(case), groups * inputs, *window.sizes),
+        (groups * outputs, inputs, *window.kernel),
+    )
+    return shape, weights, window.attributes | {"group": groups if groups > 1 else None}
+
+
 def conv_shapes(case: Draft) -> tuple[Shape, Shape]:
     """The shapes of the input and the weights. Sets the attributes."""
     if case.is_large(100):
         case.attributes["pads"] = [1, 1, 1, 1]
         return (1, 2, 1030, 1021), (4, 2, 3, 3)
-    window = draw_window(case, spatial_rank(case))
-    groups, inputs, outputs = channel_groups(case)
-    case.attributes |= window.attributes | {"group": groups if groups > 1 else None}
-    case.attribute("kernel_shape", list(window.kernel))
-    return (batch_size(case), groups * inputs, *window.sizes), (groups * outputs, inputs, *window.kernel)
+    shape, weights, attributes = conv_layer(case)
+    case.attributes |= attributes
+    case.attribute("kernel_shape", list(weights[2:]))
+    return shape, weights
 
 
 @generator("Conv")

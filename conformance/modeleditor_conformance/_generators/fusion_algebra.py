@@ -300,6 +300,29 @@ def common_subexpression(graph: Graph) -> None:
             graph.op("Tanh", result)
 
 
+@fusion("function", since=17)
+def function(graph: Graph) -> None:
+    """Model-local functions are inlined. Each call must keep its own values and constants."""
+    case, operators = graph.case, graph.case.model.op
+
+    @case.model.function
+    def leaky(x: Value, *, alpha: float) -> Value:
+        return operators.LeakyRelu(x, alpha=alpha)
+
+    @case.model.function
+    def block(x: Value, y: Value) -> tuple[Value, Value]:
+        return operators.Sub(leaky(x, alpha=0.5), y), operators.Mul(y, 3)
+
+    x = graph.input(case.shape(1, 3, budget=200))
+    for _ in range(case.between(1, 3)):
+        if case.flag():
+            x = leaky(x, alpha=case.pick((0.25, 2.0)))
+        else:
+            x = graph.op("Add", *block(x, graph.weight(*dims(x)) if case.flag() else x))
+            graph.mark_used(x)
+    graph.op("Neg", x)
+
+
 @fusion("shape-arithmetic")
 def shape_arithmetic(graph: Graph) -> None:
     """Sizes that are read, computed with and used as shapes or bounds. None may outlive its run."""

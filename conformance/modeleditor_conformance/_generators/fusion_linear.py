@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ._graph import Graph, Value, dims, fusion
 from ._types import FLOAT16, FLOAT32, INT8, UINT8, code
-from ._windows import draw_window, spatial_rank
-from .convolution import channel_groups
+from ._windows import spatial_rank
+from .convolution import conv_layer
 from .linear import product_sizes
 
 
@@ -101,19 +101,15 @@ def transpose_matmul(graph: Graph) -> None:
 def _convolution(graph: Graph, x: Value | None = None) -> Value:
     case = graph.case
     if x is None:
-        window, (groups, inputs, outputs) = draw_window(case, spatial_rank(case)), channel_groups(case)
-        x = graph.input((case.size(2), groups * inputs, *window.sizes))
-        kernel, attributes = window.kernel, window.attributes
+        shape, weights, attributes = conv_layer(case)
+        x = graph.input(shape)
     else:
-        groups, inputs, outputs = 1, dims(x)[1], case.pick((2, 3, 4, 8))
-        kernel = tuple(min(size, case.pick((1, 3, 2))) for size in dims(x)[2:])
-        attributes = case.pick(
-            ({}, {"pads": [1] * 2 * len(kernel)}, {"auto_pad": "SAME_UPPER"}, {"auto_pad": "VALID"})
-        )
-    bias = graph.weight(groups * outputs) if case.flag() else None
-    return graph.op(
-        "Conv", x, graph.weight(groups * outputs, inputs, *kernel), bias, group=groups, **attributes
-    )
+        kernel = [min(size, case.pick((1, 3, 2))) for size in dims(x)[2:]]
+        weights = (case.pick((2, 3, 4, 8)), dims(x)[1], *kernel)
+        padding = case.pick((None, "pads", "SAME_UPPER", "VALID"))
+        attributes = {"pads": [1] * 2 * len(kernel)} if padding == "pads" else {"auto_pad": padding}
+    bias = graph.weight(weights[0]) if case.flag() else None
+    return graph.op("Conv", x, graph.weight(*weights), bias, **attributes)
 
 
 def _per_channel(y: Value, miss: str) -> tuple[int, ...]:

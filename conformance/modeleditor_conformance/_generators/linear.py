@@ -21,8 +21,15 @@ def product_sizes(case: Draft, *, empty: bool = True, large: bool = True) -> tup
         return case.pick(
             ((2, PAST_LOOP_LIMIT, 3), (2049, 3, 2052), (65_535 * 8 + 9, 2, 1), (1, 2, 65_535 * 8 + 9))
         )
-    form = case.below(12)
-    sizes = [case.pick(_TILED) if form in (8, 9) else case.size(65) for _ in range(3)]
+    form = case.below(16)
+    if form == 12:
+        case.features.add("network-size")
+        return (
+            case.pick((1, 1, 2, 7, 40, 130)),
+            case.pick((256, 384, 257, 1030)),
+            case.pick((64, 100, 256, 259)),
+        )
+    sizes = [case.pick(_TILED) if form in (8, 9, 11) else case.size(65) for _ in range(3)]
     if form == 10 and empty:
         sizes[case.below(3)] = 0
     return sizes[0], sizes[1], sizes[2]
@@ -30,7 +37,7 @@ def product_sizes(case: Draft, *, empty: bool = True, large: bool = True) -> tup
 
 def matmul_shapes(case: Draft, *, vectors: bool = True) -> tuple[Shape, Shape]:
     rows, inner, columns = product_sizes(case)
-    plain = "large" in case.features or not case.flag()
+    plain = not case.features.isdisjoint({"large", "network-size"}) or not case.flag()
     batch = () if plain else case.shape(1, 3, budget=12)
     form = case.below(8) if vectors else 0
     left = (inner,) if form in (5, 7) else (*case.broadcastable(batch), rows, inner)

@@ -11,7 +11,7 @@ from ._arrays import MODERATE
 from ._draft import Draft
 from ._registry import generator
 from ._types import FLOAT16, FLOAT32, INT32, UINT8
-from .attention import HEAD_SIZES, rotation_tables
+from .attention import HEAD_SIZES, key_length, rotation_tables
 from .movement import replaced
 from .normalization import EPSILONS, samples
 from .quantization import scales
@@ -75,7 +75,7 @@ def group_query_attention(case: Draft) -> None:
     stage = case.pick(("prompt", "token", "token", "later prompt"))
     batch = 1 if stage == "later prompt" else case.size(3)
     length = 1 if stage == "token" else case.size(33)
-    past = 0 if stage == "prompt" else case.size(65)
+    past = 0 if stage == "prompt" else key_length(case)
     known = np.full(batch, past)
     if stage == "token" and case.flag():  # sequences of different lengths
         known[1:] = case.integers((batch - 1,), 0, past)
@@ -91,7 +91,7 @@ def group_query_attention(case: Draft) -> None:
         case.weights((batch, length, count * size), dtype) for count in (heads, kv_heads, kv_heads)
     ]
     operands = [np.concatenate(projections, -1), None, None] if case.one_in(3) else projections
-    tables = rotation_tables(case, (100, case.pick((size // 2, 8))), dtype) if rotary else ()
+    tables = rotation_tables(case, (300, case.pick((size // 2, 8))), dtype) if rotary else ()
     if rotary:
         case.attribute("rotary_interleaved", 1)
     case.attribute("scale", 0.5)
@@ -119,7 +119,7 @@ def multi_head_attention(case: Draft) -> None:
     size = case.pick(HEAD_SIZES)
     past = case.size(9) if case.one_in(4) else 0
     causal = case.attribute("unidirectional", 0, 1)
-    keys = case.size(65) if not causal and not past and case.flag() else queries
+    keys = key_length(case) if not causal and not past and case.flag() else queries
     value_size = case.pick(HEAD_SIZES) if not past and case.one_in(3) else size
     case.attribute("scale", 0.5)
     padding = None

@@ -94,8 +94,9 @@ def unsqueeze(case: Draft) -> None:
 
 @generator("Transpose")
 def transpose(case: Draft) -> None:
-    data = _large_matrix(case)
-    data = tensor(case) if data is None else data
+    if (data := _large_matrix(case)) is not None:
+        return case.emit(data)
+    data = tensor(case)
     order = case.permutation(data.ndim) if data.ndim and not case.one_in(6) else None
     case.emit(data, perm=order, rank=data.ndim)
 
