@@ -27,7 +27,7 @@ def one_node(op_type, dtype=np.float32, shape=("n",), **attributes):
 
 
 def with_float64_middle():
-    """WebGPU has no float64, so the middle falls back."""
+    """WebGPU has no float64 arithmetic, so the middle falls back."""
     model = me.Model(opset=21)
     x = model.op.Neg(model.input("x", np.float32, ["n"]), name="before")
     wide = model.op.Sqrt(model.op.Cast(x, to=11, name="widen"), name="root")

@@ -51,13 +51,7 @@ def test_nothing_is_written_unless_asked(tmp_path):
 
 def test_partitions_share_one_payload_which_loads_once(tmp_path, monkeypatch):
     path = compile_in(tmp_path, with_float64_middle())
-    assert [node.op_type for node in onnx.load(path).graph.node] == [
-        "EPContext",
-        "Cast",
-        "Sqrt",
-        "Cast",
-        "EPContext",
-    ]
+    assert [node.op_type for node in onnx.load(path).graph.node] == ["EPContext", "Sqrt", "EPContext"]
     loads, load = [], WebGpuProvider.load_context
     monkeypatch.setattr(
         WebGpuProvider, "load_context", lambda *arguments: loads.append(1) or load(*arguments)

@@ -115,7 +115,7 @@ def test_capture_refuses_what_it_cannot_replay(open_session):
         session.run(None, {"x": on_gpu(X[:1])})
     session.release_captured_graph()
     assert session.run(None, {"x": on_gpu(X[:1])})[0].shape() == [1, 8]
-    with pytest.raises(rt.Fail, match=r"'widen'.*on the host"):
+    with pytest.raises(rt.Fail, match=r"'root'.*on the host"):
         rt.InferenceSession(with_float64_middle(), providers=[CAPTURING])
     with pytest.raises(rt.Error, match="captur"):
         open_session(one_node("NonZero"), CAPTURING).run(None, {"x": on_gpu(np.float32([1, 0]))})

@@ -153,7 +153,7 @@ def test_onnx_backend(device):
         backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [X], device)["y"].tolist()
         == (-X).tolist()
     )
-    assert backend.is_compatible(one_node("Neg", np.float64).to_proto(), device) == (device == "CPU")
+    assert backend.is_compatible(one_node("Exp", np.float64).to_proto(), device) == (device == "CPU")
 
 
 def test_standing_in_for_onnxruntime(tmp_path):
