@@ -58,7 +58,7 @@ def check(
         if isinstance(targets, str | Target)
         else list(targets or (["cpu"] if against is None else []))
     )
-    results = Results(runs=[Run(command="check", seed=seed)])
+    results = Results(runs=[Run(seed=seed)])
     specimen = Specimen(model)
     specimen.feeds = make_feeds(specimen.graph, inputs, dims or {}, seed)
     with contextlib.ExitStack() as cleanup:

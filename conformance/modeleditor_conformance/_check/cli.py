@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -90,6 +92,7 @@ def command(
             memory=memory * 2**20,
             progress=lambda step: status.update(Text(step)),
         )
+    results.runs[0].command = shlex.join(["modeleditor", *sys.argv[1:]])
     index = render_report(results, out)
     findings = {(finding.target, finding.key): finding for finding in results.findings}
     for report in results.checks:

@@ -89,6 +89,8 @@ def widen(tensor: Array) -> Array:
 def as_real(tensor: Array) -> Array:
     if tensor.dtype == FLOAT64:
         return tensor
+    if tensor.dtype.kind == "c":  # Complex tensors are only moved, and compared with zero.
+        return np.abs(tensor).astype(FLOAT64)
     with np.errstate(invalid="ignore"):  # signalling NaNs
         return tensor.astype(FLOAT64)
 

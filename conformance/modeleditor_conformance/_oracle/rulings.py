@@ -84,6 +84,22 @@ def _ignores_case_of_stopwords(site: Site) -> bool:
 
 RULINGS = [
     *_ruling(
+        "Attention",
+        lambda site: (
+            len(site.results) > 3
+            and site.attribute("softcap")
+            and not site.attribute("qk_matmul_output_mode")
+        ),
+        "If set to `0`, qk_matmul_output is the output of qk matmul.",
+        "In mode 0 it gives the product after the soft cap, as in mode 1.",
+    ),
+    *_ruling(
+        "AveragePool",
+        lambda site: site.attribute("ceil_mode") and site.attribute("count_include_pad"),
+        "Whether include pad pixels when calculating values for the edges.",
+        "It also counts the overhang of the last window, which is neither input nor pad.",
+    ),
+    *_ruling(
         "AveragePool LpPool",
         _has_nan,
         "on all values of a subset of the input tensor",

@@ -55,6 +55,9 @@ def fourier(site: Site) -> Any:
     axis = 1 if short_time else site.attribute("axis", -2)
     if not short_time and site.input(2):
         axis = site.inputs[2].value.item()
+    from_half = site.attribute("inverse") and site.attribute("onesided")
+    if from_half and signal.value.shape[axis] != site.result.shape[axis] // 2 + 1:
+        return OPEN  # Nothing says whether the spectrum is cut or padded before or after it is mirrored.
     length = max(signal.value.shape[axis], 2 * site.result.shape[2 if short_time else axis])
     total = np.abs(signal.value).sum((axis, -1), keepdims=True)
     carried = np.broadcast_to(signal.error, signal.value.shape).sum((axis, -1), keepdims=True)
