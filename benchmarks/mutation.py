@@ -34,7 +34,6 @@ class Find:
     verdict: str
     nodes: int
     elements: int
-    hits: int
     cases: int = 0
 
 
@@ -58,9 +57,7 @@ def hunt(name: str, sound: Target, seed: int, timeout: float) -> Find | None:
             drawn = sum(coverage.cases for coverage in results.coverage.values())
             if finds := [find for finding in results.findings if (find := confirm(finding, sound))]:
                 smallest = min(finds, key=lambda find: (find.nodes, find.elements))
-                return dataclasses.replace(
-                    smallest, cases=cases + drawn, hits=sum(find.hits for find in finds)
-                )
+                return dataclasses.replace(smallest, cases=cases + drawn)
             if not results.findings:
                 break
         cases += drawn
@@ -74,7 +71,7 @@ def confirm(finding: Finding, sound: Target) -> Find | None:
         Path(folder, CASE_FILE).write_bytes(finding.files[CASE_FILE])
         _, trial = read_case(Path(folder))
     control = examine(sound, Subject(trial))
-    return None if control.failed else Find(finding.verdict, *control.size, finding.occurrences)
+    return None if control.failed else Find(finding.verdict, *control.size)
 
 
 @click.command(help=__doc__)
@@ -84,7 +81,7 @@ def confirm(finding: Finding, sound: Target) -> Find | None:
 def main(names: tuple[str, ...], seed: int, timeout: float) -> None:
     names = names or tuple(FAULTS)
     finds = []
-    click.echo(f"{'fault':<46}{'kind':<14}{'verdict':<9}{'cases':>6}{'hits':>6}{'nodes':>6}{'elements':>10}")
+    click.echo(f"{'fault':<46}{'kind':<14}{'verdict':<9}{'cases':>6}{'nodes':>6}{'elements':>10}")
     with contextlib.ExitStack() as stack:
         sound: dict[str, Target] = {}
         for name in names:
@@ -96,7 +93,7 @@ def main(names: tuple[str, ...], seed: int, timeout: float) -> None:
                 click.echo(f"{row}MISSED")
                 continue
             finds.append(find)
-            counts = f"{find.cases:>6}{find.hits:>6}{find.nodes:>6}{find.elements:>10,}"
+            counts = f"{find.cases:>6}{find.nodes:>6}{find.elements:>10,}"
             click.echo(f"{row}{find.verdict:<9}{counts}")
 
     nodes = statistics.median([find.nodes for find in finds] or [0])

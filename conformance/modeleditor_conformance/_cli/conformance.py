@@ -63,7 +63,7 @@ def _gateways(workers: int | None, remotes: tuple[str, ...]) -> tuple[str, ...]:
     "--baseline", type=click.Path(path_type=Path), metavar="DIR", help="The folder of known findings."
 )
 @click.option("--update-baseline", is_flag=True, help="Add the new findings to it, and drop the fixed.")
-@click.option("--fail-fast", is_flag=True, help="Stop searching after the first batch with a new finding.")
+@click.option("--fail-fast", is_flag=True, help="Stop searching at the first new finding.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 86400, min_open=True),

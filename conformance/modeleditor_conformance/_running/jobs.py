@@ -34,6 +34,8 @@ class Settings:
     effort: int
     seconds: float = math.inf
     """Time left. After it, searches draw no more cases and shrinking stops."""
+    stop_unless_known: frozenset[tuple[str, str]] | None = None
+    """If given, a search ends at the first failure whose target and key are not among these."""
 
 
 class Bench:
@@ -106,7 +108,8 @@ class Search:
         origins: list[Origin] = []
         large = self.large
         for index in self.indices:
-            if time.monotonic() > bench.deadline:
+            known = bench.settings.stop_unless_known
+            if time.monotonic() > bench.deadline or (known is not None and seen.keys() - known):
                 break
             origin = Origin(self.seed, self.label, index, large > 0)
             try:

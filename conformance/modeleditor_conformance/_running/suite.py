@@ -147,7 +147,13 @@ class Suite:
     def _carry_out(self, stage: str, jobs: Sequence[Job], seconds: float) -> None:
         if not jobs:
             return
-        settings = Settings(self.targets, self.plan.timeout, PROFILES[self.plan.profile].effort, seconds)
+        known = frozenset(
+            (target, key) for target, baseline in self.baselines.items() for key in baseline.entries
+        )
+        effort = PROFILES[self.plan.profile].effort
+        settings = Settings(
+            self.targets, self.plan.timeout, effort, seconds, known if self.plan.stop_at_first else None
+        )
         done, total = 0, sum(map(_units, jobs))
 
         def receive(job: Job, product: Product) -> bool:

@@ -73,16 +73,17 @@ def periodic(operands: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
-def plainer(array: np.ndarray) -> Iterator[np.ndarray]:
+def plainer(array: np.ndarray) -> list[np.ndarray]:
     """Whole replacements, the plainest first."""
     if array.dtype == object or array.dtype == bool or not array.size:
-        return
-    yield np.ones_like(array)
-    yield (np.arange(array.size) % 7 + 1).astype(np.float32).reshape(array.shape).astype(array.dtype)
-    if is_float(array.dtype):
-        with np.errstate(all="ignore"):
-            for decimals in (0, 2):
-                yield np.asarray(np.round(array.astype(np.float64), decimals)).astype(array.dtype)
+        return []
+    counting = np.resize(np.arange(1, 8, dtype=np.float32), array.shape)
+    with np.errstate(all="ignore"):
+        rounded = [np.round(array.astype(np.float64), digits) for digits in (0, 2) if is_float(array.dtype)]
+        return [
+            np.ones_like(array),
+            *(np.asarray(other).astype(array.dtype) for other in (counting, *rounded)),
+        ]
 
 
 def spans(array: np.ndarray) -> Iterator[slice]:
