@@ -12,7 +12,8 @@ fn moment_frame(rough: vec2<f32>, epsilon: f32) -> vec2<f32> {
   return vec2(rough.x * scale, scale);
 }
 
-fn in_frame(x: f32, frame: vec2<f32>) -> f32 { return fma(x, frame.y, -frame.x); }
+// Here and below, keep_nan also stops a driver from regrouping the arithmetic around it, as Mesa 22 does.
+fn in_frame(x: f32, frame: vec2<f32>) -> f32 { return keep_nan(x, x * frame.y - frame.x); }
 
 fn fine_moments(x: f32, frame: vec2<f32>) -> vec2<f32> {
   let deviation = in_frame(x, frame);
@@ -21,7 +22,7 @@ fn fine_moments(x: f32, frame: vec2<f32>) -> vec2<f32> {
 
 fn moment_fit(means: vec2<f32>, frame: vec2<f32>, epsilon: f32) -> vec2<f32> {
   let variance = means.y - means.x * means.x;
-  let spread = max_nan(variance, 0.0) + fma(epsilon, frame.y, 0.0) * frame.y;
+  let spread = max_nan(variance, 0.0) + keep_nan(epsilon, epsilon * frame.y) * frame.y;
   // In a constant row of large values epsilon underflows. A factor of 0 marks that, and gives the right result.
   return vec2(means.x, select(inverseSqrt(spread), 0.0, epsilon > 0.0 && spread < 1e-37 && !is_nan(spread)));
 }
