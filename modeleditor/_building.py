@@ -339,7 +339,7 @@ class Builder:
     ) -> ir.Graph:
         """Make a graph from what `build` returns for arguments of the given types."""
         state = self.state
-        if sum(1 for _ in state.scopes(self.graph)) > MAX_NESTING:
+        if len(state.scopes(self.graph)) > MAX_NESTING:
             raise ModelError(f"Subgraphs are nested deeper than the limit of {MAX_NESTING}")
         body = ir.Graph([], [], nodes=[], name=label)
         if nested:

@@ -38,7 +38,7 @@ def check(model: ir.Model, describe: Describer) -> None:
         if signature is not None and not signature.is_onnx and not node.domain:
             # ONNX's checker would refuse onnxruntime's one addition to the default domain.
             node.domain = "com.microsoft"
-            for graph in (copy.graph, *copy.functions.values()):
+            for graph in (copy.graph, *(function.graph for function in copy.functions.values())):
                 graph.opset_imports.setdefault(node.domain, 1)
 
     for value in originals:

@@ -203,7 +203,7 @@ class Decoder:
             doc_string=proto.doc_string or None,
             metadata_props=_pairs(proto.metadata_props) or None,
             device_configurations=tuple(
-                ir.serde.deserialize_node_device_configuration(configuration, values=scope)  # type: ignore[arg-type]
+                ir.serde.deserialize_node_device_configuration(configuration, values=scope)
                 for configuration in proto.device_configurations
             ),
         )

@@ -26,16 +26,17 @@ def diff(first: Model, second: Model) -> list[str]:
     """
     a, b = first._state.arrange(), second._state.arrange()
     headers = [{key: getattr(model, key) or None for key in _HEADER} for model in (a, b)]
+    opsets = [{domain or "ai.onnx": v for domain, v in model.opset_imports.items()} for model in (a, b)]
     lines = [
-        *_entries("model", *headers),
-        *_entries(
-            "opset", *({d or "ai.onnx": v for d, v in model.opset_imports.items()} for model in (a, b))
-        ),
+        *_entries("model", headers[0], headers[1]),
+        *_entries("opset", opsets[0], opsets[1]),
         *_entries("metadata", a.metadata_props, b.metadata_props),
         *_GraphDiff("", {}).lines(a.graph, b.graph),
     ]
     functions = [{".".join(filter(None, key)): f for key, f in model.functions.items()} for model in (a, b)]
-    lines += _entries("function", *functions, show=lambda f: f"{len(f)} nodes", compare=lambda *_: None)
+    lines += _entries(
+        "function", functions[0], functions[1], show=lambda f: f"{len(f)} nodes", compare=lambda *_: None
+    )
     for name in functions[0]:
         if name in functions[1]:
             old, new = functions[0][name], functions[1][name]
@@ -132,7 +133,7 @@ def _line(node: ir.Node) -> str:
 
 
 class _GraphDiff:
-    def __init__(self, where: str, partners: dict[ir.Value, ir.Value]) -> None:
+    def __init__(self, where: str, partners: dict[Any, ir.Value]) -> None:
         self._where = where
         self._partners = partners  # a value of the first model -> the same value in the second
 

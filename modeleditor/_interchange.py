@@ -37,11 +37,11 @@ def export_ir(model: ir.Model) -> ir.Model:
             value.const_value.name = name
     for node in model_nodes(exported):
         for name, attribute in list(node.attributes.items()):
-            value = attribute.value
-            if attribute.type is ir.AttributeType.TENSOR and value is not None:
-                value = _portable(value)
+            content = attribute.value
+            if attribute.type is ir.AttributeType.TENSOR and content is not None:
+                content = _portable(content)
             node.attributes[name] = ir.Attr(
-                name, attribute.type, value, attribute.ref_attr_name, doc_string=attribute.doc_string
+                name, attribute.type, content, attribute.ref_attr_name, doc_string=attribute.doc_string
             )
     return exported
 

@@ -186,7 +186,7 @@ def make_attribute(name: str, value: Any, expected: int | None) -> ir.Attr:
     kind = _guess_type(value) if expected is None else _Type(expected)
     if kind is _Type.INT and _names_an_element_type(name, value):
         value = int(as_data_type(value))
-    single = _Type[kind.name.removesuffix("S")]
+    single = _Type.__members__[kind.name.removesuffix("S")]
     if single not in _CONVERTERS:
         raise ModelError(f"the attribute {name!r} is a graph, so it takes a function that builds one")
     convert, description = _CONVERTERS[single]

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from modeleditor._decoding import Decoder
 from modeleditor._errors import ModelError, ModelFileError
-from modeleditor._files import StrPath, refuse_lfs_pointer
+from modeleditor._files import StrPath, map_file, refuse_lfs_pointer
 from modeleditor._graphs import densify_constants
 from modeleditor._tensor_reader import TensorReader
 
@@ -60,7 +60,7 @@ def read_exact(
         if not proto.HasField("graph"):
             raise ModelError("The ModelProto has no graph")
     elif isinstance(source, bytes | bytearray | memoryview):
-        proto = _parse(bytes(source), "The model's data")
+        proto = _parse(memoryview(source).cast("B"), "The model's data")
     elif isinstance(source, str | os.PathLike):
         path = Path(source)
         proto, anchor, prefix = _parse(_read_file(path), str(path)), anchor or path, f"{path}: "
@@ -76,7 +76,7 @@ def read_exact(
     return model, bool(tensors.files)
 
 
-def _read_file(path: Path) -> bytes:
+def _read_file(path: Path) -> memoryview:
     size = path.stat().st_size
     if not path.is_file():
         raise ModelFileError(
@@ -86,15 +86,15 @@ def _read_file(path: Path) -> bytes:
         raise ModelFileError(
             f"{path} has {size} bytes, but an ONNX file holds at most 2 GB; is it the data file?"
         )
-    return path.read_bytes()
+    return map_file(path).data
 
 
-def _parse(data: bytes, label: str) -> onnx.ModelProto:
+def _parse(data: memoryview, label: str) -> onnx.ModelProto:
     if not data:
         raise ModelFileError(f"{label} is empty")
-    refuse_lfs_pointer(data, label)
+    refuse_lfs_pointer(bytes(data[:64]), label)
     try:
-        proto = onnx.ModelProto.FromString(data)
+        proto = onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
     except DecodeError as error:
         raise ModelFileError(f"{label} {_diagnose(data, error)}") from None
     if not proto.HasField("graph"):
@@ -104,12 +104,12 @@ def _parse(data: bytes, label: str) -> onnx.ModelProto:
     return proto
 
 
-def _diagnose(data: bytes, error: DecodeError) -> str:
+def _diagnose(data: memoryview, error: DecodeError) -> str:
     if "depth" in str(error).lower():
         return f"nests subgraphs or types too deeply; the limit is {MAX_NESTING} levels"
     if data[8:10] == b'{"':
         return "is a safetensors file, not an ONNX model; read it with load_safetensors()"
     for start, description in _OTHER_FORMATS.items():
-        if data.startswith(start):
+        if data[: len(start)] == start:
             return f"is {description}, not an ONNX model"
     return f"cannot be parsed ({len(data)} bytes): it is truncated, damaged or not an ONNX model"

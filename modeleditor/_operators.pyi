@@ -447,7 +447,7 @@ class OnnxOperators(_Operators):
     def Xor(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Returns the tensor resulted from performing the `xor` logical operation elementwise on the input tensors `A` and `B` (with Numpy-style broadcasting support)."""
 
-class MlOperators(_Operators):
+class MlOperators(Domain):
     def ArrayFeatureExtractor(self, X: _In, Y: _In, *, name: str = ...) -> Value:
         """Select elements of the input tensor based on the indices passed.<br> The indices are applied to the last axes of the tensor."""
     def Binarizer(self, X: _In, *, threshold: float = 0.0, name: str = ...) -> Value:
@@ -487,7 +487,7 @@ class MlOperators(_Operators):
     def ZipMap(self, X: _In, *, classlabels_int64s: Iterable[int] = ..., classlabels_strings: Iterable[str] = ..., name: str = ...) -> Value:
         """Creates a map from the input and the attributes.<br> The values are provided by the input tensor, while the keys are specified by the attributes."""
 
-class MicrosoftOperators(_Operators):
+class MicrosoftOperators(Domain):
     def BiasGelu(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Gelu(A + B), where B is a bias along the last axis."""
     def EPContext(self, *inputs: _In | Sequence[_In], embed_mode: int = 1, ep_cache_context: str | bytes = ..., ep_sdk_version: str | bytes = ..., hardware_architecture: str | bytes = ..., main_context: int = 1, max_size: int = 0, notes: str | bytes = ..., onnx_model_filename: str | bytes = ..., partition_name: str | bytes = ..., source: str | bytes = ..., outputs: _Outputs = ..., name: str = ...) -> Any:

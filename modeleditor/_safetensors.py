@@ -48,7 +48,7 @@ def load_safetensors(path: StrPath) -> dict[str, np.ndarray]:
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     header = json.loads(data[8:start].tobytes())
     header.pop("__metadata__", None)
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, entry in header.items():
         if entry["dtype"] not in _DTYPES:
             raise ModelFileError(f"{path}: {name!r} has the type {entry['dtype']}, which NumPy cannot map")

@@ -107,7 +107,7 @@ def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
         schema,
         tuple(map(parameter, schema.inputs)),
         tuple(map(parameter, schema.outputs)),
-        {name: attribute.type.value for name, attribute in attributes.items()},
+        {name: attribute.type.value for name, attribute in attributes.items()},  # type: ignore[attr-defined]
         frozenset(name for name, attribute in attributes.items() if attribute.required),
         schema.min_input,
         schema.max_input,

@@ -68,7 +68,7 @@ def as_data_type(dtype: Any) -> ir.DataType:
     """Read an element type spelled as a NumPy type, a name, or ONNX's number for it."""
     try:
         if isinstance(dtype, int | np.integer):
-            found = ir.DataType(dtype)
+            found = ir.DataType(int(dtype))
         elif isinstance(dtype, str) and dtype.upper() in ir.DataType.__members__:
             found = ir.DataType[dtype.upper()]
         elif dtype is None:

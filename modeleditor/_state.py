@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, MutableSequence
+from collections.abc import Callable, Iterable, MutableMapping, MutableSequence
 from fractions import Fraction
 from typing import Any, Generic, TypeVar
 
@@ -156,11 +156,13 @@ class State:
     def is_live(self, value: ir.Value) -> bool:
         return (value.producer() or value) in self.ranks
 
-    def scopes(self, graph: ir.Graph | None) -> Iterator[ir.Graph]:
+    def scopes(self, graph: ir.Graph | None) -> list[ir.Graph]:
         """A graph, then each graph around it."""
+        found = []
         while graph is not None:
-            yield graph
+            found.append(graph)
             graph = self.parents.get(graph)
+        return found
 
     def fresh_name(self, stem: str, names: Names[Any], *, numbered: bool = False) -> str:
         name = stem

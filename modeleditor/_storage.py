@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from modeleditor._dlpack import from_dlpack
 from modeleditor._errors import ModelError
 from modeleditor._specs import as_data_type
 
@@ -91,7 +92,7 @@ def as_array(data: Any) -> np.ndarray:
         return np.asarray(data)
     try:
         if hasattr(data, "__dlpack__"):
-            return np.from_dlpack(data)
+            return from_dlpack(data)
         return np.asarray(memoryview(data) if isinstance(data, bytes) else data)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"Cannot read a {type(data).__name__} as a tensor in host memory: {error}") from None

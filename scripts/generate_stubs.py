@@ -118,7 +118,7 @@ def method(op_type: str, domain: str) -> str:
 
 def render() -> str:
     return HEADER + "".join(
-        f"\nclass {name}(_Operators):\n"
+        f"\nclass {name}({'Domain' if domain else '_Operators'}):\n"
         + "".join(method(op_type, domain) for op_type in operator_names(domain))
         for name, domain in CLASSES.items()
     )

@@ -49,10 +49,10 @@ def extract(state: State, inputs: Sequence[ir.Value] | None, outputs: Sequence[i
         opset_imports=dict(model.opset_imports),
     )
     _require_distinct_names(graph)
-    names = {value.name for value in copier.values.values()}
+    kept = {value.name for value in copier.values.values()}
     for value in copier.values.values():
         value.meta.pop(FIXED, None)
-        if not names.issuperset(value.meta.get(QUANTIZATION, {}).values()):
+        if not kept.issuperset(value.meta.get(QUANTIZATION, {}).values()):
             del value.meta[QUANTIZATION]
     part = with_header(model, graph, [copy_function(f) for f in called_functions(model, copies).values()])
     part.ir_version = max(part.ir_version, 4)

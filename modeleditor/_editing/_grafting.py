@@ -32,7 +32,7 @@ def graft(
     """Move the nodes and weights of a graph that nobody else holds into the model, and return its results."""
     state = builder.state
     target = builder.graph_for(arguments)
-    if sum(1 for _ in state.scopes(target)) - 1 + _depth(source) > MAX_NESTING:
+    if len(state.scopes(target)) - 1 + _depth(source) > MAX_NESTING:
         raise ModelError(f"Subgraphs would be nested deeper than the limit of {MAX_NESTING}")
     bound = dict(zip(source.inputs, arguments, strict=True))
     _rename([value for value in all_values(source) if value not in bound], state.values, prefix)

@@ -207,6 +207,13 @@ def _constant_as_tensor(draft: Draft) -> None:
         draft.attributes = {"value": tensor.numpy()}
 
 
+@_step(DOWN, 9, "Constant")
+def _constant_of_floats_only(draft: Draft) -> None:
+    tensor = constant_attribute(draft.node)
+    if tensor is not None and not tensor.dtype.is_floating_point():
+        draft.op_type, draft.inputs, draft.attributes = "Identity", [tensor.numpy()], {}
+
+
 @_step(UP, 11, "Scatter")
 def _scatter_elements(draft: Draft) -> None:
     draft.op_type = "ScatterElements"

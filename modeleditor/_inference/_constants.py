@@ -119,7 +119,8 @@ def _gather(inputs: list[Any], attributes: dict[str, Any]) -> Dims | None:
 
 
 def _slice(inputs: list[Any], attributes: dict[str, Any]) -> Dims | None:
-    data, starts, ends, _, steps = [*inputs, None, None, None, None][:5]
+    data = inputs[0]
+    starts, ends, _, steps = [*inputs[1:], None, None, None, None][:4]
     bounds = (
         *(starts or attributes.get("starts", ())),
         *(ends or attributes.get("ends", ())),

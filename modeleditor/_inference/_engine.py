@@ -15,7 +15,7 @@ from modeleditor._inference._constants import MAX_CONSTANT_SIZE, constant_attrib
 from modeleditor._inference._contrib_rules import CONTRIB_RULES
 from modeleditor._inference._onnx_rules import infer_with_onnx
 from modeleditor._inference._refinements import refined
-from modeleditor._inference._validation import SignatureError, missing_operator, validate
+from modeleditor._inference._validation import SignatureError, missing_operator, validate, validate_outputs
 from modeleditor._schemas import Signature, find_signature, latest_version
 from modeleditor._specs import UNKNOWN, Spec, conflicts, refine, set_spec, spec_of, spec_of_tensor
 
@@ -136,7 +136,7 @@ class Inference:
                     self.bind(node, body, arguments)
                 finally:
                     self._never_runs = outer
-            return tuple(_control_flow.node_outputs(call, node))
+            return validate_outputs(call, _control_flow.node_outputs(call, node))
         bodies = subgraphs(node)
         for body in bodies:
             self.graph(body)
@@ -148,7 +148,7 @@ class Inference:
             tensor = constant_attribute(node)
             if tensor is None or len(node.attributes) != 1:
                 raise ModelError("it needs exactly one of its value attributes")
-            return (spec_of_tensor(tensor),)
+            return validate_outputs(call, [spec_of_tensor(tensor)])
         return infer_call(call)
 
     def bind(self, node: ir.Node, body: ir.Graph, arguments: list[Spec]) -> None:

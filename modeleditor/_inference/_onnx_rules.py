@@ -39,6 +39,9 @@ def _node_proto(call: Call) -> onnx.NodeProto:
 
 
 def infer_with_onnx(call: Call) -> list[Spec]:
+    if call.op_type == "STFT" and (signal := call.dims(0)) and len(signal) == 2:
+        # PyTorch exports a real signal without its last axis of 1, and runtimes accept that.
+        call = call._replace(inputs=(Spec(call.kind(0), (*signal, 1)), *call.inputs[1:]))
     if call.op_type == "Pad" and call.kind(3) == ir.DataType.INT32:
         # The schema allows int32 axes, but its inference reads them only as int64.
         call = call._replace(inputs=(*call.inputs[:3], Spec(ir.DataType.INT64, call.dims(3))))

@@ -49,7 +49,9 @@ def same_shape(
         signature = inference.signature(node)
         if signature is None or subgraphs(node):
             continue
-        call = call_of(node, signature)._replace(inputs=tuple(value and name(value) for value in node.inputs))
+        call = call_of(node, signature)._replace(
+            inputs=tuple(name(value) if value else None for value in node.inputs)
+        )
         try:
             for value, inferred in zip(node.outputs, infer_call(call) or (), strict=False):
                 name(value, inferred)

@@ -66,7 +66,8 @@ def _quotient(whole: Dims | None, part: Dims) -> Dim:
         return None
     names = Counter(dim for dim in whole if not isinstance(dim, int))
     names.subtract(dim for dim in part if not isinstance(dim, int))
-    size, rest = divmod(*(math.prod(dim for dim in dims if isinstance(dim, int)) for dims in (whole, part)))
+    total, divisor = (math.prod(dim for dim in dims if isinstance(dim, int)) for dims in (whole, part))
+    size, rest = divmod(total, divisor)
     if rest or any(count < 0 for count in names.values()):
         return None
     return product((size, *names.elements()))

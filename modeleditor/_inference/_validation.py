@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -64,6 +64,15 @@ def validate(call: Call) -> None:
                 raise SignatureError(f"the input {parameter.name!r} is required")
         elif spec.kind is not None:
             _validate_type(parameter, spec, bound)
+
+
+def validate_outputs(call: Call, outputs: Sequence[Spec]) -> tuple[Spec, ...]:
+    """For the operators whose output types come from a tensor or a subgraph."""
+    parameter = call.signature.outputs[0]
+    for spec in outputs:
+        if spec.kind is not None and type_string(spec.kind) not in parameter.types:
+            raise SignatureError(f"its output cannot be {spec} in this opset")
+    return tuple(outputs)
 
 
 def _validate_attributes(call: Call) -> None:

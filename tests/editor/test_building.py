@@ -169,6 +169,29 @@ def test_every_element_type_survives_a_file(tmp_path, dtype, external):
         assert found.dtype == weight.dtype and found.tolist() == weight.tolist()
 
 
+def test_a_bfloat16_dlpack_tensor_is_shared(w):
+    from modeleditor._dlpack import header_of
+
+    weight = w.astype(ml_dtypes.bfloat16).T
+
+    class Foreign:
+        def __dlpack__(self, **options):
+            capsule = weight.view(np.uint16).__dlpack__()
+            header_of(capsule).type_code = 4  # kDLBfloat
+            return capsule
+
+    found = me.Model().initializer(Foreign()).numpy()
+    assert_array_equal(found, weight, strict=True)
+    assert np.shares_memory(found, weight)
+
+
+def test_forms_that_exporters_write_and_onnxs_inference_refuses():
+    model = me.Model()
+    signal = model.input("signal", np.float32, [1, 40])
+    assert model.op.STFT(signal, 5, np.ones(20, np.float32), onesided=1).shape == (1, 5, 11, 2)
+    assert model.op.Pad(signal, [1, 2], axes=np.int32([-1])).shape == (1, 43)
+
+
 def test_scopes_prefix_names(w):
     model = me.Model()
     x = model.input("x", np.float32, [1, 4])

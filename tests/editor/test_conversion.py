@@ -36,6 +36,7 @@ def built(opset, build):
         ((16, 20, 16), lambda op, x: op.GridSample(x, GRID, mode="bicubic")),
         ((17, 20, 17), lambda op, x: op.DFT(x[..., :1])),
         ((20, 17), lambda op, x: op.DFT(x[..., :1])),
+        ((13, 8), lambda op, x: op.Reshape(x, op.Constant(value_ints=[2, -1]))),
         ((9, 18), lambda op, x: op.Scatter(x, [[[[1]]]], [[[[9.0]]]])),
         ((21, 9), lambda op, x: op.Gemm(op.Flatten(x), op.Flatten(x), transB=1) + op.Constant(value_float=1)),
         ((21, 13), lambda op, x: op.Gelu(op.LayerNormalization(x, ONES), approximate="tanh")),
