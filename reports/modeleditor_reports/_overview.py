@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 
 from ._format import FAILURES, Finding, Results, Status, Tally, Verdict
 
@@ -13,6 +14,11 @@ _STATUS_ORDER: tuple[Status, ...] = ("new", "known", "fixed")
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def file_name(path: str) -> str:
+    """The last part of a path from any system."""
+    return PureWindowsPath(path).name or "(unnamed)"
 
 
 def first_line(message: str) -> str:
@@ -183,7 +189,7 @@ class Overview:
         for check in self.results.checks:
             if check.verdict != "pass" and check.verdict not in FAILURES:
                 cautions.append(
-                    f"{check.model} on {check.target} did not earn a pass: {words(check.verdict)}."
+                    f"{file_name(check.model)} earned no pass on {check.target}: {words(check.verdict)}."
                 )
         return cautions
 

@@ -18,7 +18,7 @@ from ._coverage import drawn, edge_columns
 from ._drawing import draw
 from ._format import FAILURES, VERDICTS, Results
 from ._history import History
-from ._overview import Overview, drill_down, first_line, plural, spread_over_targets, words
+from ._overview import Overview, drill_down, file_name, first_line, plural, spread_over_targets, words
 from ._paths import check_page, finding_folder, operator_page, reproducer_files
 from ._storage import write_atomically, write_results
 
@@ -138,6 +138,7 @@ def _environment(overview: Overview, history: History) -> jinja2.Environment:
         count="{:,}".format,
         date=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
         duration=_display.duration,
+        file_name=file_name,
         first_line=first_line,
         spread_over_targets=spread_over_targets,
         log_position=_display.log_position,

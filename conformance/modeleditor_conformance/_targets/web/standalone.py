@@ -35,7 +35,7 @@ def start_browser(version: str, bundle: str, flags: list[str]) -> Any:
     names = [os.environ.get("MODELEDITOR_CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
     chromium = next(filter(None, map(shutil.which, names)), playwright.chromium.executable_path)
     page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
-    page.on("console", lambda message: "favicon" in message.location["url"] or print(message.text))
+    page.on("console", lambda message: None if "favicon" in message.location["url"] else print(message.text))
     page.goto(f"http://127.0.0.1:{server.server_port}/")
     page.evaluate("async (bundle) => { globalThis.ort = await import(`./${bundle}`); }", bundle)
     return page

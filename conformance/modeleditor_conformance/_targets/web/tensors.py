@@ -41,7 +41,11 @@ def encode(feeds: Feeds) -> tuple[list[dict[str, Any]], bytes]:
     descriptions, chunks = [], []
     for name, array in feeds.items():
         tensor = numpy_helper.from_array(np.asarray(array))
-        description = {"name": name, "type": _NAMES[tensor.data_type], "dims": list(tensor.dims)}
+        description: dict[str, Any] = {
+            "name": name,
+            "type": _NAMES[tensor.data_type],
+            "dims": list(tensor.dims),
+        }
         if tensor.data_type == TensorProto.STRING:
             description["strings"] = [text.decode() for text in tensor.string_data]
         else:
