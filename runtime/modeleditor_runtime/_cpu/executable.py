@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._errors import OutOfMemory
 from .._node import Node
 from .._provider import Executable, Partition, RunContext, on_host
 from .kernels import as_outputs, failure
@@ -93,7 +94,10 @@ class CpuExecutable(Executable):
                 self._execute(self._steps[position:], slots, context)
         if plan is None and signature is not None:
             self._remember(signature, slots, seen_shapes)
-        return owned_outputs([slots[slot] for slot in self._output_slots], inputs)
+        try:
+            return owned_outputs([slots[slot] for slot in self._output_slots], inputs)
+        except MemoryError as error:
+            raise OutOfMemory(f"an output does not fit in memory: {error}") from error
 
     def close(self) -> None:
         self._plans, self._slots, self._steps = {}, [], []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from .operands import Array, Ints, require_one_of
 
 Sizes = tuple[int, ...]
+Subscript = tuple[Any, ...]
 
 
 class Windows(NamedTuple):
@@ -39,29 +40,30 @@ class Windows(NamedTuple):
         )
 
     @property
-    def interior(self) -> tuple[slice, ...]:
+    def interior(self) -> Subscript:
         """Where the input lies in the padded array."""
-        return tuple(slice(start, start + size) for start, size in zip(self.before, self.input, strict=True))
+        return (..., *(slice(at, at + size) for at, size in zip(self.before, self.input, strict=True)))
 
     def pad(self, x: Array, value: object = 0) -> Array:
         if self.padded == self.input:
             return x
         result = np.full(x.shape[:2] + self.padded, value, x.dtype)
-        result[(..., *self.interior)] = x
+        result[self.interior] = x
         return result
 
     def view(self, x: Array, value: object = 0) -> Array:
         """Every window, as [batch, channel, *output, *kernel]."""
         windows = sliding_window_view(self.pad(x, value), self.spans, tuple(range(2, x.ndim)))
         starts = (slice(0, count * step, step) for count, step in zip(self.output, self.strides, strict=True))
-        return windows[(..., *starts, *(slice(None, None, step) for step in self.dilations))]
+        subscript: Subscript = (..., *starts, *(slice(None, None, step) for step in self.dilations))
+        return windows[subscript]
 
     def tap_slice(self, axis: int, tap: int) -> slice:
         """The padded positions that one kernel position meets along a spatial axis."""
         start = tap * self.dilations[axis]
         return slice(start, start + self.output[axis] * self.strides[axis], self.strides[axis])
 
-    def taps(self) -> Iterator[tuple[slice, ...]]:
+    def taps(self) -> Iterator[Subscript]:
         """`tap_slice` on all axes, for each kernel position in row-major order."""
         return itertools.product(
             *([self.tap_slice(axis, tap) for tap in range(size)] for axis, size in enumerate(self.kernel))
@@ -72,7 +74,7 @@ class Windows(NamedTuple):
         result = np.zeros(columns.shape[:2] + self.padded, columns.dtype)
         for tap, positions in enumerate(self.taps()):
             result[(..., *positions)] += columns[:, :, tap]
-        return result[(..., *self.interior)]
+        return result[self.interior]
 
 
 def _spans(kernel: Sizes, dilations: Sizes) -> Sizes:

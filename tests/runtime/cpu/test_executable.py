@@ -6,7 +6,7 @@ import pytest
 
 from modeleditor_runtime._cpu.executable import CpuExecutable
 from modeleditor_runtime._cpu.provider import CpuProvider
-from modeleditor_runtime._errors import Fail, InvalidArgument
+from modeleditor_runtime._errors import Fail, InvalidArgument, OutOfMemory
 from modeleditor_runtime._provider import Partition, RunContext
 
 
@@ -98,6 +98,13 @@ def test_a_run_can_be_stopped_between_nodes(counting_non_zeros):
 def test_numpy_does_not_warn(make_node):
     executable = compile_nodes([make_node("Log", ["x"], ["y"])], ["y"])
     assert executable.run([np.zeros(1)], (), RunContext()) == [-np.inf]
+
+
+@pytest.mark.parametrize("op", ["Expand", "Tile"])
+def test_an_absurd_size_is_an_error_of_the_runtime(make_node, op):
+    executable = compile_nodes([make_node(op, ["x", "size"], ["y"])], ["y"], {"size": np.array([1 << 55])})
+    with pytest.raises(OutOfMemory):
+        executable.run([np.zeros(1)], (), RunContext())
 
 
 def test_weights_are_let_go_without_the_garbage_collector(make_node, normal):

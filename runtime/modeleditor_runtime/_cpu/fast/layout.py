@@ -87,9 +87,11 @@ class Layout(NamedTuple):
     def swap(self, first: int = -2, second: int = -1) -> Layout:
         order = list(range(self.ndim))
         order[first], order[second] = order[second], order[first]
-        return self._replace(
-            shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order)
-        )
+        return self.transpose(order)
+
+    def transpose(self, order: Sequence[int]) -> Layout:
+        shape, strides = (tuple(sizes[axis] for axis in order) for sizes in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
 
     def broadcast_to(self, shape: Sizes) -> Layout:
         if np.broadcast_shapes(self.shape, shape) != shape:

@@ -45,13 +45,12 @@ class Pool:
 
     def reset(self) -> None:
         """Forget the workers, as a forked child must. Each starts when it is first woken."""
-        give_way = (
-            ctypes.windll.kernel32.SwitchToThread
-            if sys.platform == "win32"
-            else ctypes.CDLL(None).sched_yield
-        )  # type: ignore[attr-defined,unused-ignore]
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
         self._state[:] = 0
-        self._state[tasks.YIELD] = ctypes.cast(give_way, _ADDRESS).value
+        self._state[tasks.YIELD] = ctypes.cast(give_way, _ADDRESS).value or 0
         self._sleepers[:] = [self._start_worker] * (self._threads - 1)
 
     def job(self, kernel: int, count: int, parameters: Sequence[int], shared: bool) -> Launch:

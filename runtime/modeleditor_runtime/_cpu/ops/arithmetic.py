@@ -36,8 +36,8 @@ def _binary(function: np.ufunc) -> Callable[..., Any]:
 
 for _name, _function in _UNARY.items():
     operator(_name)(_unary(_function))
-for _name, _function in _BINARY.items():
-    operator(_name)(_binary(_function))
+for _name, _combine in _BINARY.items():
+    operator(_name)(_binary(_combine))
 
 
 def _require_nonzero(dividend: Array, divisor: Array) -> None:

@@ -68,7 +68,7 @@ def _to_odd_float32(x: Array) -> Array:
     single = x.astype(np.float32)
     if x.dtype.itemsize < 4 or x.dtype == np.float32:
         return single
-    exact = x.astype(np.longdouble if x.dtype.kind in "iu" else np.float64)
+    exact: Array = x.astype(np.longdouble if x.dtype.kind in "iu" else np.float64)
     misrounded = (single != exact) & np.isfinite(single) & (single.view(np.uint32) & 1 == 0)
     towards = np.where(exact > single, np.float32(np.inf), np.float32(-np.inf))
     return np.where(misrounded, np.nextafter(single, towards), single)

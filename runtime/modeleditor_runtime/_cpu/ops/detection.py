@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 
@@ -62,9 +61,7 @@ def roi_align(
         ]
         if terms[0].size:
             # ONNX's examples take the largest weighted neighbour, not the largest interpolated sample.
-            y[region] = (
-                sum(terms).mean((2, 4)) if mode == "avg" else functools.reduce(np.maximum, terms).max((2, 4))
-            )  # type: ignore[union-attr]
+            y[region] = np.sum(terms, 0).mean((2, 4)) if mode == "avg" else np.max(terms, 0).max((2, 4))
     return y
 
 

@@ -38,7 +38,7 @@ def _element_coordinates(x: Array, indices: Array, axis: int) -> tuple[Array, ..
     require_rank(indices, "indices", x.ndim, x.ndim)
     if any(size > x.shape[other] for other, size in enumerate(indices.shape) if other != axis):
         raise ValueError(f"indices is larger than data on an axis other than {axis}")
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = checked_indices(indices, x.shape[axis])
     return tuple(coordinates)
 

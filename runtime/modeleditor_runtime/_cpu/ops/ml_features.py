@@ -119,7 +119,7 @@ def cast_map(
 def dict_vectorizer(
     mapping: dict[Any, Any], *, node: Node, int64_vocabulary: Ints = (), string_vocabulary: Strings = ()
 ) -> Array:
-    declared = node.output_types[0] and node.output_types[0].dtype
+    declared = None if node.output_types[0] is None else node.output_types[0].dtype
     if declared is None:
         raise ValueError("the type of the map's values is not declared")
     absent = zeros((), declared).item()

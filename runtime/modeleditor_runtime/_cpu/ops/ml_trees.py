@@ -75,7 +75,7 @@ def _pairs(branches: Array, values: Array) -> Array:
 
 
 def _numbers(values: Any, length: int | None = None, dtype: type = np.int64) -> Array:
-    array = np.asarray(values, dtype).ravel()
+    array: Array = np.asarray(values, dtype).ravel()
     if length is not None and len(array) != length:
         raise ValueError(f"a list in the attributes has {len(array)} entries, where the others have {length}")
     return array
@@ -132,7 +132,7 @@ def _listed_forest(attributes: dict[str, Any], votes: str) -> _Forest:
         found = _numbers([row_of.get(key, -1) for key in zip(trees, numbers.tolist(), strict=True)])
         missing = (found < 0) if ignored is None else (found < 0) & ~ignored
         if missing.any():
-            raise ValueError(f"tree {trees[missing.argmax()]} has no node {numbers[missing.argmax()]}")
+            raise ValueError(f"tree {trees[int(missing.argmax())]} has no node {numbers[missing.argmax()]}")
         return found
 
     codes = {"LEAF": -1} | {name: code for code, name in enumerate(_MODES[:_MEMBER])}

@@ -76,7 +76,7 @@ def _slice(x: Array, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | 
     steps = [1] * len(starts) if steps is None else steps
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise ValueError("starts, ends, axes and steps must have one length")
-    subscript = [slice(None)] * x.ndim
+    subscript: list[Any] = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axis_indices(axes, x.ndim), starts, ends, steps, strict=True):
         # Stepping backwards, ONNX clamps the start to the first element, where Python selects nothing.
         subscript[axis] = slice(max(start, -x.shape[axis]), end, step)

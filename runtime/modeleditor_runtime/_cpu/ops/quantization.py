@@ -71,7 +71,7 @@ def dequantize(
 ) -> Array:  # fmt: skip
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     working = np.float64 if x.itemsize >= 4 or scale.dtype == np.float64 else np.float32
-    y = x.astype(working)
+    y: Array = x.astype(working)
     if zero_point is not None:
         y -= _spread(zero_point, "x_zero_point", x.shape, axis, block_size).astype(working)
     y *= _spread(scale, "x_scale", x.shape, axis, block_size).astype(working)

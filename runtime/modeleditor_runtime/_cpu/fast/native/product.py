@@ -172,6 +172,7 @@ def _multiply(region: Region, block: Block, streams: bool) -> None:
         # A tile of under four rows cannot keep the multipliers busy, so 4 + 4 beats 6 + 2.
         rows = ((left > TILE_ROWS) & (left < TILE_ROWS + 4)).select(4, left.at_most(TILE_ROWS))
         c, a = region.c + (row.value * p.c_row + block.column), region.a + (row.value * p.a_row + block.start)
+        pace: tuple[Operand, ...]
         if streams:
             ahead, pace = block.panels + share.value, (block.depth // _UNROLL * step, step, block.columns)
         else:

@@ -6,6 +6,7 @@ number of tasks, whether to share them, then the kernel's parameters. `arrays` l
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -68,6 +69,8 @@ def _pause(code: Function, state: Pointer, spins: Variable) -> None:
     spins.value += 1
     if is_x86():
         code.intrinsic("x86.sse2.pause", "void", 1)
+    elif platform.machine().lower() in ("arm64", "aarch64"):
+        code.intrinsic("aarch64.isb", "void", 1, "i32 15")
     # The thread that is waited for may need this very core.
     with code.when((spins.value % _SPINS_PER_YIELD).equals(0)):
         code.call(state[YIELD])

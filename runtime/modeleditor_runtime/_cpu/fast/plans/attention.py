@@ -112,10 +112,13 @@ def plan_group_query_attention(
         return None
     scale = scale or default_scale(size)
     k_start, v_start = (0, 0) if key else (num_heads * size, (num_heads + kv_num_heads) * size)
+    q_strides, k_strides, v_strides = (x.strides for x in (query, key or query, value or query))
     heads = decoding.Heads(
-        kv_num_heads, num_heads // kv_num_heads, fresh, size, pairs,
-        local_window_size if local_window_size >= 0 else _UNLIMITED, double_bits(scale),
-        *query.strides[:2], k_start, *(key or query).strides[:2], v_start, *(value or query).strides[:2],
+        kv_heads=kv_num_heads, group=num_heads // kv_num_heads, fresh=fresh, size=size, pairs=pairs,
+        window=local_window_size if local_window_size >= 0 else _UNLIMITED, scale=double_bits(scale),
+        q_batch=q_strides[0], q_row=q_strides[1],
+        k_start=k_start, k_batch=k_strides[0], k_row=k_strides[1],
+        v_start=v_start, v_batch=v_strides[0], v_row=v_strides[1],
     )  # fmt: skip
     kernel = site.kernel(decoding.append, bool(rotary_interleaved), fresh <= _FEW_TOKENS)
     new_result = site.allocator((batch, fresh, num_heads * size))

@@ -159,7 +159,7 @@ def plan_conv_transpose(
     )
     phases = Layout.row_major((x.shape[0], channels, *strides, *windows.output))
     order = [0, 1, *(2 + axis + offset for axis in range(rank) for offset in (rank, 0))]
-    interleave = plan_copy(site, Layout(*(tuple(sizes[axis] for axis in order) for sizes in phases[:2])))
+    interleave = plan_copy(site, phases.transpose(order))
     shape = (
         x.shape[0],
         channels,
@@ -170,7 +170,7 @@ def plan_conv_transpose(
     def run(x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
         biases = None if bias is None else bias.repeat(math.prod(strides))
         y = convolve(x, keep(lambda: _phase_filters(w, group, strides)), biases)
-        return interleave(y.reshape(phases.shape).transpose(order)).reshape(shape)[(..., *whole.interior)]
+        return interleave(y.reshape(phases.shape).transpose(order)).reshape(shape)[whole.interior]
 
     return run
 
