@@ -21,6 +21,8 @@ from ._errors import ConformanceError
 FORMAT = "modeleditor-baseline"
 INTERMITTENT = "intermittent"
 _MESSAGE_LENGTH = 300
+# Absolute paths in a message say where it was run, which does not belong in a committed file.
+_FOLDERS = re.compile(r"(?<![\w.)\]])(?:[A-Za-z]:)?(?:[/\\][\w.@+-]+)+[/\\]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +89,7 @@ def _entry_for(finding: Finding) -> Entry:
         case = json.loads(finding.files[CASE_FILE])
         for name in ("format", "version", "target", "verdict", "message"):
             del case[name]
-    message = finding.message.partition("\n")[0]
+    message = _FOLDERS.sub("", finding.message.partition("\n")[0])
     if len(message) > _MESSAGE_LENGTH:
         message = f"{message[: _MESSAGE_LENGTH // 3]} ... {message[-2 * _MESSAGE_LENGTH // 3 :]}"
     return Entry(key=finding.key, label=finding.label, verdict=finding.verdict, message=message, case=case)

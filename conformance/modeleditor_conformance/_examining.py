@@ -137,7 +137,7 @@ def examine(target: Target, subject: Subject, timeout: float | None = None) -> E
 
 def _error_symptom(message: str) -> str:
     """A digest of an error's wording, without the names, numbers, types and paths that vary by case."""
-    wording, changed = message.strip().partition("\n")[0], 1
+    wording, changed = re.split(r"\n|\\n", message.strip())[0], 1
     while changed:
         wording, changed = _INCIDENTAL.subn(" ", wording)
     return hashlib.sha256(" ".join(re.findall("[A-Za-z]+", wording)).encode()).hexdigest()[:6]

@@ -31,7 +31,8 @@ _DECLINED = re.compile(
     r"|(does not|doesn't|do not) support"
     r"|only support|supports? only|only [^.]* (is|are) (currently )?supported|No Op registered"
     r"|is not a registered function/op|\*guarantees\* support|No corresponding Numpy type"
-    r"|not currently registered or supported|Provider type for .* is not set",
+    r"|not currently registered or supported|Provider type for .* is not set"
+    r"|can't be converted to MLDataType",
     re.IGNORECASE,
 )
 _DEVICE_LOST = re.compile(r"device (is |was )?lost|DeviceLost", re.IGNORECASE)

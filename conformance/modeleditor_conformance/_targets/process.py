@@ -49,11 +49,12 @@ class Target:
         self.name = str(self._spec)
         self.timeout = timeout
         self.starts = 0
-        self._environment = _environment(threads)
         self._process: Worker | None = None
         self._server: ForkServer | None = None
         self._preloadable: list[str] = []
         self._folder = tempfile.TemporaryDirectory(prefix="modeleditor-", ignore_cleanup_errors=True)
+        # A worker that is killed cannot remove its temporary files, so they go where this object will.
+        self._environment = _environment(threads) | dict.fromkeys(("TMPDIR", "TEMP"), self._folder.name)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by close()
         try:
             self._start()
@@ -140,7 +141,7 @@ class Target:
         self.starts += 1
         self._process = self._spawn()
         try:
-            answer = self._ask((self._spec, str(Path(self._folder.name)), sys.path), _START_SECONDS)
+            answer = self._ask((self._spec, str(Path(self._folder.name, "case")), sys.path), _START_SECONDS)
         except _Died as death:
             answer = "its process ended with " + "\n".join(death.args)
         if isinstance(answer, str):

@@ -33,6 +33,7 @@ def serve() -> None:
 
     spec: Spec
     spec, folder, search_path = pickle.load(requests)
+    Path(folder).mkdir(exist_ok=True)
     sys.path[:0] = [str(Path.cwd()), *(entry for entry in search_path if entry not in sys.path)]
     try:
         backend = start_backend(spec)
