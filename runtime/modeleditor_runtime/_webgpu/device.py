@@ -33,7 +33,7 @@ _CORE_LIMITS = {
 _WANTED_FEATURES = frozenset({"subgroup", "timestamp-query"})
 _MAX_PIPELINES = 1024
 _MAX_BIND_GROUPS = 16384
-_MAX_PENDING_UPLOAD = 64 << 20
+_MAX_PENDING_UPLOAD = 16 << 20
 _MAX_KEPT_STAGING = 64 << 20
 
 
@@ -108,11 +108,13 @@ class Device:
         return self.handle.create_buffer(size=size, usage=usage)
 
     def write(self, buffer: Any, offset: int, data: Any) -> None:
-        self.handle.queue.write_buffer(buffer, offset, data)
         # wgpu holds a staging copy of every write until the queue has drained.
-        self._pending_upload += len(data)
-        if self._pending_upload > _MAX_PENDING_UPLOAD:
-            self.wait()
+        for start in range(0, len(data), _MAX_PENDING_UPLOAD):
+            piece = data[start : start + _MAX_PENDING_UPLOAD]
+            if self._pending_upload + len(piece) > _MAX_PENDING_UPLOAD:
+                self.wait()
+            self.handle.queue.write_buffer(buffer, offset + start, piece)
+            self._pending_upload += len(piece)
 
     def submit(self, encoder: Any) -> None:
         self.handle.queue.submit([encoder.finish()])

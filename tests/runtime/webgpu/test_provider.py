@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import wgpu
 from click.testing import CliRunner
 
 import modeleditor as me
@@ -67,6 +68,17 @@ def test_a_lost_device_is_a_typed_error_and_is_replaced(open_session, monkeypatc
         kept.download()
     session.close()
     np.testing.assert_array_equal(open_session(squaring(), "webgpu").run(None, {"x": X})[0], X @ X.T)
+
+
+def test_a_refused_allocation_is_a_typed_error_and_passes(open_session, monkeypatch):
+    def refuse(*_):
+        raise wgpu.GPUOutOfMemoryError("Not enough memory left.")
+
+    session = open_session(squaring(), "webgpu")
+    with monkeypatch.context() as full, pytest.raises(rt.OutOfMemory):
+        full.setattr(device.Device, "create_buffer", refuse)
+        session.run(None, {"x": X})
+    np.testing.assert_array_equal(session.run(None, {"x": X})[0], X @ X.T)
 
 
 def test_another_devices_buffer_is_refused(new_device):

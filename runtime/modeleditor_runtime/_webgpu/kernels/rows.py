@@ -61,18 +61,20 @@ def _dispatch_rows(
 
 
 def softmax(b: Builder, x: View, axis: int, *, logarithm: bool = False) -> Tensor:
-    formula = "shifted - keep_nan(total, log(total))" if logarithm else "exponential(shifted) / total"
+    formula, term = "exponential(shifted) / total.x", "vec2(exponential({}), 0.0)"
+    if logarithm:
+        formula, term = "shifted - log_of_shares(total)", "share_apart_from_peaks({})"
     if not _fits_one_dispatch(b, x.shape[axis]):
         peak = reduce(b, x, [axis], Reduction(F32, "-infinity()", "max(a, b)"), F32, keepdims=True)
-        exponentials = Reduction(F32, "0.0", "a + b", lift="exponential(x - load_peak(output))")
-        total = reduce(b, x, [axis], exponentials, F32, keepdims=True, tables={"peak": peak})
+        exponentials = Reduction(F32_PAIR, "vec2(0.0)", "a + b", lift=term.format("x - load_peak(output)"))
+        total = reduce(b, x, [axis], exponentials, F32_PAIR, keepdims=True, tables={"peak": peak})
         operands: dict[str, Operand] = {"x": x, "peak": peak, "total": total}
         return elementwise(b, formula, x.dtype, operands, statements="let shifted = x - peak;")
     y = b.empty(x.dtype, x.shape)
     order = [*range(axis), *range(axis + 1, x.ndim), axis]
     if y.size:
         views = {"x": x.transpose(order), "y": y.view().transpose(order)}
-        _dispatch_rows(b, "softmax", views, {}, {}, formula=formula)
+        _dispatch_rows(b, "softmax", views, {}, {}, formula=formula, term=term, counts_peaks=logarithm)
     return y
 
 

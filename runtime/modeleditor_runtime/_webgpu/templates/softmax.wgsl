@@ -5,9 +5,9 @@ fn run_row(row: u32, lane: u32) {
   var peak = -infinity();
   for (var i = lane; i < u.length; i += {{ team }}u) { peak = max(peak, load_x(x_row + i * u.x_step)); }
   peak = team_max(peak, lane);
-  var total = 0.0;
-  for (var i = lane; i < u.length; i += {{ team }}u) { total += exponential(load_x(x_row + i * u.x_step) - peak); }
-  total = team_sum(total, lane);
+  var total = vec2(0.0);
+  for (var i = lane; i < u.length; i += {{ team }}u) { total += {{ term.format("load_x(x_row + i * u.x_step) - peak") }}; }
+  total = vec2(team_sum(total.x, lane), {{ "team_sum(total.y, lane)" if counts_peaks else "0.0" }});
   for (var i = lane; i < u.length; i += {{ team }}u) {
     let shifted = load_x(x_row + i * u.x_step) - peak;
     store_y(y_row + i * u.y_step, {{ formula }});
