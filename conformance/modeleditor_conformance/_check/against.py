@@ -52,7 +52,9 @@ def compare_models(model: Specimen, other: Specimen, memory: int, seed: int) -> 
     with contextlib.ExitStack() as cleanup:
         ours, theirs = (_evaluate(specimen, memory // 2, cleanup) for specimen in (model, other))
         twins = {
-            name_of(value): name_of(value) for value in results_of(model.nodes) if value.name in theirs.values
+            name_of(value): name_of(value)
+            for value in results_of(model.nodes)
+            if name_of(value) in theirs.values
         }
         twins |= {name_of(a): name_of(b) for a, b in outputs}
         ratios = {}

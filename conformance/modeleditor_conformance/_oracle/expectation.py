@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
+
 from modeleditor._inference import infer_graph
 from modeleditor._loading import read_ir
 
@@ -65,7 +66,7 @@ class Expectation:
 def expect(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Expectation:
     """Raises `CannotEvaluate` if the model has no result for these feeds."""
     loaded = prepare(read_ir(model))
-    fed = {value: feeds[value.name] for value in loaded.graph.inputs if value.name in feeds}
+    fed = {value: feeds[value.name or ""] for value in loaded.graph.inputs if value.name in feeds}
     return expect_nodes(list(loaded.graph), fed, loaded.graph.outputs, loaded.opset_imports)
 
 

@@ -39,7 +39,7 @@ class Precision:
         """What a rounding to the stored type adds to arithmetic in the working type."""
         return self.unit if self.is_half else 0.0
 
-    def rounding(self, values: Array, ulps: float = 1.0) -> Array:
+    def rounding(self, values: Any, ulps: float = 1.0) -> Array:
         return magnitude(values) * (2 * ulps * self.unit) + self.underflow
 
     def represents(self, values: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor_runtime._lowering import array_of, lower_node
+from modeleditor_runtime._lowering import array_of, lower_node, numpy_type
 
 from .estimate import Estimate
 from .precision import Arithmetic
@@ -179,7 +179,7 @@ def _unstack(estimate: Estimate, axis: int) -> list[Estimate]:
 
 def _gather(items: list[Estimate], declared: ir.Value) -> Estimate:
     """The items as one sequence."""
-    dtype = items[0].dtype if items else declared.dtype and declared.dtype.numpy()
+    dtype = items[0].dtype if items else numpy_type(declared.dtype)
     error = 0.0 if all(item.is_exact for item in items) else [item.dense_error() for item in items]
     return Estimate([item.value for item in items], dtype, error, any(item.shape_open for item in items))
 

@@ -96,7 +96,7 @@ def divide(site: Site) -> Any:
     if not b.is_float:
         return _integer_division(site, a, b)
     precision = site.precision
-    carried = 0.0
+    carried: Any = 0.0
     if not site.is_exact:
         carried = np.where(
             a.error + b.error == 0, 0.0, quotient_error(site.result, a.error, b.value, b.error)
