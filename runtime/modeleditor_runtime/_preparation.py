@@ -18,6 +18,7 @@ from ._loading import release_weights
 from ._log import INFO, VERBOSE, log
 from ._options import SessionOptions
 from ._partitioning import build_program
+from ._passes.copying import node_name
 from ._passes.rewriter import Rewriter
 from ._placement import NodePlacement, is_random, place
 from ._program import Program
@@ -42,14 +43,11 @@ class Prepared:
         writer: ContextWriter | None = None,
     ) -> None:
         """`source` is left as it is. Initializers are constants, apart from the `overridden` ones."""
-        model = source.clone()
-        graph, started = model.graph, providers.started
-        for value in list(graph.inputs):
-            if value.name in graph.initializers and value.name not in overridden:
-                graph.inputs.remove(value)
-        rewriter = Rewriter(model, started, _forced_nodes(providers, options))
-        if unknown := set(rewriter.forced_to_cpu).difference(node.name for node in graph.all_nodes()):
+        started, forced = providers.started, _forced_nodes(providers, options)
+        if forced and (unknown := forced - {node_name(n, i) for i, n in enumerate(source.graph.all_nodes())}):
             raise InvalidArgument(f"force_cpu_nodes names nodes that the model lacks: {sorted(unknown)}")
+        rewriter = Rewriter(source, overridden, started, forced)
+        model, graph = rewriter.model, rewriter.model.graph
         # A context model holds bodies as plain ONNX, so they must stay free of our fused operators.
         _passes.run_passes(rewriter, _enabled_passes(options), fuse_in_bodies=writer is None)
         placed = place(graph, started, model.opset_imports, rewriter.forced_to_cpu)

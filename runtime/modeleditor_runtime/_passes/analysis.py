@@ -48,8 +48,6 @@ class Analysis:
                 functions.inline(self._rewriter, node, local)
             elif is_control_flow(node):
                 self._visit_control_flow(node)
-            elif node.op_type == "Constant" and not node.domain and len(node.attributes) == 1:
-                folding.lift_constant(self._rewriter, node)
             else:
                 self._visit(node, certain)
         for node in reversed(graph):

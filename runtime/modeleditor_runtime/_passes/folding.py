@@ -7,22 +7,12 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor._inference._constants import constant_attribute
-
 from .._cpu import kernels
-from .._errors import InvalidGraph
-from .._lowering import array_of, constant_of, static_shape
+from .._lowering import constant_of, static_shape
 from .._placement import is_random
 from .rewriter import Rewriter, remove_if_unused
 
 _MAX_GROWTH_ELEMENTS = 1 << 20
-
-
-def lift_constant(rewriter: Rewriter, node: ir.Node) -> None:
-    tensor = constant_attribute(node)
-    if tensor is None:
-        raise InvalidGraph(f"Constant node {node.name!r} has no value")
-    rewriter.become_constants(node, [array_of(tensor)])
 
 
 def fold(rewriter: Rewriter, node: ir.Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -12,6 +12,7 @@ import onnx_ir as ir
 from modeleditor._schemas import find_schema
 
 from .._errors import InvalidGraph
+from .copying import Copier
 from .rewriter import Rewriter, detach, remove_if_unused
 
 MAX_EXPANDED_NODES = 5_000_000
@@ -79,7 +80,7 @@ def instantiate(
     for domain, version in function.opset_imports.items():
         rewriter.opsets.setdefault(domain, version)
     defaults = {name: given for name, given in function.attributes.items() if given.value is not None}
-    copier = _Copier(rewriter, call, {**defaults, **call.attributes})
+    copier = Copier(rewriter.names, f"{call.name}/", {**defaults, **call.attributes})
     copier.values = dict.fromkeys(function.inputs) | dict(zip(function.inputs, arguments, strict=False))
     return copier.nodes(function), [copier.values[output] for output in function.outputs]
 
@@ -89,7 +90,7 @@ def inline(rewriter: Rewriter, call: ir.Node, function: ir.Function) -> None:
 
 
 def inline_branch(rewriter: Rewriter, node: ir.Node, branch: ir.Graph) -> None:
-    copier = _Copier(rewriter, node, {})
+    copier = Copier(rewriter.names)
     nodes = copier.nodes(branch)
     results = [copier.values.get(output, output) for output in branch.outputs]
     # The branch's constants move out of it.
@@ -112,46 +113,3 @@ def splice(
             rewriter.redirect(output, copy.outputs[0])
     detach(old)
     remove_if_unused(old)
-
-
-class _Copier:
-    def __init__(self, rewriter: Rewriter, call: ir.Node, attributes: Mapping[str, ir.Attr]) -> None:
-        self.rewriter, self.call, self.attributes = rewriter, call, attributes
-        self.values: dict[ir.Value, ir.Value | None] = {}
-
-    def nodes(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
-        return [
-            ir.Node(
-                node.domain,
-                node.op_type,
-                [value and self.values.get(value, value) for value in node.inputs],
-                [copy for attribute in node.attributes.values() if (copy := self._attribute(attribute))],
-                overload=node.overload,
-                outputs=[self._value(value) for value in node.outputs],
-                name=f"{self.call.name}/{node.name or f'{node.op_type}_{index}'}",
-            )
-            for index, node in enumerate(nodes)
-        ]
-
-    def _value(self, value: ir.Value) -> ir.Value:
-        name = self.rewriter.fresh_name(value.name) if value.name else ""
-        copy = ir.Value(name=name, type=value.type, shape=value.shape, const_value=value.const_value)
-        self.values[value] = copy
-        return copy
-
-    def _attribute(self, attribute: ir.Attr) -> ir.Attr | None:
-        name = attribute.name
-        if attribute.ref_attr_name is not None:
-            if attribute.ref_attr_name not in self.attributes:
-                return None
-            attribute = self.attributes[attribute.ref_attr_name]
-        if attribute.type != ir.AttributeType.GRAPH:
-            return ir.Attr(name, attribute.type, attribute.value)
-        graph = attribute.value
-        initializers = [self._value(value) for value in graph.initializers.values()]
-        inputs = [self._value(value) for value in graph.inputs]
-        nodes = self.nodes(graph)
-        outputs = [self.values.get(value) or self._value(value) for value in graph.outputs]
-        return ir.AttrGraph(
-            name, ir.Graph(inputs, outputs, nodes=nodes, initializers=initializers, name=graph.name)
-        )

@@ -1,12 +1,7 @@
-"""What passes use to read and change the graph.
-
-Inside a session a constant is a value with `const_value` and no producer. The main graph lists none,
-so a weight that a pass replaces is released with its last use.
-"""
+"""What passes use to read and change the graph."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -18,50 +13,28 @@ from modeleditor._storage import as_tensor
 from .._lowering import OPSET, bodies, lower_node
 from .._node import Node
 from .._provider import Provider
+from .copying import Names, working_copy
 
 
 class Rewriter:
     def __init__(
-        self, model: ir.Model, providers: Sequence[Provider], forced_to_cpu: Collection[str]
+        self,
+        source: ir.Model,
+        overridden: Collection[str],
+        providers: Sequence[Provider],
+        forced_to_cpu: Collection[str],
     ) -> None:
-        self.model = model
-        self.opsets = model.opset_imports
+        self.names = Names()
+        self.model = working_copy(source, overridden, self.names)
+        self.opsets = self.model.opset_imports
         self.providers = providers
         self.forced_to_cpu = forced_to_cpu
-        self._names: set[str] = set()
-        self._counter = itertools.count()
-        self._make_names_unique()
-
-    def _make_names_unique(self) -> None:
-        """Sibling subgraphs may reuse names, and nodes need have none."""
-        repeated = []
-        for graph in self.model.graphs():
-            initializers = [value for value in graph.initializers.values() if not value.is_graph_input()]
-            if graph is self.model.graph:
-                graph.initializers.clear()
-            for value in graph.inputs:
-                value.const_value = None
-            for value in (*graph.inputs, *initializers, *(v for node in graph for v in node.outputs)):
-                if value.name in self._names:
-                    repeated.append(value)
-                elif value.name:
-                    self._names.add(value.name)
-        for value in repeated:
-            value.name = self.fresh_name(value.name)
-        for index, node in enumerate(self.model.graph.all_nodes()):
-            node.name = node.name or f"{node.op_type}_{index}"
-
-    def fresh_name(self, hint: str | None) -> str:
-        while (name := f"{hint}_{next(self._counter)}") in self._names:
-            pass
-        self._names.add(name)
-        return name
 
     def lower(self, node: ir.Node) -> Node:
         return lower_node(node, self.opsets)
 
     def constant(self, array: np.ndarray, hint: str | None) -> ir.Value:
-        value = ir.Value(name=self.fresh_name(hint))
+        value = ir.Value(name=self.names.unique(hint))
         set_constant(value, array)
         return value
 
@@ -77,7 +50,7 @@ class Rewriter:
         opset: int | None = None,
     ) -> ir.Node:
         """A new node, in no graph yet, whose outputs have the types and shapes of `like`."""
-        outputs = [ir.Value(name=self.fresh_name(v.name), type=v.type, shape=v.shape) for v in like]
+        outputs = [ir.Value(name=self.names.unique(v.name), type=v.type, shape=v.shape) for v in like]
         node = ir.node(op_type, inputs, attributes, domain=domain, outputs=outputs, name=name)
         node.meta[OPSET] = opset
         return node
