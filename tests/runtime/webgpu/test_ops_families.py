@@ -162,3 +162,18 @@ def test_training_dropout_scales_what_it_keeps():
     y, mask = run_operator("Dropout", np.ones(20_000, np.float32), np.float32(0.75), True, outputs=2)
     assert_array_equal(y, 4 * mask)
     assert mask.mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_short_frames_resolve_bins_far_below_the_largest():
+    x = np.float32(np.sin(np.arange(400) / 300) - 0.1)
+    window = np.float32(np.hanning(21)[:20])
+    frames = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), 20)[::5]
+    expected = np.fft.rfft(frames * window)[None, ..., None].view(np.float64)
+    assert np.abs(expected).max(-1).min() < 1e-7
+    assert_allclose(run_operator("STFT", x[None, :, None], np.int64(5), window), expected, 1e-7, 1e-14)
+
+
+@pytest.mark.parametrize("length", [3, LONG])
+def test_log_softmax_keeps_a_tiny_loss(length):
+    x = np.float32([0, *[-40] * (length - 1)])
+    assert_allclose(run_operator("LogSoftmax", x)[0], -(length - 1) * np.exp(-40), 1e-4)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from ..builder import Builder
-from ..elements import F32_PAIR
-from ..tensors import Tensor
+from ..elements import F32_PAIR, I64, U32, DType
+from ..tensors import Tensor, View
 from .loops import accumulate
 from .map import Operand, Ramp, dense, elementwise, zeros
 from .padding import pad_constant
-from .reduce import Reduction
+from .reduce import Reduction, reduce
+from .reductions import largest, total
 
+LONGEST_PRECISE = 32
 _LARGEST_RADIX = 128
 _SUM = Reduction(F32_PAIR, "vec2(0.0)", "a + b")
 _TERM = """
@@ -68,3 +70,35 @@ def _by_convolution(b: Builder, signal: Tensor, inverse: bool) -> Tensor:
     padded = pad_constant(b, times(signal, chirp).view(), (0, 0), (rows, size), zeros(b, F32_PAIR, ()))
     spectrum = times(transform(b, dense(b, padded), False), np.fft.fft(response) / size)
     return times(transform(b, spectrum, True).view().slice(1, 0, length), chirp)
+
+
+def transform_precisely(b: Builder, frames: View, window: View, bins: int, dtype: DType) -> Tensor:
+    """The first bins of real frames [..., sample], as [..., bin, part], summed in 64-bit fixed point.
+
+    Vocoders take the phase of bins far below a short frame's largest. In f32 both parts of such a bin can
+    cancel to zero, and its phase is then NaN.
+    """
+    *rows, length = frames.shape
+    factors: dict[str, Operand] = {"x": frames, "window": window}
+    sizes = elementwise(b, "magnitude_bits(x * window)", U32, factors)
+    peak = reduce(b, sizes, [len(rows)], largest(U32), U32, keepdims=True)
+    # This puts the largest sample below 2^56, which leaves room for the sum.
+    shift = "let shift = 182 - i32(peak >> 23u);"
+    product = """assemble_i64(sign_bit(x) != sign_bit(window), mul_wide(significand(x), significand(window)),
+      i32(exponent_field(x) + exponent_field(window)) - 300 + shift)"""
+    samples = elementwise(b, product, I64, {**factors, "peak": peak}, statements=shift)
+    roots = np.exp(-2j * np.pi * np.arange(length) / length).view(np.float64) * 2.0**62
+    number = "assemble_f32(i32(a.y) < 0, abs_i64(a), -shift, false)"
+    return accumulate(
+        b,
+        total(I64)._replace(finish=f"select({number}, not_a_number(), peak >= 0x7f800000u)"),
+        dtype,
+        [*rows, bins, 2],
+        length,
+        "let x = mul_fixed(load_samples(frame + tap), load_roots(bin * tap % u.most * 2u + part));",
+        {"peak": peak.reshape([*rows, 1, 1])},
+        {},
+        setup=shift,
+        tables={"samples": samples, "roots": b.constant(roots.astype(I64))},
+        ramps={"frame": Ramp([*samples.view().strides[:-1], 0, 0]), "bin": Ramp([1, 0]), "part": Ramp([1])},
+    )

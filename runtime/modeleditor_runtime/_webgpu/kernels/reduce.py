@@ -6,7 +6,8 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from ..builder import Builder, ceil_div
+from ..._errors import OutOfMemory
+from ..builder import MAX_ELEMENTS, Builder, ceil_div
 from ..elements import ELEMENTS, DType
 from ..tensors import Tensor, View, coalesce
 
@@ -49,6 +50,8 @@ def reduce(
     result = b.empty(dtype, shape)
     outputs = result.size
     uniforms = {**(uniforms or {}), "count": math.prod(x.shape[axis] for axis in axes), "outputs": outputs}
+    if outputs and uniforms["count"] > MAX_ELEMENTS:
+        raise OutOfMemory(f"{b.node}: it would reduce more than {MAX_ELEMENTS:,} elements to one")
     reduced, first = sorted(axes), True
     while outputs:
         kept_sizes, (kept_strides,) = coalesce([x.shape[a] for a in kept], [[x.strides[a] for a in kept]])

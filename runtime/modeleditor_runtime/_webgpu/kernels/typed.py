@@ -104,7 +104,7 @@ def _to_f32(value: str, source: DType, target: DType) -> str:
     have = suffix(source)
     if have == "f32":
         return value
-    if ELEMENTS[source].bits <= 16:
+    if ELEMENTS[source].bits <= (32 if target == F32 else 16):
         return f"f32({value})"
     value, have = _widened(value, have)
     return f"f32_from_{have}({value}, {str(target != F32).lower()})"

@@ -14,7 +14,7 @@ from ..kernels.conv import convolve
 from ..kernels.map import Operand, Ramp, coordinate, elementwise, line_start, on_axis, reshape, with_axis
 from ..kernels.matmul import matmul
 from ..kernels.reduce import Reduction, reduce
-from ..kernels.typed import converted, is_float, limits, output_type, typed
+from ..kernels.typed import converted, is_float, limits, output_type, suffix, typed
 from ..registry import operator
 from ..tensors import Tensor, View, normalize_axis
 
@@ -44,7 +44,7 @@ def _stored(quotient: str, dtype: DType, has_zero_point: bool, saturate: int = 1
     if is_float(dtype):
         return converted(quotient + offset, F32, dtype, saturate)
     low, high = limits(dtype)
-    return converted(f"saturated(round({quotient}){offset}, {low}.0, {high}.0)", F32, dtype)
+    return f"{suffix(dtype)}(saturated(round({quotient}){offset}, {low}.0, {high}.0))"
 
 
 def _working_type(node: Node) -> DType | None:

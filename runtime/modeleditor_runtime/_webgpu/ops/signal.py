@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ..._node import Node
 from ..builder import Builder
 from ..elements import F32, F32_PAIR, FLOATS
 from ..kernels.checks import require_one_of, require_rank, require_shape, scalar
-from ..kernels.fourier import transform
-from ..kernels.map import Ramp, cast, elementwise, move_axis, reshape
+from ..kernels.fourier import LONGEST_PRECISE, transform, transform_precisely
+from ..kernels.map import Ramp, cast, elementwise, filled, move_axis, reshape
 from ..kernels.typed import output_type
 from ..registry import operator
 from ..tensors import Host, Tensor, View, normalize_axis
@@ -101,6 +103,10 @@ def stft(
         require_shape(window, "window", [length])
     shape = (batch, (samples - length) // hop + 1, length, parts)
     frames = View(x.base, shape, (x.strides[0], x.strides[1] * hop, *x.strides[1:]), x.offset)
+    if parts == 1 and length <= LONGEST_PRECISE:
+        real = View(x.base, shape[:-1], frames.strides[:-1], x.offset)
+        window = window or filled(b, np.ones((), F32), ())
+        return transform_precisely(b, real, window, length // 2 + 1 if onesided else length, x.dtype).view()
     return _spectrum(b, frames, length, 0, onesided, window)
 
 

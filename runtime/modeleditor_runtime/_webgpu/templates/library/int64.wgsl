@@ -78,3 +78,11 @@ fn power64(base: vec2<u32>, exponent: vec2<u32>, negative: bool) -> vec2<u32> {
   }
   return select(result, vec2(0u), negative & any(abs_i64(base) != vec2(1u, 0u)));
 }
+
+// a * b / 2^62, to within a few units, for signed factors with |a| < 2^62.
+fn mul_fixed(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+  let x = shift_left64(abs_i64(a), 2u);
+  let y = abs_i64(b);
+  let crossed = add64(vec2(mul_wide(x.x, y.y).y, 0u), vec2(mul_wide(x.y, y.x).y, 0u));
+  return negate64_if(add64(mul_wide(x.y, y.y), crossed), i32(a.y ^ b.y) < 0);
+}
