@@ -26,7 +26,7 @@ def binary(builder: Builder, op_type: str, left: Any, right: Any) -> Any:
         raise ModelError(
             f"`/` on {dtype} is ambiguous: use `//` to round down, op.Div to round towards zero, or astype()"
         )
-    if op_type == "Pow" and dtype is not None and (is_literal(left) or (is_literal(right) and not integer)):
+    if op_type == "Pow" and dtype is not None and (is_literal(left) or is_literal(right)):
         # Pow's operands have separate type variables, so neither would give a literal its type.
         element = builder.own(typed).dtype
         left, right = (literal_array(side, element) if is_literal(side) else side for side in (left, right))

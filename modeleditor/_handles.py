@@ -14,7 +14,7 @@ from modeleditor._errors import ModelError
 from modeleditor._graphs import subgraphs
 from modeleditor._inference._constants import constant_of
 from modeleditor._specs import Dims, spec_of
-from modeleditor._state import Journal
+from modeleditor._state import Journal, require_text
 from modeleditor._types import Type, from_spec
 
 if TYPE_CHECKING:
@@ -34,9 +34,7 @@ class Metadata(MutableMapping[str, str]):
         return self._entries[key]
 
     def __setitem__(self, key: str, text: str) -> None:
-        if not isinstance(key, str) or not isinstance(text, str):
-            raise ModelError(f"Metadata keys and values are strings; got {key!r}: {text!r}")
-        self._journal.put(self._entries, key, text)
+        self._journal.put(self._entries, require_text(key), require_text(text))
 
     def __delitem__(self, key: str) -> None:
         self._journal.delete_in_order(self._entries, key)

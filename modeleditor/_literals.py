@@ -42,9 +42,9 @@ def literal_array(
 ) -> np.ndarray:
     """Convert a literal, refusing any change of value other than the rounding of a float."""
     exact = as_array(data)
-    if exact.dtype == object:
+    if exact.dtype.kind in "OU" and not all(isinstance(item, str) for item in np.array(data, object).flat):
         raise ModelError(
-            f"Cannot make a constant of {_brief(data)}: it must hold only numbers or only strings"
+            f"Cannot make a constant of {_brief(data)}: it needs 64-bit numbers alone, or strings alone"
         )
     if exact.dtype.kind == "U" and dtype in (None, _Data.STRING):
         return exact

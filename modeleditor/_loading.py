@@ -94,7 +94,7 @@ def _parse(data: memoryview, label: str) -> onnx.ModelProto:
         raise ModelFileError(f"{label} is empty")
     refuse_lfs_pointer(bytes(data[:64]), label)
     try:
-        proto = onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
+        proto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         raise ModelFileError(f"{label} {_diagnose(data, error)}") from None
     if not proto.HasField("graph"):

@@ -26,7 +26,7 @@ from modeleditor._operators import Domain, MicrosoftOperators, MlOperators, Onnx
 from modeleditor._saving import ir_to_proto, write_ir
 from modeleditor._schemas import DEFAULT_OPSET, ir_version_for, require_version
 from modeleditor._specs import Spec, conflicts, spec_of_tensor
-from modeleditor._state import State
+from modeleditor._state import State, require_text
 from modeleditor._types import ShapeLike, as_dims, to_spec
 
 _OLDEST_IR_VERSION = 10  # for a new model: the first with metadata on nodes and values
@@ -85,7 +85,7 @@ class Model(Editable):
     def name(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise ModelError(f"A model's name is a non-empty string, not {name!r}")
-        self._state.journal.set(self._state.graph, "name", name)
+        self._state.journal.set(self._state.graph, "name", require_text(name))
 
     @property
     def description(self) -> str:
@@ -94,9 +94,7 @@ class Model(Editable):
 
     @description.setter
     def description(self, text: str) -> None:
-        if not isinstance(text, str):
-            raise ModelError(f"A model's description is a string, not {text!r}")
-        self._state.journal.set(self._state.model, "doc_string", text)
+        self._state.journal.set(self._state.model, "doc_string", require_text(text))
 
     @property
     def metadata(self) -> MutableMapping[str, str]:
@@ -196,7 +194,7 @@ class Model(Editable):
     @contextlib.contextmanager
     def scope(self, name: str) -> Iterator[None]:
         """Prefix the names of the block's nodes, intermediate values and weights with `name/`."""
-        with self._builder.setting(prefix=f"{self._builder.prefix}{name}/"):
+        with self._builder.setting(prefix=f"{self._builder.prefix}{require_text(name)}/"):
             yield
 
     def function(

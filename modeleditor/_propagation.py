@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from modeleditor._errors import ModelError
 from modeleditor._inference import Inference
 from modeleditor._inference._call import FIRST_DECIDING_INPUT
 from modeleditor._inference._constants import MAX_DEPTH, carries_elements, is_shape_like
@@ -65,6 +66,7 @@ class Propagation(Inference):
         current = spec_of(value)
         if spec != current:
             self._note_rank(current, spec)
+            self.require_rank_kept(value, spec)
             self._state.set_spec(value, spec)
         elif not (stale and is_vague(spec)):
             # Unknown sizes look the same before and after, yet may be others.
@@ -74,6 +76,15 @@ class Propagation(Inference):
             self.node_changed(user, stale=stale)
         if value.is_graph_output():
             self.output_changed(value.graph, stale=stale)
+
+    def require_rank_kept(self, value: ir.Value, spec: Spec) -> None:
+        """ONNX's checker wants a rank for each output, so no edit may take one away."""
+        is_output = value.is_graph_output() and value.graph is self._state.graph
+        if is_output and value.shape is not None and spec.is_tensor and spec.dims is None:
+            raise ModelError(
+                f"The rank of the output {value.name!r} would become unknown; remove the output first, "
+                "and add it again with shape="
+            )
 
     def _note_rank(self, before: Spec, after: Spec) -> None:
         if before.dims is not None and (after.dims is None or len(before.dims) != len(after.dims)):

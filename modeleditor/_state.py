@@ -18,6 +18,17 @@ _RANK_STEP = 2**32
 _ABSENT = object()
 
 
+def require_text(text: str) -> str:
+    """Refuse now what protobuf would refuse only when the model is saved."""
+    if not isinstance(text, str):
+        raise ModelError(f"Expected a string, not {text!r}")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ModelError(f"{text!r} cannot be stored as UTF-8") from None
+    return text
+
+
 class Journal:
     """Steps that undo the changes made since the outermost `with` began. An exception runs its block's."""
 
@@ -174,6 +185,7 @@ class State:
     def require_free(self, name: str, names: Names[Any]) -> str:
         if not isinstance(name, str) or not name:
             raise ModelError(f"A name is a non-empty string, not {name!r}")
+        require_text(name)
         if name in names.items:
             raise ModelError(
                 f"The model already has a {'node' if names is self.nodes else 'value'} named {name!r}"

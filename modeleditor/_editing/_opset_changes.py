@@ -99,7 +99,7 @@ def _attributes_became_inputs(op_type: str, version: int, *moves: tuple[str, int
                 exact = dtype is not None or np.array_equal(array.astype(np.float32), array, equal_nan=True)
                 require(exact, f"its {name!r} would lose precision as an attribute")
                 scalar = dtype is None or name in ("k", "ratio", "axis")
-                draft.attributes[name] = array.item() if scalar else tuple(array.tolist())
+                draft.attributes[name] = array.item() if scalar else tuple(array.ravel().tolist())
             elif array is not None:
                 require(op_type.startswith("Reduce"), f"its {name!r} is empty")
 

@@ -96,6 +96,7 @@ def redirect(
             new = builder.identity(new)
     if not differs:
         changes.retype(new, refine(spec_of(new), spec_of(old)), stale=False)
+    changes.require_rank_kept(old, spec_of(new))
     if graph is state.graph:
         _take_over_name(builder, old, new)
     for index, output in enumerate(graph.outputs):

@@ -151,6 +151,18 @@ def _gemm(call: Call) -> list[Spec]:
     return []
 
 
+def _parameters_fit_last_axis(call: Call) -> list[Spec]:
+    data = call.dims(0)
+    # Before opset 7 a slope is per channel, and runtimes take a flattened scale for several axes.
+    if data and call.signature.schema.since_version >= 7 and call.attribute("axis", -1) == -1:
+        for index in range(1, len(call.inputs)):
+            if (dims := call.dims(index)) and dims[-1] != 1:
+                require_equal(
+                    data[-1], dims[-1], f"the last axes of X and {call.signature.input(index).name}"
+                )
+    return []
+
+
 def _dropout(call: Call) -> list[Spec]:
     return [*_like_input(call), Spec(None, call.dims(0))]
 
@@ -174,6 +186,7 @@ _RULES: dict[str, _Rule] = {
     "Conv": _conv,
     "Gemm": _gemm,
     "Dropout": _dropout,
+    **dict.fromkeys(("PRelu", "LayerNormalization", "RMSNormalization"), _parameters_fit_last_axis),
     **dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow"), lambda call: [Spec(None, (None,))]),
     "MelWeightMatrix": lambda call: [Spec(None, (None, None))],
 }

@@ -115,6 +115,11 @@ def test_types_follow_into_and_out_of_subgraphs(run, nested, x):
     assert run(nested, x=x.astype(np.float64), flag=YES)[0].dtype == np.float64
 
 
+def test_no_edit_takes_away_an_outputs_rank(refuses, nested):
+    refuses(nested, "rank of the output 'y'", lambda: nested.insert_before("relu", lambda v: v[None]))
+    refuses(nested, "rank of the output 'y'", lambda: nested.insert_after("y", nested.op.Squeeze))
+
+
 def test_inside_chooses_the_graph(nested):
     with nested.inside(nested.node("choice").attributes["else_branch"]):
         inner = -nested.value("x")

@@ -69,6 +69,11 @@ def wrap_in_branch(m, a, b):
     )
 
 
+def expose(m, value, name):
+    if m.expose(value, name).shape is None:
+        raise me.ModelError("Runtimes take an output of unknown rank, but ONNX's checker does not")
+
+
 def swap_operands(m, a, b):
     node = pick(m.find("Add") + m.find("Mul"), a)
     m.replace(node, lambda u, v: getattr(m.op, node.op_type)(v, u))
@@ -82,7 +87,7 @@ HARMLESS = [
     lambda m, a, b: m.replace(pick(m.find("Neg"), a), lambda v: 0 - v),
     lambda m, a, b: m.rename(pick(m.find_values(), a), pick(["x", "y", "w", f"v{b}"], b)),
     lambda m, a, b: m.rename(pick(m.find(), a), f"n{b}"),
-    lambda m, a, b: m.expose(floats(m, a), f"probe{b}"),
+    lambda m, a, b: expose(m, floats(m, a), f"probe{b}"),
     lambda m, a, b: m.set_initializer(pick(m.initializers, a), pick(m.initializers, a).numpy().copy()),
     lambda m, a, b: m.fix_dimension("batch", 3),
     lambda m, a, b: m.free_dimension(m.inputs[0], 0, "batch"),
