@@ -57,9 +57,10 @@ class CpuProvider(Provider):
         self._chosen_threads = int(threads)
         self._compiles = _choice(options, "compiled_kernels")
         self._resources = Resources(
-            int(threads) or min(_usable_cores(), _MOST_DEFAULT_THREADS),
-            _choice(options, "pack_weights"),
-            _choice(options, "vector_lanes"),
+            threads=int(threads) or min(_usable_cores(), _MOST_DEFAULT_THREADS),
+            pack_weights=_choice(options, "pack_weights"),
+            vector_lanes=_choice(options, "vector_lanes"),
+            is_forced=bool(self._compiles),
         )
 
     def decline(self, node: Node) -> str | None:
@@ -93,6 +94,7 @@ class CpuProvider(Provider):
         }
 
     def close(self) -> None:
+        self._resources.plans.clear()
         self._resources.arena.clear()
 
     def _threading_scope(self) -> contextlib.AbstractContextManager[None]:

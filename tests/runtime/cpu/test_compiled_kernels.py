@@ -30,7 +30,14 @@ def compiled(make_node, lanes):
     def compiled(op, *inputs, constants=(), **details):
         node = make_node(op, inputs, **details)
         names = {node.inputs[position] for position in constants}
-        site = Site(node, PLANNERS.find(node), no_definition, Resources(3, True, lanes), names, always=True)
+        site = Site(
+            node,
+            PLANNERS.find(node),
+            no_definition,
+            Resources(3, True, lanes, is_forced=True),
+            names,
+            always=True,
+        )
         first, second = (y if isinstance(y, tuple) else (y,) for y in (site.run(*inputs), site.run(*inputs)))
         for one, other in zip(first, second, strict=True):
             np.testing.assert_array_equal(one, other)
@@ -363,7 +370,9 @@ def test_misshapen_operands_never_reach_native_code(make_node, normal):
 
     for op, sound, attributes in sound_calls(normal):
         node = make_node(op, sound, **attributes)
-        site = Site(node, PLANNERS.find(node), bind(node), Resources(1, True), (), always=True)
+        site = Site(
+            node, PLANNERS.find(node), bind(node), Resources(1, True, is_forced=True), (), always=True
+        )
         for position, operand in enumerate(sound):
             for changed in () if operand is None else variations(operand):
                 inputs = [*sound[:position], changed, *sound[position + 1 :]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -29,18 +30,13 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, array: np.ndarray, position: int = -1) -> Layout:
-        if any(stride % array.itemsize for stride in array.strides):
-            raise ValueError("the array's elements overlap")
-        strides = (
-            stride // array.itemsize * (size > 1)
-            for size, stride in zip(array.shape, array.strides, strict=True)
+        return cls(
+            array.shape, _in_elements(array.shape, array.strides, array.itemsize), array.dtype, position
         )
-        return cls(array.shape, tuple(strides), array.dtype, position)
 
     @classmethod
-    def row_major(cls, shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32, position: int = -1) -> Layout:
-        strides = (math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
-        return cls(tuple(shape), tuple(strides), dtype, position)
+    def row_major(cls, shape: Sizes, dtype: np.dtype[Any] = FLOAT32, position: int = -1) -> Layout:
+        return cls(shape, _row_major_strides(shape), dtype, position)
 
     @property
     def ndim(self) -> int:
@@ -52,7 +48,7 @@ class Layout(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return self.strides == Layout.row_major(self.shape).strides
+        return self.strides == _row_major_strides(self.shape)
 
     def dense(self) -> Layout:
         if not self.is_dense:
@@ -94,9 +90,26 @@ class Layout(NamedTuple):
         return self._replace(shape=shape, strides=strides)
 
     def broadcast_to(self, shape: Sizes) -> Layout:
-        if np.broadcast_shapes(self.shape, shape) != shape:
+        if shape == self.shape:
+            return self
+        if _broadcast_shapes(self.shape, shape) != shape:
             raise ValueError("the operand is larger than the result")
         return self._replace(shape=shape, strides=(0,) * (len(shape) - self.ndim) + self.strides)
+
+
+_broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _row_major_strides(shape: Sizes) -> Sizes:
+    return tuple(math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_elements(shape: Sizes, strides: Sizes, itemsize: int) -> Sizes:
+    if any(stride % itemsize for stride in strides):
+        raise ValueError("the strides are not whole elements")
+    return tuple(stride // itemsize * (size > 1) for size, stride in zip(shape, strides, strict=True))
 
 
 def collapse(layouts: Sequence[Layout], start: int, stop: int, rank: int) -> list[Layout]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _PACKED_COLUMN_BLOCK = 64
 _MOST_ROWS_TO_PACK = 512  # beyond, copying B in each run costs too little to be worth the memory
 # What copying a row of B, reading a column of A and starting a task cost, in rows, columns and results of C.
 _COPY_ROWS, _READ_COLUMNS, _TASK_MULTIPLY_ADDS = 12, 4, 1 << 14
+_ROUNDS_SIMULATED = 8
 
 
 @dataclass
@@ -145,11 +147,25 @@ def _spans(
 ) -> tuple[int, int]:
     """The rows and columns of a task, such that the last thread finishes soonest."""
 
+    def pieces(total: int, span: int) -> list[int]:
+        return [min(span, total - start) for start in range(0, total, span)]
+
+    def time(height: float, breadth: float) -> float:
+        read = (height + (_COPY_ROWS if copies else 4)) * (breadth + _READ_COLUMNS)
+        return read * depth + _TASK_MULTIPLY_ADDS
+
     def cost(spans: tuple[int, int]) -> float:
-        tasks = batch * ceil_div(rows, spans[0]) * ceil_div(columns, spans[1])
-        each = (spans[0] + (_COPY_ROWS if copies else 4)) * (min(spans[1], columns) + _READ_COLUMNS) * depth
-        # The added fraction stands for threads that start late.
-        return (ceil_div(tasks, threads) + 0.15 * (threads > 1)) * (each + _TASK_MULTIPLY_ADDS)
+        down, across = ceil_div(rows, spans[0]), ceil_div(columns, spans[1])
+        longest = time(spans[0], min(spans[1], columns))
+        if batch * down * across > _ROUNDS_SIMULATED * threads:
+            return batch * down * across * time(rows / down, columns / across) / threads + longest / 2
+        finishes = [0.0] * threads
+        for _, breadth, height in itertools.product(
+            range(batch), pieces(columns, spans[1]), pieces(rows, spans[0])
+        ):
+            heapq.heapreplace(finishes, finishes[0] + time(height, breadth))
+        # Threads never run quite level, and long tasks make that worse.
+        return max(finishes) + 0.1 * longest * (threads > 1)
 
     fewest = ceil_div(columns, widest)
     counts = {

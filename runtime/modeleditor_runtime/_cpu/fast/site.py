@@ -27,7 +27,7 @@ Plan = Callable[..., Any]
 MULTIPLY_ADDS_PER_UNIT = 16
 _WORTH_COMPILING = 1 << 18
 _WORTH_SHARING = 1 << 14
-_PLANS_PER_NODE = 64
+_PLANS_PER_NODE, _SHARED_PLANS = 64, 1024
 
 
 @dataclass
@@ -38,7 +38,10 @@ class Resources:
     pack_weights: bool
     vector_lanes: int = 0  # 0 for the processor's own
     arena: Arena = field(default_factory=Arena)
+    is_forced: bool = False  # compile even where it does not pay
     has_compiled: bool = False
+    plans: dict[Hashable, Plan] = field(default_factory=dict)
+    """Those that serve any node of the same kind, so that repeated layers are planned once."""
 
 
 class Site:
@@ -67,6 +70,7 @@ class Site:
         ]
         self._plans: dict[Hashable, Plan] = {}
         self._derived: dict[Hashable, Any] = {}
+        self._keeps_weights = False
         self.is_reused = False
         """Weights are packed from the second run on, so a model that runs once pays no memory for it."""
 
@@ -74,9 +78,7 @@ class Site:
         key = tuple([((x := inputs[position]).shape, x.strides, x.dtype) for position in self._varying])
         plan = self._plans.get(key)
         if plan is None:
-            if len(self._plans) >= _PLANS_PER_NODE:
-                self._plans.clear()
-            plan = self._plans[key] = self._plan(inputs) or self.definition
+            plan = _keep(self._plans, _PLANS_PER_NODE, key, self._find_plan(inputs))
         result = plan(*inputs)
         self.is_reused = True
         return result
@@ -94,7 +96,9 @@ class Site:
         return self._always or work >= _WORTH_COMPILING
 
     def may_pack(self, layout: Layout) -> bool:
-        return self.resources.pack_weights and layout.position >= 0 and self._is_constant[layout.position]
+        allowed = self.resources.pack_weights and layout.position >= 0 and self._is_constant[layout.position]
+        self._keeps_weights |= allowed
+        return allowed
 
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Something made from constants, kept for all of the node's plans."""
@@ -129,6 +133,20 @@ class Site:
     def task_count(self, work: int) -> int:
         """Several for each thread, so that one that is late or slow holds up little."""
         return max(min(work // _WORTH_SHARING * 2, 4 * self.threads), 1) if self.threads > 1 else 1
+
+    def _find_plan(self, inputs: Sequence[Any]) -> Plan:
+        layouts = (x if x is None else (x.shape, x.strides, x.dtype) for x in inputs)
+        key = (self._kind, *layouts)
+        if plan := self.resources.plans.get(key):
+            return plan
+        plan = self._plan(inputs) or self.definition
+        return plan if self._keeps_weights else _keep(self.resources.plans, _SHARED_PLANS, key, plan)
+
+    @functools.cached_property
+    def _kind(self) -> Hashable:
+        node = self.node
+        outputs, attributes = tuple(map(bool, node.outputs)), tuple(node.attributes.items())
+        return node.domain, node.op_type, node.version, attributes, outputs, self._always, *self._is_constant
 
     def _plan(self, inputs: Sequence[Any]) -> Plan | None:
         arrays = [None if position in self._unplanned else x for position, x in enumerate(inputs)]
@@ -192,6 +210,13 @@ class Site:
             return plan(*inputs[:position], dense, *inputs[position + 1 :])
 
         return run
+
+
+def _keep(plans: dict[Hashable, Plan], limit: int, key: Hashable, plan: Plan) -> Plan:
+    if len(plans) >= limit:
+        plans.clear()
+    plans[key] = plan
+    return plan
 
 
 def _at_once(make: Callable[[], Any]) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...._fused import DOMAIN, Step
+from ...._fused import DOMAIN
 from ...windows import Sizes, Windows, sliding_windows, transposed_windows
 from ..layout import Layout, ceil_div, collapse
 from ..native import sources
@@ -15,7 +15,7 @@ from ..native import windows as native
 from ..pool import Launch
 from ..products import MatrixProduct
 from ..site import MULTIPLY_ADDS_PER_UNIT, Plan, Site, planner
-from .elementwise import Chain, plan_copy, prepend
+from .elementwise import Chain, plan_copy, with_bias
 from .matmul import with_epilogue
 
 
@@ -49,7 +49,7 @@ def _convolve(
     """The plan takes x, w, the bias if there is one, and the operands."""
     y = Layout.row_major((x.shape[0], w.shape[0], *windows.output))
     if bias:
-        steps = prepend([Step("Add", (0, 1), {})], 1, steps, len(operands))
+        steps = with_bias(steps, len(operands))
         operands = [bias.reshape(y.shape[1], *(1,) * len(windows.output)), *operands]
     is_depthwise = group == y.shape[1] == x.shape[1]
     results = collapse([y, *(operand.broadcast_to(y.shape) for operand in operands)], 2, y.ndim, 1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from ..pool import Launch
 from ..site import Plan, Site, planner
 
 _COPY = encode_steps([Step("Identity", (0,), {})])
+_WORTH_PLANNING = 1 << 15
 _SHORTEST_ROW = 4  # NumPy is better at rows of fewer elements
 
 
@@ -36,23 +39,15 @@ class Chain(NamedTuple):
         return site.kernel(chain.chain, self.steps, kinds), table
 
 
-def prepend(first: Sequence[Step], added: int, steps: str, operands: int) -> str:
-    """Steps for the registers (x, *added, *operands), of which `first` turns the leading ones into x.
+@functools.lru_cache(maxsize=1024)
+def with_bias(steps: str, operands: int) -> str:
+    """Steps from (x, *operands) as steps from (x, bias, *operands), which first add the bias to x."""
 
-    `first` numbers its registers as if there were no `operands`.
-    """
-    leading = 1 + added
-    result = leading + operands + len(first) - 1
+    def moved(register: int) -> int:
+        return operands + 2 if register == 0 else register + 1 + (register > operands)
 
-    def renumber(step: Step, moved: Any) -> Step:
-        return step._replace(operands=tuple(map(moved, step.operands)))
-
-    before = [renumber(step, lambda r: r if r < leading else r + operands) for step in first]
-    after = [
-        renumber(step, lambda r: result if r == 0 else r + added if r <= operands else r + added + len(first))
-        for step in decode_steps(steps)
-    ]
-    return encode_steps(before + after)
+    rest = (step._replace(operands=tuple(map(moved, step.operands))) for step in decode_steps(steps))
+    return encode_steps([Step("Add", (0, 1), {}), *rest])
 
 
 def launch_chain(site: Site, steps: str, result: Layout, operands: Sequence[Layout]) -> Launch:
@@ -77,9 +72,13 @@ def launch_chain(site: Site, steps: str, result: Layout, operands: Sequence[Layo
 @planner("Elementwise", domain=DOMAIN)
 def plan_chain(site: Site, *operands: Layout, steps: str) -> Plan | None:
     shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-    result = Layout.row_major(shape)
-    if not site.is_worthwhile(result.size * len(decode_steps(steps))):
+    names = [step.op_type for step in decode_steps(steps)]
+    work = math.prod(shape) * len(names)
+    # The definitions of Erf and Gelu are slow, and have SciPy to import.
+    is_slight = work < _WORTH_PLANNING and {"Erf", "Gelu"}.isdisjoint(names)
+    if not site.is_worthwhile(work) or (is_slight and not site.resources.is_forced):
         return None
+    result = Layout.row_major(shape)
     return site.filling(shape, launch_chain(site, steps, result, operands))
 
 
