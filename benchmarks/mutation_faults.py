@@ -70,9 +70,11 @@ FAULTS: dict[str, Fault] = {}
 _PROCESS_CACHE: dict[Any, Any] = {}
 
 
-def fault(kind: str, *operators: str, graphs: bool = False) -> Callable[[Callable[[Call], Any]], None]:
+def fault(kind: str, *operators: str, first: str = "") -> Callable[[Callable[[Call], Any]], None]:
+    """A fault that needs several nodes says which label to try `first`; all other graphs follow."""
+
     def plant(kernel: Callable[[Call], Any]) -> None:
-        labels = ("fusion:*", "graph") if graphs else operators
+        labels = tuple(dict.fromkeys((first, "graph", "fusion:*"))) if first else operators
         FAULTS[kernel.__name__] = Fault(kind, operators, labels, kernel)
 
     return plant
@@ -254,7 +256,7 @@ def quantization_ties_round_up(c: Call) -> Any:
         return np.where(quotient % 1 == 0.5, c.redo(np.nextafter(c.x, c.x.dtype.type(np.inf))), c.y)
 
 
-@fault(JUMPS, "Floor", "Ceil", "Cast", graphs=True)
+@fault(JUMPS, "Floor", "Ceil", "Cast", first="fusion:rounding")
 def exact_quotient_by_reciprocal(c: Call) -> Any:
     if (
         (div := c.hidden("Div"))
@@ -363,37 +365,37 @@ def exclusive_ignored_in_reverse(c: Call) -> Any:
     return c.redo(exclusive=0) if c.get("reverse") else None
 
 
-@fault(REWRITES, "Transpose", graphs=True)
+@fault(REWRITES, "Transpose", first="fusion:transposes")
 def transposes_composed_in_the_wrong_order(c: Call) -> Any:
     if first := c.hidden("Transpose"):
         return first.redo(c.redo(first.x)).reshape(c.y.shape)
 
 
-@fault(REWRITES, "Cast", graphs=True)
+@fault(REWRITES, "Cast", first="fusion:cast-pair")
 def lossy_cast_pair_removed(c: Call) -> Any:
     return first.x if (first := c.hidden("Cast")) and first.x.dtype == c.y.dtype else None
 
 
-@fault(REWRITES, "MaxPool", graphs=True)
+@fault(REWRITES, "MaxPool", first="fusion:pad-window")
 def zero_pad_folded_into_max_pool(c: Call) -> Any:
     if (pad := c.hidden("Pad")) and pad.get("mode", "constant") == "constant":
         inside = pad.redo(np.ones_like(pad.x)) == 1
         return c.redo(np.where(inside, c.x, -np.inf).astype(c.x.dtype))
 
 
-@fault(REWRITES, "Clip", graphs=True)
+@fault(REWRITES, "Clip", first="fusion:clips")
 def relu_dropped_before_clip(c: Call) -> Any:
     return c.redo(relu.x) if (relu := c.hidden("Relu")) else None
 
 
-@fault(REWRITES, "Mul", graphs=True)
+@fault(REWRITES, "Mul", first="fusion:conv-scale")
 def scale_folded_into_conv_forgets_the_bias(c: Call) -> Any:
     if (conv := c.hidden("Conv")) and c.node.inputs[1] in c.partition.constants:
         bias = conv.inputs[2].reshape(-1, *[1] * (c.x.ndim - 2))
         return c.redo(c.x - bias) + bias
 
 
-@fault(REWRITES, "Relu", graphs=True)
+@fault(REWRITES, "Relu", first="fusion:conv-epilogue")
 def fused_activation_overwrites_a_shared_value(c: Call) -> Any:
     if c.hidden("Add") or c.hidden("Conv") or c.hidden("MatMul"):
         c.values[c.node.inputs[0]] = c.y
@@ -433,7 +435,7 @@ def output_buffer_reused_by_the_next_run(c: Call) -> Any:
     buffer[...] = c.y
 
 
-@fault(STATE, "Add", "Mul", "Sub", graphs=True)
+@fault(STATE, "Add", "Mul", "Sub", first="graph")
 def parallel_branches_share_a_buffer(c: Call) -> Any:
     a, b = c.inputs
     if a.nbytes == b.nbytes and all(

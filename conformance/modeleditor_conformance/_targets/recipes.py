@@ -81,7 +81,7 @@ def saved_by_onnxruntime(model: Any, options: Any, folder: Any) -> tuple[Any, An
 
 
 def compiled_to_context(
-    model: Any, options: Any, folder: Any, providers: Any, embed: bool
+    model: Any, options: Any, folder: Any, providers: Any, embed: bool, forced: list[str]
 ) -> tuple[Any, Any]:
     import modeleditor_runtime
 
@@ -91,7 +91,12 @@ def compiled_to_context(
     options.add_session_config_entry("ep.context_embed_mode", str(int(embed)))
     modeleditor_runtime.InferenceSession(model, options, providers).close()
     options.add_session_config_entry("ep.context_enable", "0")
-    return str(path) if path.exists() else model, options
+    if not path.exists():
+        return model, options
+    # Of the nodes forced to the CPU, some have been folded away.
+    remaining = {node.name for node in onnx.load(path, load_external_data=False).graph.node}
+    options.add_session_config_entry("session.force_cpu_nodes", "\n".join(remaining.intersection(forced)))
+    return str(path), options
 
 
 def run_on_device(session: Any, feeds: dict[str, Any], device: str) -> list[Any]:

@@ -91,8 +91,10 @@ class RuntimeBackend(SessionBackend):
         if variation.reload:
             steps.append(Step(recipes.saved_by_editor))
         if variation.context != "none":
-            providers = [(self.provider, self.options)]
-            steps.append(Step(recipes.compiled_to_context, (providers, variation.context == "embedded")))
+            providers, forced = [(self.provider, self.options)], forced_node_names(model, variation)
+            steps.append(
+                Step(recipes.compiled_to_context, (providers, variation.context == "embedded", forced))
+            )
         return steps
 
     def open(self, model: ModelProto, variation: Variation, folder: Path) -> Any:
