@@ -110,6 +110,25 @@ def test_windows(label):
     assert any(given.get("kernel_shape", [0])[0] > inputs[0].shape[2] for given, inputs in windows)
 
 
+def test_ceil_mode_often_changes_the_shape():
+    changed = 0
+    for case in drawn("MaxPool", 150):
+        model = onnx.ModelProto.FromString(case.model.SerializeToString())
+        for attribute in model.graph.node[0].attribute:
+            if attribute.name == "ceil_mode" and not case.warmup_feeds:
+                attribute.i = 0
+                model.graph.output[0].ClearField("type")
+                floored = onnx.shape_inference.infer_shapes(model).graph.output[0]
+                changed += floored.type != case.model.graph.output[0].type
+    assert changed >= 10
+
+
+def test_a_bias_of_each_form_and_with_no_products():
+    triples = [inputs for case in drawn("Gemm", 200) if len(inputs := operands(case)) == 3]
+    assert sum(c.ndim == 2 and c.shape[0] > 1 == c.shape[1] for _, _, c in triples) >= 10
+    assert sum(a.size == b.size == 0 < c.size for a, b, c in triples) >= 5
+
+
 def test_negative_pads():
     assert any(operands(case)[1].min() < 0 for case in drawn("Pad", 60) if case.opset >= 11)
 

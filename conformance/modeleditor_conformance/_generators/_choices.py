@@ -106,16 +106,16 @@ class Choices:
     ) -> Shape:
         """A shape whose rank is in [low, high]. With `empty`, one dimension is sometimes 0."""
         rank = self.rank(low, high)
-        flavour = self.below(12)
+        flavour = self.below(16)
         dims: list[int] = []
-        if flavour in (8, 9) and rank > 2 and math.factorial(rank) <= budget:
+        if flavour in (8, 9, 11) and rank > 2 and math.factorial(rank) <= budget:
             first = 2 if math.factorial(rank + 1) <= budget else 1
             dims = [first + index for index in self.permutation(rank)]
         while len(dims) < rank:
             # Innermost first, since its size decides the lanes and tails. The rest keep room for 2 each.
             dims.insert(0, self.size(budget >> (rank - len(dims) - 1)))
             budget //= self.sizes[-1]
-        if flavour == 10 and empty and rank:
+        if flavour in (7, 10) and empty and rank:
             dims[self.below(rank)] = 0
         return tuple(dims)
 
@@ -126,7 +126,7 @@ class Choices:
             return shape
         if form == 2:
             return shape[self.between(1, len(shape)) :]
-        ones = self.below(2 ** len(shape))
+        ones = self.between(1, 2 ** len(shape) - 1)
         dims = tuple(1 if ones >> axis & 1 else size for axis, size in enumerate(shape))
         return dims if form == 3 else dims[self.below(len(shape)) :]
 

@@ -53,7 +53,9 @@ def draw_window(
         ("", "pads", "pads", "pads", "SAME_UPPER", "SAME_LOWER", "VALID")[: 7 if automatic else 4]
     )
     pads = per_axis(case, 2 * rank, (1, 0, 1, 2, 3)) if mode == "pads" else [0] * 2 * rank
-    ceil_mode = ceil and mode in ("", "pads") and case.one_in(3)
+    ceil_mode = ceil and mode in ("", "pads") and case.flag()
+    if ceil_mode:  # which changes nothing at a stride of 1
+        strides[-1] = max(strides[-1], 2)
     sizes, outputs = [], []
     for axis, extent in enumerate(extents):
         size = case.size(_SIZE_LIMITS[rank])
@@ -69,6 +71,8 @@ def draw_window(
         else:
             padding = pads[axis] + pads[axis + rank]
             size = max(size, extent - padding)
+            if ceil_mode and (size + padding - extent) % strides[axis] == 0:
+                size += not case.one_in(4)
             count, rest = divmod(size + padding - extent, strides[axis])
             count += 1
             starts_inside = count * strides[axis] < size + pads[axis]

@@ -30,18 +30,19 @@ def product_sizes(case: Draft, *, empty: bool = True, large: bool = True) -> tup
             case.pick((64, 100, 256, 259)),
         )
     sizes = [case.pick(_TILED) if form in (8, 9, 11) else case.size(65) for _ in range(3)]
-    if form == 10 and empty:
-        sizes[case.below(3)] = 0
+    if form in (10, 13) and empty:  # mostly the inner length, since that leaves a result to check
+        sizes[case.pick((1, 1, 0, 2))] = 0
     return sizes[0], sizes[1], sizes[2]
 
 
-def matmul_shapes(case: Draft, *, vectors: bool = True) -> tuple[Shape, Shape]:
+def matmul_shapes(case: Draft) -> tuple[Shape, Shape]:
     rows, inner, columns = product_sizes(case)
     plain = not case.features.isdisjoint({"large", "network-size"}) or not case.flag()
     batch = () if plain else case.shape(1, 3, budget=12)
-    form = case.below(8) if vectors else 0
-    left = (inner,) if form in (5, 7) else (*case.broadcastable(batch), rows, inner)
-    right = (inner,) if form in (6, 7) else (*case.broadcastable(batch), inner, columns)
+    form = case.below(8)
+    batches = [() if form == side else case.broadcastable(batch) for side in (2, 3)]
+    left = (inner,) if form in (5, 7) else (*batches[0], rows, inner)
+    right = (inner,) if form in (6, 7) else (*batches[1], inner, columns)
     return left, right
 
 
@@ -77,7 +78,8 @@ def gemm(case: Draft) -> None:
         left, result = (inner,), (columns,)
     operands = factors(case, [left, right], dtype, 4 * inner)
     if case.version < 11 or not case.one_in(3):
-        operands.append(case.weights(case.broadcastable(result), dtype))
+        bias = case.pick(((columns,), result, (*result[:-1], 1), case.broadcastable(result)))
+        operands.append(case.weights(bias, dtype))
     case.emit(*operands)
 
 
