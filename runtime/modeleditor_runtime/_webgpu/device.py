@@ -99,9 +99,10 @@ class Device:
 
         if not self.lost:
             try:
-                self.handle.create_command_encoder().finish()
-            except wgpu.GPUError:
-                self.lost = True
+                # Not a command buffer: wgpu never frees one that is not submitted.
+                self.create_buffer(4, "COPY_DST")
+            except wgpu.GPUError as error:
+                self.lost = not isinstance(error, wgpu.GPUOutOfMemoryError)
         return not self.lost
 
     def create_buffer(self, size: int, usage: str) -> Any:

@@ -129,9 +129,9 @@ class Plan:
 
         encoder = device.handle.create_command_encoder()
         for storage in self._uploads:
-            index = storage.input_index
+            fed = storage.input_index
             data = storage.data if storage.refresh is None else storage.refresh()
-            memories[storage].write(data if index is None else to_bytes(inputs[index]))
+            memories[storage].write(data if fed is None else to_bytes(inputs[fed]))
         device.load_uniforms(self._uniforms)
         if context.record is not None:
             self._run_profiled(memories, context)

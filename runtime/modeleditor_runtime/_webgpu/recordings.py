@@ -67,7 +67,7 @@ def _known_value(operand: Any) -> np.ndarray | None:
     return operand if operand is None or isinstance(operand, np.ndarray) else _base(operand).value
 
 
-def _describe(operand: Any, numbers: dict[Storage, int]) -> Hashable:
+def _describe(operand: Any, numbers: dict[Storage, int]) -> tuple[Any, ...] | None:
     if operand is None:
         return None
     if isinstance(operand, np.ndarray):

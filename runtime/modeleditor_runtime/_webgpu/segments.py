@@ -105,6 +105,7 @@ class Segment:
 def _evaluate_on_host(node: Node, operands: Sequence[Any]) -> list[np.ndarray]:
     from .._cpu.kernels import evaluate
 
+    arrays: list[Any]
     if node.op_type in _READ_ONLY_THE_SHAPE:
         arrays = [np.broadcast_to(np.False_, operands[0].shape)]
     else:

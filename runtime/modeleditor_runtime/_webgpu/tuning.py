@@ -101,7 +101,6 @@ def tune(adapter: int | None, family: str, size: int | None) -> None:
             click.echo(f"{'*' if tiles is best else ' '} {taken * 1000:9.2f} ms  {tiles}")
         remember(provider.device.handle.adapter, best)
     except (Error, OSError) as error:
-        failure = click.ClickException(str(error))
-        failure.exit_code = 2
-        raise failure from None
+        click.echo(f"Error: {error}", err=True)
+        raise SystemExit(2) from None
     click.echo(f"Saved in {tuning_file()}")

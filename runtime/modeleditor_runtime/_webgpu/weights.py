@@ -37,7 +37,9 @@ class Weights:
 
     def adopt(self, nodes: Sequence[Node], constants: Mapping[str, np.ndarray]) -> list[Node]:
         """Upload what the nodes read. Returns the nodes, with packed weights under their new names."""
-        on_host, on_device, adopted = set(), set(), []
+        on_host: set[str] = set()
+        on_device: set[str] = set()
+        adopted = []
         for node in nodes:
             kernel = None if node.shape_arithmetic else REGISTRY.find(node)
             if kernel is None:

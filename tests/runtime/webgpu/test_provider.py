@@ -1,3 +1,4 @@
+import gc
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -79,6 +80,18 @@ def test_a_refused_allocation_is_a_typed_error_and_passes(open_session, monkeypa
         full.setattr(device.Device, "create_buffer", refuse)
         session.run(None, {"x": X})
     np.testing.assert_array_equal(session.run(None, {"x": X})[0], X @ X.T)
+
+
+def test_sessions_leave_nothing_in_wgpu(open_session):
+    def native_objects_after(sessions):
+        for _ in range(sessions):
+            with open_session(squaring(), "webgpu") as session:
+                session.run(None, {"x": X})
+        gc.collect()
+        return wgpu.diagnostics.wgpu_native_counts.get_dict()["total"]["count"]
+
+    settled = native_objects_after(3)
+    assert native_objects_after(20) <= settled
 
 
 def test_another_devices_buffer_is_refused(new_device):

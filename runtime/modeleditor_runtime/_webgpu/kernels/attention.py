@@ -55,7 +55,7 @@ def attend(
     keys = k.shape[2]
     limit = keys if scoring.key_limit is None else min(scoring.key_limit, keys)
     bias = scoring.bias and scoring.bias.broadcast_to([batch, heads, queries, limit])
-    tensors = {"bias": bias and bias.base, "extents": scoring.extents, "sinks": scoring.sinks}
+    tensors = {"bias": bias.base if bias else None, "extents": scoring.extents, "sinks": scoring.sinks}
     uniforms = view_uniforms({"bias": bias}) | {
         "scale": 1 / math.sqrt(max(size, 1)) if scoring.scale is None else float(scoring.scale),
         "softcap": float(scoring.softcap),

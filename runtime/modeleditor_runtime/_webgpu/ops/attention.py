@@ -92,7 +92,7 @@ def attention(
     )
     y, target = empty_heads(b, q.dtype, (*q.shape[:3], v.shape[3]), merged=merged)
     scores = b.empty(q.dtype, [*q.shape[:3], k.shape[2]]) if len(node.outputs) > 3 else None
-    attend(b, q, k, v, target, scoring, scores and (_STAGES[qk_matmul_output_mode], scores))
+    attend(b, q, k, v, target, scoring, (_STAGES[qk_matmul_output_mode], scores) if scores else None)
     return y, k, v, scores
 
 
@@ -170,6 +170,6 @@ def multi_head_attention(
     )
     y, target = empty_heads(b, query.dtype, (*q.shape[:3], v.shape[3]), merged=True)
     scores = b.empty(query.dtype, [*q.shape[:3], k.shape[2]]) if len(node.outputs) > 3 else None
-    attend(b, q, k, v, target, scoring, scores and ("masked", scores))
+    attend(b, q, k, v, target, scoring, ("masked", scores) if scores else None)
     narrowed = len(node.outputs) > 1 and k.dtype != query.dtype
     return y, *(elementwise(b, "x", query.dtype, {"x": x}) if narrowed else x for x in (k, v)), scores

@@ -71,7 +71,7 @@ def _add_and_normalize(
     )
     if len(node.outputs) > 3 and x.dtype != F32:
         total = elementwise(b, "total", x.dtype, {"total": total})
-    return y, *(moments or [None, None]), total
+    return (y, *moments, total) if moments else (y, None, None, total)
 
 
 @operator("SkipLayerNormalization", domain="com.microsoft", types=FLOATS)
