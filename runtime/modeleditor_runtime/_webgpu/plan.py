@@ -131,7 +131,10 @@ class Plan:
         for storage in self._uploads:
             fed = storage.input_index
             data = storage.data if storage.refresh is None else storage.refresh()
-            memories[storage].write(data if fed is None else to_bytes(inputs[fed]))
+            if data is not None:
+                memories[storage].write(data)
+            elif fed is not None:
+                memories[storage].write(to_bytes(inputs[fed]))
         device.load_uniforms(self._uniforms)
         if context.record is not None:
             self._run_profiled(memories, context)
