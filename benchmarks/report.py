@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, sync_playwright
 
 import modeleditor_reports as reports
 from modeleditor_conformance._targets.web.installation import find_chromium
@@ -25,14 +25,11 @@ SHARDS = 4
 MODEL = """<ir_version: 10, opset_import: ["": 21]>
 g (float[4,8] x) => (float[4,8] y) <float w = {2}> { a = Mul(x, w) b = Relu(a) y = Add(b, x) }"""
 
-# From the event to the frame that shows its effect.
-TIME_SEARCH = """async (text) => {
+SEARCH_AND_PAINT = """async (text) => {
     const box = document.querySelector("input[name=q]");
-    const start = performance.now();
     box.value = text;
     box.dispatchEvent(new Event("input", { bubbles: true }));
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-    return performance.now() - start;
 }"""
 
 
@@ -80,15 +77,26 @@ def timed(name: str) -> Iterator[None]:
     print(f"{name:<16}{time.perf_counter() - wall:6.2f} s  ({time.process_time() - processor:.2f} s of CPU)")
 
 
-def time_pages(site: Path) -> None:
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=find_chromium(), args=["--disable-gpu"]).new_page()
-        for name in ("index.html", "findings.html", "accuracy.html"):
-            page.goto((site / name).as_uri())
-            load = page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart")
-            searches = [page.evaluate(TIME_SEARCH, text) for text in ("", "c", "co", "conv", "")][1:]
-            size = (site / name).stat().st_size / 1e6
-            print(f"{name:<16}{size:6.2f} MB, loads in {load:.0f} ms, slowest search {max(searches):.0f} ms")
+def time_page(browser: Browser, path: Path) -> None:
+    """In CPU time of the page's main thread, which other load on the machine disturbs least."""
+    page = browser.new_page()
+    page.goto(path.with_name("coverage.html").as_uri())  # Loads the fonts, as an open browser has.
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable")
+
+    def clock() -> float:
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
+
+    marks = [clock()]
+    page.goto(path.as_uri())
+    for text in ("", "c", "co", "conv", ""):
+        page.evaluate(SEARCH_AND_PAINT, text)
+        marks.append(clock())
+    load, *searches = np.diff(marks)
+    size = path.stat().st_size / 1e6
+    print(f"{path.name:<16}{size:6.2f} MB, loads in {load:.0f} ms, slowest search {max(searches):.0f} ms")
+    page.close()
 
 
 def main() -> None:
@@ -106,7 +114,10 @@ def main() -> None:
         with timed("render"):
             site = reports.render_report(results, Path(folder, "site")).parent
         print(f"{'results.json':<16}{(site / 'results.json').stat().st_size / 1e6:6.2f} MB")
-        time_pages(site)
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=find_chromium(), args=["--disable-gpu"])
+            for name in ("index.html", "findings.html", "accuracy.html"):
+                time_page(browser, site / name)
 
 
 if __name__ == "__main__":
