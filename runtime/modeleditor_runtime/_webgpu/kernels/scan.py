@@ -67,7 +67,7 @@ def _dispatch(
             uniforms |= {f"{name}_offset": view.offset, f"{name}_step": view.strides[-1]}
     b.dispatch(
         "scan",
-        {"x": x.base, "carries": carries, "segments": segments and segments.base},
+        {"x": x.base, "carries": carries, "segments": None if segments is None else segments.base},
         {"y": y.base},
         uniforms,
         threads=math.prod(sizes) * blocks,

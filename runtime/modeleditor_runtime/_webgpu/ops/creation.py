@@ -42,9 +42,9 @@ def number_range(b: Builder, start: Host, limit: Host, delta: Host, *, stash_typ
         steps = (last - first) / step
         if not math.isfinite(steps):
             raise ValueError(f"the range from {first} to {last} in steps of {step} has no length")
-        # Halved, so that the distance covered may exceed the largest float.
         formula = "first + f32(index) * stride"
-        if abs(last - first) > float(np.finfo(F32).max):
+        if abs(last - first) > float(np.finfo(np.float32).max):
+            # Halved, since the distance covered exceeds the largest float.
             formula = "scale_by(scale_by(first, -1) + f32(index) * scale_by(stride, -1), 1)"
         count = math.ceil(steps)
     else:

@@ -49,7 +49,7 @@ def _stored(quotient: str, dtype: DType, has_zero_point: bool, saturate: int = 1
 
 def _working_type(node: Node) -> DType | None:
     precision, scale = node.attributes.get("precision"), node.input_types[1]
-    return ir.DataType(precision).numpy() if precision else scale and scale.dtype
+    return ir.DataType(precision).numpy() if precision else None if scale is None else scale.dtype
 
 
 def _divides_in_float64(node: Node) -> str | None:

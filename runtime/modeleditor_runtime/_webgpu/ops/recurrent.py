@@ -69,7 +69,8 @@ Cell = Callable[[_Direction, View, View], Step]
 
 def _formulas(names: Sequence[str], **supplies: Sequence[float]) -> tuple[list[str], dict[str, float]]:
     """Each function takes the next alpha and beta if it has such a parameter."""
-    formulas, uniforms, remaining = [], {}, {key: iter(values) for key, values in supplies.items()}
+    uniforms: dict[str, float] = {}
+    formulas, remaining = [], {key: iter(values) for key, values in supplies.items()}
     for index, name in enumerate(names):
         formula, defaults = choose("an activation", name.lower(), _ACTIVATIONS)
         uniforms |= {f"{key}{index}": float(next(remaining[key], value)) for key, value in defaults.items()}

@@ -93,8 +93,8 @@ def resize(
     if y.dtype == x.dtype:
         return y
     low, high = limits(x.dtype)
-    value = "x" if is_float(x.dtype) or x.dtype == BOOL else f"clamp(round(x), {low}.0, {high}.0)"
-    return elementwise(b, converted(value, F32, x.dtype), x.dtype, {"x": y})
+    rounded = "x" if is_float(x.dtype) or x.dtype == BOOL else f"clamp(round(x), {low}.0, {high}.0)"
+    return elementwise(b, converted(rounded, F32, x.dtype), x.dtype, {"x": y})
 
 
 @operator("Upsample", since=9, declines=_cannot_interpolate)
