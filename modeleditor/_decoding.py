@@ -15,6 +15,7 @@ from modeleditor._errors import ModelError
 from modeleditor._graphs import DESCRIBED, FIXED, QUANTIZATION, TRAINING, sort_graph
 from modeleditor._specs import read_type, set_spec, spec_of_tensor
 from modeleditor._tensor_reader import TensorReader
+from modeleditor._wire import Weights
 
 _Type = ir.AttributeType
 _Scope = ChainMap[str, ir.Value]
@@ -66,9 +67,9 @@ class Decoder:
         self._unsorted = False
         self._ir_version = 0
 
-    def model(self, proto: onnx.ModelProto) -> ir.Model:
+    def model(self, proto: onnx.ModelProto, weights: Weights) -> ir.Model:
         self._ir_version = proto.ir_version
-        graph = self._sorted(self._graph(proto.graph, ChainMap()))
+        graph = self._sorted(self._graph(proto.graph, ChainMap(), weights))
         graph.opset_imports.update(_opsets(proto.opset_import))
         if not graph.opset_imports:
             if not 0 < proto.ir_version < 3:
@@ -115,13 +116,16 @@ class Decoder:
             scope[name] = value
         return value
 
-    def _graph(self, proto: onnx.GraphProto, outer: _Scope) -> ir.Graph:
+    def _graph(self, proto: onnx.GraphProto, outer: _Scope, weights: Weights | None = None) -> ir.Graph:
         scope = outer.new_child()
         own = scope.maps[0]
         inputs = [self._define(scope, info.name) for info in proto.input]
         for value, info in zip(inputs, proto.input, strict=True):
             _describe(value, info)
-        tensors = [self._tensors.read(tensor, initializer=True) for tensor in proto.initializer]
+        tensors = [
+            self._tensors.read(tensor, initializer=True, raw=(weights or {}).get(position))
+            for position, tensor in enumerate(proto.initializer)
+        ]
         tensors += [self._tensors.read_sparse(tensor) for tensor in proto.sparse_initializer]
         initializers = [self._initializer(tensor, scope) for tensor in tensors]
         nodes = self._nodes(proto.node, scope)

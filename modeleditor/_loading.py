@@ -16,6 +16,7 @@ from modeleditor._errors import ModelError, ModelFileError
 from modeleditor._files import StrPath, map_file, refuse_lfs_pointer
 from modeleditor._graphs import densify_constants
 from modeleditor._tensor_reader import TensorReader
+from modeleditor._wire import Weights, detach_weights
 
 Source = StrPath | bytes | bytearray | memoryview | onnx.ModelProto
 
@@ -55,20 +56,21 @@ def read_exact(
     if anchor is not None and not anchor.is_dir():
         raise FileNotFoundError(f"The data folder {anchor} does not exist")
     prefix = ""
+    weights: Weights = {}
     if isinstance(source, onnx.ModelProto):
         proto = source
         if not proto.HasField("graph"):
             raise ModelError("The ModelProto has no graph")
     elif isinstance(source, bytes | bytearray | memoryview):
-        proto = _parse(memoryview(source).cast("B"), "The model's data")
+        proto, weights = _parse(memoryview(source).cast("B"), "The model's data")
     elif isinstance(source, str | os.PathLike):
         path = Path(source)
-        proto, anchor, prefix = _parse(_read_file(path), str(path)), anchor or path, f"{path}: "
+        (proto, weights), anchor, prefix = _parse(_read_file(path), str(path)), anchor or path, f"{path}: "
     else:
         raise TypeError(f"A model comes from a path, bytes or a ModelProto, not {type(source).__name__}")
     tensors = TensorReader(anchor, proto is source, mounts or {}, replacements or {})
     try:
-        model = Decoder(tensors).model(proto)
+        model = Decoder(tensors).model(proto, weights)
     except ModelError as error:
         raise type(error)(f"{prefix}{error}") from None
     if unknown := sorted(tensors.replacements.keys() - tensors.replaced):
@@ -89,19 +91,20 @@ def _read_file(path: Path) -> memoryview:
     return map_file(path).data
 
 
-def _parse(data: memoryview, label: str) -> onnx.ModelProto:
+def _parse(data: memoryview, label: str) -> tuple[onnx.ModelProto, Weights]:
     if not data:
         raise ModelFileError(f"{label} is empty")
     refuse_lfs_pointer(bytes(data[:64]), label)
+    rest, weights = detach_weights(data)
     try:
-        proto = onnx.ModelProto.FromString(data)
+        proto = onnx.ModelProto.FromString(rest)
     except DecodeError as error:
         raise ModelFileError(f"{label} {_diagnose(data, error)}") from None
     if not proto.HasField("graph"):
         raise ModelFileError(f"{label} holds no graph: it is truncated, or not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
         raise ModelFileError(f"{label} imports no opset: it is truncated, or was written without one")
-    return proto
+    return proto, weights
 
 
 def _diagnose(data: memoryview, error: DecodeError) -> str:

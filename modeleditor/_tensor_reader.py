@@ -33,9 +33,12 @@ class TensorReader:
     def __post_init__(self) -> None:
         self.mounts = {posixpath.normpath(location): source for location, source in self.mounts.items()}
 
-    def read(self, proto: onnx.TensorProto, *, initializer: bool = False) -> ir.TensorProtocol:
+    def read(
+        self, proto: onnx.TensorProto, *, initializer: bool = False, raw: np.ndarray | None = None
+    ) -> ir.TensorProtocol:
+        """`raw` stands for the `raw_data`, if that was taken out before parsing."""
         try:
-            tensor = self._read(proto, initializer and proto.name in self.replacements)
+            tensor = self._read(proto, initializer and proto.name in self.replacements, raw)
         except ModelError as error:
             kind = type(error) if isinstance(error, ModelFileError) else ModelFileError
             raise kind(f"Tensor {proto.name!r}: {error}") from None
@@ -50,7 +53,7 @@ class TensorReader:
         indices = self.read(proto.indices) if proto.HasField("indices") else as_tensor(np.zeros(0, np.int64))
         return SparseTensor(self.read(proto.values), indices, list(proto.dims))
 
-    def _read(self, proto: onnx.TensorProto, replace: bool) -> ir.TensorProtocol:
+    def _read(self, proto: onnx.TensorProto, replace: bool, raw: np.ndarray | None) -> ir.TensorProtocol:
         dtype, dims = as_data_type(proto.data_type), list(proto.dims)
         if len(dims) > MAX_RANK:
             raise ModelError(f"its rank of {len(dims)} is over the limit of {MAX_RANK}")
@@ -72,7 +75,7 @@ class TensorReader:
         if external:
             return self._external({e.key: e.value for e in proto.external_data}, dtype, dims)
         if proto.HasField("raw_data"):
-            data = np.frombuffer(proto.raw_data, np.uint8)
+            data = np.frombuffer(proto.raw_data, np.uint8) if raw is None else raw
             _require_size(dtype, dims, data.size, "it holds")
             return tensor_over(data, dtype, dims)
         count = len(getattr(proto, onnx.helper.tensor_dtype_to_field(dtype)))
