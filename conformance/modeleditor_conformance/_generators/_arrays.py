@@ -134,6 +134,7 @@ _INTEGER_STYLES = {
     "normal": "spread",
 }
 _INTEGER_STYLES |= dict.fromkeys(("wide", "huge"), "whole-range")
+_INTEGER_STYLES |= dict.fromkeys(("hundreds", "large-mean"), "one-edge")
 
 
 def style_for(dtype: np.dtype, style: str) -> str:
@@ -189,6 +190,12 @@ def _integers(
     if style == "integer-edges":
         edges = _integer_edges(first, last)
         return edges[rng.integers(len(edges), size=count)]
+    if style == "one-edge":
+        # Close values on both sides of one limit. Among all the edges, the type's extremes would hide them.
+        limits_inside = [2**bits for bits in (7, 8, 16, 24, 31, 32, 53) if first < 2**bits < last][-3:]
+        centre = limits_inside[rng.integers(len(limits_inside))] if limits_inside else last
+        centre = -centre if first < -centre <= last and rng.integers(3) == 0 else centre
+        return _whole_range(rng, count, max(first, centre - 4), min(last, centre + 4))
     if style == "counting":
         start = min(max(1, first), last)
         return start + np.arange(count) % min(11, last - start + 1)
