@@ -169,6 +169,8 @@ def _dft_new_default(draft: Draft) -> None:
     draft.attributes.setdefault("axis", -2)
 
 
+@_then(UP, 12, "Dropout")
+@_then(DOWN, 12, "Dropout")
 @_step(UP, 10, "Dropout")
 @_step(DOWN, 10, "Dropout")
 @_step(UP, 14, "BatchNormalization")
@@ -370,6 +372,27 @@ def _floored_float_remainder(draft: Draft) -> None:
     )
 
 
+@_step(UP, 13, "MeanVarianceNormalization")
+@_step(DOWN, 29, "MeanVarianceNormalization")
+def _spell_out_default_axes(draft: Draft) -> None:
+    # ONNX's checker expands version 13 into a body that it cannot infer without them.
+    draft.attributes.setdefault("axes", (0, 2, 3))
+
+
+_OLD_HAMMING = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}
+
+
+@_step(UP, 29, "HammingWindow")
+def _hamming_old_coefficients(draft: Draft) -> None:
+    draft.attributes.update(_OLD_HAMMING)
+
+
+@_step(DOWN, 29, "HammingWindow")
+def _hamming_fixed_coefficients(draft: Draft) -> None:
+    given = {name: draft.attributes.pop(name, None) for name in _OLD_HAMMING}
+    require(given == _OLD_HAMMING, "before opset 29, alpha and beta are always 25/46 and 21/46")
+
+
 @_step(UP, 2, "LabelEncoder")
 @_step(DOWN, 2, "LabelEncoder")
 def _label_encoder(draft: Draft) -> None:
@@ -386,6 +409,7 @@ def _new_choices(version: int, name: str, choices: tuple[str, ...], *operators: 
 
 
 _new_choices(18, "reduction", ("max", "min"), "ScatterElements", "ScatterND")
+_new_choices(29, "reduction", ("mean",), "ScatterElements", "ScatterND")
 _new_choices(19, "mode", ("wrap",), "Pad")
 _new_choices(19, "coordinate_transformation_mode", ("half_pixel_symmetric",), "Resize")
 

@@ -74,6 +74,7 @@ def test_group_normalization_gets_a_scale_for_each_channel(run):
         (11, "no select_last_index=1", lambda op, x: op.ArgMax(x, select_last_index=1)),
         (13, "cannot be int8", lambda op, x: x.astype(np.int8) + 1),
         (17, "no fixed size", lambda op, x: op.Split(x, outputs=2)[0]),
+        (11, "further outputs", lambda op, x: op.Dropout(x, outputs=2)[1]),
         (6, "before 7", lambda op, x: x + 1),
         (99, "must be from 1", lambda op, x: x + 1),
     ],
@@ -81,6 +82,16 @@ def test_group_normalization_gets_a_scale_for_each_channel(run):
 def test_what_cannot_be_converted_is_refused(refuses, target, message, build):
     model = built(21, lambda op, x: build(op, op.Softmax(x, axis=1)))
     refuses(model, message, lambda: model.convert_opset(target))
+
+
+def test_the_hamming_window_keeps_its_coefficients(refuses):
+    model = me.Model(17)
+    window = model.output(model.op.HammingWindow(8)).producer
+    model.convert_opset(29)
+    assert window.attributes == pytest.approx({"alpha": 25 / 46, "beta": 21 / 46})
+    model.copy().convert_opset(17)
+    model.set_attributes(window, alpha=None)
+    refuses(model, "always 25/46", lambda: model.convert_opset(17))
 
 
 def test_handles_and_weights_survive(layer):

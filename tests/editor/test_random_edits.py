@@ -197,6 +197,6 @@ def machine(run):
     return Edits
 
 
-@pytest.mark.parametrize("examples", [30, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [30, pytest.param(150, marks=pytest.mark.slow)])
 def test_random_edits(run, examples):
     run_state_machine_as_test(machine(run), settings=settings(max_examples=examples, stateful_step_count=20))

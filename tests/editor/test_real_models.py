@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import modeleditor as me
 from modeleditor._inference import infer_graph
 from modeleditor._loading import read_ir
+from modeleditor._schemas import find_schema
 from modeleditor._specs import UNKNOWN, conflicts, set_spec, spec_of
 from modeleditor._storage import as_tensor
 
@@ -114,9 +115,10 @@ def test_inference_agrees_with_the_node_models(cases):
 @pytest.mark.slow
 def test_converted_node_models_give_the_same_results(cases, run):
     """Down to an old opset and up again, wherever onnxruntime has the kernels."""
-    compared, wrong = 0, []
+    compared, wrong, seen = 0, [], set()
     for name, proto, data_sets, rtol, atol in cases:
-        if "expanded" in name or "training" in name or "bernoulli" in name:
+        # Random results cannot be compared, and onnxruntime's kernel leaves out the epsilon of the last one.
+        if any(word in name for word in ("expanded", "training", "bernoulli", "mvn_zero_variance")):
             continue
         inputs, expected = ([node_cases["plain"](item) for item in items] for items in data_sets[0])
         for target in (7, 10, 12, 17):
@@ -131,9 +133,19 @@ def test_converted_node_models_give_the_same_results(cases, run):
                     model.convert_opset(opset)
                 except me.ModelError:
                     break
-                onnx.checker.check_model(model.to_proto(), full_check=True)
+                converted = model.to_proto()
                 try:
-                    found = run(model, checked=False, **feeds)
+                    onnx.checker.check_model(converted, full_check=True)
+                except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+                    wrong.append((name, target, opset, str(error)))
+                # Several routes end at the same nodes in the same versions.
+                schemas = [find_schema(node.op_type, node.domain, opset) for node in converted.graph.node]
+                key = (name, converted.graph.SerializeToString(), *(s and s.since_version for s in schemas))
+                if hash(key) in seen:
+                    continue
+                seen.add(hash(key))
+                try:
+                    found = run(converted, checked=False, **feeds)
                 except Exception:
                     continue
                 compared += 1
@@ -143,7 +155,8 @@ def test_converted_node_models_give_the_same_results(cases, run):
                     if agrees_unconverted(run, proto, inputs, found):
                         continue
                     wrong.append((name, target, opset))
-    assert compared > 4000 and not wrong
+    assert not wrong, "\n".join(map(str, wrong))
+    assert compared > 1500
 
 
 def agrees_unconverted(run, proto, inputs, found):
