@@ -20,7 +20,8 @@ Written by `python scripts/support_table.py` from the providers' tables.
 A number is the first opset that the provider computes; it computes every later one. The CPU takes every type
 that the operator's schema allows. WebGPU takes those of them that are listed, where "all" is:
 {types}.
-"Body" means that the operator's ONNX function body runs, if the provider claims all of it. A provider may
+"Session" means that the host drives it. "Body" means that the operator's ONNX function body runs, if the
+provider claims all of it. A provider may
 still decline a node for its attributes, and `session.placement()` then gives the reason. The cases of ONNX's
 own node tests that miss are listed, with reasons, in `tests/runtime/node_case_misses/`.
 """
@@ -43,9 +44,10 @@ def render() -> str:
     for table, registry in ((cpu, CPU), (webgpu, WEBGPU)):
         for kernel in registry:
             table[kernel.domain, kernel.op_type].append(kernel)
-    standard = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
+    history = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: -schema.since_version)
+    introduced = {(schema.domain, schema.name): schema.since_version for schema in history}
     lines, current = [INTRODUCTION.format(types=type_names(STORABLE)).rstrip()], None
-    for key in sorted({*standard, *cpu, *webgpu}):
+    for key in sorted({*introduced, *cpu, *webgpu}):
         domain, name = key
         if domain == FUSED:
             continue
@@ -60,7 +62,10 @@ def render() -> str:
             ]
         schema = find_schema(name, domain, 1 if domain else onnx.defs.onnx_opset_version())
         otherwise = "body" if schema and has_body(schema) else "no"
-        cells = [str(table[key][0].since) if key in table else otherwise for table in (cpu, webgpu)]
+        cells = [
+            str(max(table[key][0].since, introduced.get(key, 1))) if key in table else otherwise
+            for table in (cpu, webgpu)
+        ]
         types = short_type_names(webgpu[key][-1].traits.get("types", STORABLE)) if key in webgpu else ""
         if not domain and name in BY_THE_SESSION:
             cells, types = ["session", "session"], ""
