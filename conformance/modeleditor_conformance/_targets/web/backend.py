@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,13 +82,13 @@ class WebBackend(Backend):
         if any(node.fell_back for node in self.placement(self._probe, model, Variation())):
             raise WebError("it runs even Relu on the CPU, or does not log where nodes run")
 
-    def _recover(self) -> None:
+    def is_usable(self) -> bool:
         """Some errors leave onnxruntime-web failing every later run. The next case is not to blame."""
-        try:
-            self.run(self._probe, {"x": np.ones(1, np.float32)}, Variation())
-        except WebError:
-            self._load()
-        self._in_doubt = False
+        if self._in_doubt:
+            with contextlib.suppress(WebError, PageCrash):
+                self.run(self._probe, {"x": np.ones(1, np.float32)}, Variation())
+                self._in_doubt = False
+        return not self._in_doubt
 
     def describe(self) -> dict[str, str]:
         return {
@@ -107,8 +108,8 @@ class WebBackend(Backend):
 
     def open(self, model: ModelProto, variation: Variation, folder: Path) -> _Session:
         tensors.require_passable_values(model)
-        if self._in_doubt and not self._sessions:
-            self._recover()
+        if not self._sessions and not self.is_usable():
+            self._load()
         weights = b""
         if variation.storage == "mounted":
             model, weights = recipes.take_out_weights(model, movable_weights(model))
