@@ -83,7 +83,7 @@ def test_the_stub_is_up_to_date():
 
 
 @pytest.mark.slow
-def test_mypy_sees_the_operators(tmp_path):
+def test_mypy_sees_the_operators(tmp_path, monkeypatch):
     program = (
         "import modeleditor as me\n"
         "m = me.Model(); x = m.input('x', 'float32', [2])\n"
@@ -91,5 +91,8 @@ def test_mypy_sees_the_operators(tmp_path):
         "m.op.Gemm(x, x, alfa=2.0)\n"
         "m.op.Rellu(x)\n"
     )
-    report = pytest.importorskip("mypy.api").run(["--cache-dir", str(tmp_path), "-c", program])[0]
+    (tmp_path / "program.py").write_text(program)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MYPYPATH", str(Path(__file__).parents[2]))
+    report = pytest.importorskip("mypy.api").run(["--follow-imports=silent", "program.py"])[0]
     assert [line.split(":")[1] for line in report.splitlines() if ": error:" in line] == ["4", "5"]
