@@ -101,8 +101,9 @@ def _as_shape_arithmetic(node: Node, cpu: Provider) -> Placed:
 def _is_small(node: Node) -> bool:
     shapes = [output.shape for output in node.output_types if output is not None]
     return all(
-        shape is not None and None not in shape and math.prod(shape) <= _SMALL_ELEMENTS for shape in shapes
-    )  # type: ignore[arg-type]
+        shape is not None and None not in shape and math.prod(d or 0 for d in shape) <= _SMALL_ELEMENTS
+        for shape in shapes
+    )
 
 
 def _computable_while_planning(nodes: Mapping[ir.Node, Node], cpu: Provider) -> dict[ir.Node, bool]:

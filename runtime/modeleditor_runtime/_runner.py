@@ -84,7 +84,10 @@ class Runner:
         program = (self._variant(overridden) if overridden else self.prepared).program
         inputs = [feeds.get(name) for name in program.inputs]
         targets = {p: bound.get(signature.output_names[p]) or self._locations[p] for p in positions}
-        context = RunContext(run_options and (lambda: run_options.terminate), profiler and profiler.record)
+        context = RunContext(
+            should_stop=(lambda: run_options.terminate) if run_options else None,
+            record=profiler.record if profiler else None,
+        )
         context.check_stop()
         if self._captures and (graph_id := _graph_id(run_options)) >= 0:
             graph = self.captured.get(graph_id) or self.captured.setdefault(

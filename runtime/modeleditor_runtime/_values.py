@@ -105,8 +105,9 @@ class OrtValue:
     def from_pinned_buffer(cls, buffer: Any, element_type: Any, shape: Sequence[int]) -> Self:
         """Use the caller's buffer in place, as an input or as a pre-allocated output."""
         dtype = element_type_of(element_type)
+        count: int = math.prod(shape)
         try:
-            return cls(np.frombuffer(buffer, dtype, math.prod(shape)).reshape(shape), PINNED)
+            return cls(np.frombuffer(buffer, dtype, count).reshape(shape), PINNED)
         except ValueError as error:
             raise InvalidArgument(f"the buffer cannot hold {dtype}{list(shape)}: {error}") from None
 

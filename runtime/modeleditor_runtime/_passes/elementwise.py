@@ -51,7 +51,7 @@ def _operation(match: Matcher, node: ir.Node | None) -> _Operation | None:
         return None
     if node.op_type == "Pow":
         base = match.squared(node.outputs[0])
-        return base and ("Mul", [base, base], {})
+        return None if base is None else ("Mul", [base, base], {})
     if node.op_type not in FUSIBLE:
         return None
     inputs, attributes = (
@@ -115,6 +115,7 @@ def _fuse_anchor(
     operations = {node.outputs[0]: operation for node, operation in chain.items()}
     leading: list[ir.Value | None] = list(anchor.inputs[:2])
     given = {name: attribute.value for name, attribute in anchor.attributes.items()}
+    attributes: dict[str, Any]
     match anchor.domain, anchor.op_type:
         case "", "Conv":
             op_type, attributes = "FusedConv", dict(anchor.attributes)
