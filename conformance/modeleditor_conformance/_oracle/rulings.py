@@ -118,6 +118,12 @@ RULINGS = [
         "It mixes the batch's statistics into the given ones.",
     ),
     *_ruling(
+        "ConvInteger",
+        lambda site: site.input(3) and site.inputs[3].value.size > 1 and site.result.ndim != 4,
+        "its number of elements should be equal to the number of output channels",
+        "It lines per-channel zero points up for two spatial axes, whatever the rank.",
+    ),
+    *_ruling(
         "ConvTranspose",
         lambda site: site.attribute("group") > 1 and site.input(2),
         "Optional 1D bias to be added to the convolution, has size of M.",
