@@ -55,6 +55,7 @@ def test_each_ruling_is_still_needed(ruling, monkeypatch):
         return ruling
 
     monkeypatch.setattr(reference, "find_ruling", consult)
+    monkeypatch.setattr(reference, "MOST_ELEMENTS_IN_LOOPS", 5000)
     for seed in range(3000):
         case = _generators.sample(ruling.operator, seed, large=False)
         expect(case.model, case.feeds)

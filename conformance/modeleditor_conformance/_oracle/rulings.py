@@ -131,12 +131,6 @@ RULINGS = [
     ),
     *_ruling(
         "ConvTranspose",
-        lambda site: site.attribute("group") > 1 and len(site.inputs[1].value) != site.result.shape[1],
-        "has size (C x M/group x kH x kW), where C is the number of channels",
-        "It splits the weights into groups as if their first axis had M entries.",
-    ),
-    *_ruling(
-        "ConvTranspose",
         lambda site: (
             "output_shape" in site.node.attributes and not site.attribute("auto_pad").startswith("SAME")
         ),
@@ -167,12 +161,6 @@ RULINGS = [
         _has_short_sequence,
         "Optional tensor specifying lengths of the sequences in a batch.",
         "It ignores sequence_lens.",
-    ),
-    *_ruling(
-        "LSTM",
-        lambda site: site.attribute("input_forget"),
-        "Couple the input and forget gates if 1.",
-        "It ignores input_forget.",
     ),
     *_ruling(
         "Hardmax LogSoftmax Softmax",
@@ -242,7 +230,7 @@ RULINGS = [
     ),
     *_ruling(
         "ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMClassifier ai.onnx.ml.SVMRegressor ai.onnx.ml.Scaler"
-        " ai.onnx.ml.TreeEnsembleRegressor ai.onnx.ml.TreeEnsembleClassifier ai.onnx.ml.LinearClassifier",
+        " ai.onnx.ml.TreeEnsembleRegressor ai.onnx.ml.LinearClassifier",
         _takes_integers,
         "tensor(float)",
         "It computes in the type of the input, although the output is declared as float.",
