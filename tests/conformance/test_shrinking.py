@@ -60,7 +60,7 @@ def test_names_stay_text_in_a_script(tail, tmp_path):
     script = finding_for(tail, Trial(model, {name: np.ones(5, np.float32)}), "Neg").script
     (tmp_path / "reproduce.py").write_text(script, "utf-8")
     run = subprocess.run(
-        [sys.executable, tmp_path / "reproduce.py"], cwd=HERE, capture_output=True, text=True
+        [sys.executable, tmp_path / "reproduce.py"], cwd=HERE, capture_output=True, encoding="utf-8"
     )
     assert "has [7.] in place of [-1.]" in run.stderr
 

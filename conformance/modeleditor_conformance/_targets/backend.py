@@ -39,6 +39,8 @@ class Outcome:
     placement: list[Placement] = field(default_factory=list)
     variation: Variation = field(default_factory=Variation)
     """The part of the requested variation that the target applied."""
+    spent: bool = False
+    """The trial left the target unfit for another, so its worker must be replaced."""
 
 
 @dataclass
@@ -100,6 +102,10 @@ class Backend(ABC):
 
     def close(self, session: Any) -> None:  # noqa: B027 - optional
         """Free a session."""
+
+    def is_usable(self) -> bool:
+        """False if the last trial left the target unfit for another."""
+        return True
 
     def shut_down(self) -> None:  # noqa: B027 - optional
         """Free what the backend itself holds."""

@@ -54,6 +54,7 @@ def execute(backend: Backend, trial: Trial, folder: Path) -> Outcome:
     except Exception as error:
         outcome = Outcome(verdict=backend.classify(error), message=f"{type(error).__name__}: {error}")
     outcome.variation = concrete.variation
+    outcome.spent = outcome.verdict == "crash" or not backend.is_usable()
     return outcome
 
 

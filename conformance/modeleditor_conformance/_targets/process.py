@@ -81,6 +81,7 @@ class Target:
             return Outcome(None, "crash", message, "died", variation=trial.variation)
         if outcome.verdict == "crash":
             outcome.symptom = "device-lost"
+        if outcome.spent:
             self.stop()
         return outcome
 
