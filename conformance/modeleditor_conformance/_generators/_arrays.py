@@ -198,7 +198,9 @@ def _integers(
         return _whole_range(rng, count, max(first, centre - 4), min(last, centre + 4))
     if style == "counting":
         start = min(max(1, first), last)
-        return start + np.arange(count) % min(11, last - start + 1)
+        return start + (np.arange(count) % min(11, last - start + 1)).astype(
+            dtype if start > 0 and dtype.itemsize == 8 else np.int64
+        )
     if style != "whole-range":
         reach = 4 if style == "small" else 100
         centre = min(max(0, first), last)

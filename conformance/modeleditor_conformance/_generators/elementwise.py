@@ -132,7 +132,8 @@ def division(case: Draft) -> None:
 @generator("Pow")
 def power(case: Draft) -> None:
     dtype, (left, right) = case.type(), _operand_shapes(case)
-    exponent_type = case.type("T1") if case.version >= 12 and case.one_in(3) else dtype
+    differs = case.version >= 12 and (case.one_in(3) or dtype not in case.allowed_types("T1"))
+    exponent_type = case.type("T1") if differs else dtype
     if is_integer(dtype):
         # At most 2^(bits - 2), which also passes what a float can hold exactly.
         highest = case.pick((3, 2, 5))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import locale
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -62,7 +64,9 @@ def _run_reference(node: ir.Node, opsets: Mapping[str, int], site: Site) -> list
         name = graph.node[0].input[index] = f"input {index}"
         # Copies, since some of the reference's operators write into their inputs.
         feeds[name] = map_tensors(np.copy, substitutes.get(index, given.value))
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), contextlib.ExitStack() as restore:
+        # Its StringNormalizer sets the locale of the whole process.
+        restore.callback(locale.setlocale, locale.LC_ALL, locale.setlocale(locale.LC_ALL))
         warnings.simplefilter("ignore")
         results = ReferenceEvaluator(graph, opsets=dict(opsets)).run(None, feeds, intermediate=True)
     assert isinstance(results, dict)

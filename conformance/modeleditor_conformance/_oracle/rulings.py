@@ -247,6 +247,12 @@ RULINGS = [
         "Indicates the transform to apply to the score.",
         "It ignores post_transform.",
     ),
+    *_ruling(
+        "ai.onnx.ml.TreeEnsemble",
+        lambda site: 0 in np.ravel(site.attribute("membership_values", ())),
+        "delimited by `NaN`s",
+        "It also ends a set at a member that is 0.",
+    ),
 ]
 
 

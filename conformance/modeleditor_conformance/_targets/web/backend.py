@@ -58,7 +58,6 @@ class WebBackend(Backend):
         scripts = prepare(options.get("version", PINNED_VERSION), options.get("dist"))
         if not (scripts / _BUNDLES[self.build]).is_file():
             raise TargetUnavailable(f"{scripts} lacks onnxruntime-web's {_BUNDLES[self.build]}")
-        self._sessions = 0
         self.page = Page(scripts, self.flags)
         try:
             self._load()
@@ -78,7 +77,6 @@ class WebBackend(Backend):
         # While one session lives, the provider keeps its device and its compiled shaders.
         model = onnx.parser.parse_model(ort._PROBE)
         self._probe = self.open(model, Variation(), Path())
-        self._sessions = 0
         if any(node.fell_back for node in self.placement(self._probe, model, Variation())):
             raise WebError("it runs even Relu on the CPU, or does not log where nodes run")
 
@@ -108,8 +106,6 @@ class WebBackend(Backend):
 
     def open(self, model: ModelProto, variation: Variation, folder: Path) -> _Session:
         tensors.require_passable_values(model)
-        if not self._sessions and not self.is_usable():
-            self._load()
         weights = b""
         if variation.storage == "mounted":
             model, weights = recipes.take_out_weights(model, movable_weights(model))
@@ -120,7 +116,6 @@ class WebBackend(Backend):
             "weightsFile": _WEIGHTS_FILE if weights else None,
         }
         opened, _ = self.page.call("open", request, serialized + weights)
-        self._sessions += 1
         return _Session(**opened)
 
     def run(self, session: _Session, feeds: Feeds, variation: Variation) -> list[Any]:
@@ -144,7 +139,6 @@ class WebBackend(Backend):
         return super().classify(error)
 
     def close(self, session: _Session) -> None:
-        self._sessions -= 1
         self.page.call("close", {"id": session.id})
 
     def shut_down(self) -> None:
