@@ -8,6 +8,7 @@ from typing import Any
 
 from .._errors import ProviderUnavailable
 from .options import Options
+from .startup import look_up_c_types_directly
 
 _ADVICE = {
     "linux": "Install Mesa's Vulkan drivers, which include a software one: "
@@ -25,6 +26,8 @@ def is_software(adapter: Any) -> bool:
 def _adapters() -> tuple[Any, ...]:
     """Best first: hardware before software, and OpenGL, the least capable backend, last of each."""
     import wgpu
+
+    look_up_c_types_directly()
 
     def rank(adapter: Any) -> tuple[bool, bool, bool]:
         info = adapter.info
