@@ -7,13 +7,12 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import click
 from rich import print
 from rich.table import Table
 from workloads import WORKLOADS
 
 import modeleditor_runtime as rt
-
-ROUNDS = 3
 
 
 def first_result(name: str, path: str) -> float:
@@ -32,7 +31,9 @@ def in_new_process(name: str, path: str) -> float:
         return pool.submit(first_result, name, path).result()
 
 
-def main() -> None:
+@click.command()
+@click.option("--rounds", default=3, show_default=True)
+def main(rounds: int) -> None:
     table = Table("First result on WebGPU", "From ONNX, s", "From the context, s", "Ratio")
     for name in ("MiniLM 1x16", "ResNet-50"):
         with tempfile.TemporaryDirectory() as folder:
@@ -41,8 +42,8 @@ def main() -> None:
             options.add_session_config_entry("ep.context_enable", "1")
             options.add_session_config_entry("ep.context_file_path", paths[1])
             rt.InferenceSession(paths[0], options, ["webgpu"]).close()
-            rounds = [[in_new_process(name, path) for path in paths] for _ in range(ROUNDS)]
-        plain, compiled = map(statistics.median, zip(*rounds, strict=True))
+            times = [[in_new_process(name, path) for path in paths] for _ in range(rounds)]
+        plain, compiled = map(statistics.median, zip(*times, strict=True))
         table.add_row(name, f"{plain:.2f}", f"{compiled:.2f}", f"{compiled / plain:.2f}")
     print(table)
 
