@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+
 from modeleditor._schemas import find_schema
 
 from ._node import Node, ValueType
