@@ -105,9 +105,8 @@ class OrtValue:
     def from_pinned_buffer(cls, buffer: Any, element_type: Any, shape: Sequence[int]) -> Self:
         """Use the caller's buffer in place, as an input or as a pre-allocated output."""
         dtype = element_type_of(element_type)
-        count: int = math.prod(shape)
         try:
-            return cls(np.frombuffer(buffer, dtype, count).reshape(shape), PINNED)
+            return cls(np.frombuffer(buffer, dtype, math.prod(shape)).reshape(shape), PINNED)
         except ValueError as error:
             raise InvalidArgument(f"the buffer cannot hold {dtype}{list(shape)}: {error}") from None
 
@@ -127,7 +126,8 @@ class OrtValue:
         dtype = element_type_of(element_type)
         if not address and math.prod(shape):
             raise InvalidArgument("the buffer's address is null")
-        memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
+        size: int = math.prod(shape) * dtype.itemsize
+        memory = (ctypes.c_byte * size).from_address(address)
         return cls.from_pinned_buffer(memory, dtype, shape)
 
     @property

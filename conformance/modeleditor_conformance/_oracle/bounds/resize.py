@@ -133,7 +133,7 @@ def _nearest(site: Site, coordinates: list[tuple[Array, Array]]) -> Any:
                 (np.ceil if len(position) < size else np.floor)(position + slack),
             ]
         picks.append([np.clip(end, 0, size - 1).astype(np.intp) for end in ends])
-    if x.is_exact and all(np.array_equal(*pick) for pick in picks):
+    if x.is_exact and all(np.array_equal(low, high) for low, high in picks):
         return 0.0
     if x.value.dtype.kind == "O":
         return OPEN
