@@ -124,9 +124,9 @@ class OrtValue:
     @classmethod
     def _at_address(cls, address: int, element_type: Any, shape: Sequence[int]) -> Self:
         dtype = element_type_of(element_type)
-        if not address and math.prod(shape):
+        if not address and 0 not in shape:
             raise InvalidArgument("the buffer's address is null")
-        size: int = math.prod(shape) * dtype.itemsize
+        size = math.prod(shape) * dtype.itemsize
         memory = (ctypes.c_byte * size).from_address(address)
         return cls.from_pinned_buffer(memory, dtype, shape)
 
