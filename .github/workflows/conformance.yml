@@ -19,7 +19,7 @@ concurrency:
 env:
   # In another project, install modeleditor from its git URL and name your own target.
   PACKAGE: .[ort]
-  ARGUMENTS: --profile ci --target cpu --target webgpu --target ort-cpu
+  ARGUMENTS: --profile ci --target cpu --target webgpu --target ort-cpu --baseline conformance/baselines
 
 jobs:
   shard:

@@ -112,6 +112,28 @@ def test_deep_draws_new_cases_until_its_budget_is_spent(run, monkeypatch):
     assert drawn == sorted(set(drawn))
 
 
+def test_findings_that_the_budget_does_not_reach_are_reported_unshrunk(run, monkeypatch):
+    from modeleditor_conformance._running import jobs
+
+    carry_out = Suite._carry_out
+
+    def run_out_of_time(self, stage, work, seconds):
+        carry_out(self, stage, work, 1e-9 if stage == "Shrinking" else seconds)
+
+    monkeypatch.setattr(Suite, "_carry_out", run_out_of_time)
+    monkeypatch.setattr(jobs.Shrink, "_smallest", lambda *arguments: pytest.fail("there is no time for this"))
+    (finding,) = run("raise", cases=10, seconds=600).findings
+    assert (finding.status, finding.verdict) == ("new", "error")
+    assert "not shrunk" in finding.variation
+    assert "case.json" in finding.files
+
+
+def test_one_finding_does_not_take_the_time_of_the_others(monkeypatch):
+    suite = Suite(dataclasses.replace(PLAN, gateways=("popen", "popen")))
+    monkeypatch.setattr(suite, "_unexplained", lambda: list("abcd"))
+    assert [job.share for job in suite._shrinks()] == [1 / 2, 2 / 3, 1, 1]
+
+
 def test_a_broken_generator_is_reported_and_never_passed_over(monkeypatch):
     from modeleditor_conformance._running import jobs
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 from collections.abc import Callable, Sequence
@@ -128,6 +129,7 @@ def pytest_collection(session: pytest.Session) -> bool | None:
     jobs, settings = pickle.loads(work)
     bench = Bench(settings)
     session.config.add_cleanup(bench.close)
+    gc.freeze()
     for index, job in enumerate(jobs):
         item = _JobItem.from_parent(session, name=str(index))
         item.job, item.bench = job, bench

@@ -23,6 +23,8 @@ from .._targets import Target, open_target
 from .._trial import Variation
 
 _CAUSE_EFFORT = 120
+# A failure that is not cut down to its cause gets a key that no baseline lists.
+_CAUSE_GRACE_SECONDS = 20
 _QUICK_REPRODUCER_ELEMENTS = 20_000
 _HANG_SHARE = 0.1
 
@@ -48,6 +50,10 @@ class Bench:
     def begin(self, settings: Settings) -> None:
         self.settings = settings
         self.deadline = time.monotonic() + settings.seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
 
     def target(self, name: str) -> Target:
         if name not in self._targets:
@@ -102,6 +108,8 @@ class Search:
     """How many cases may be big enough to pass a device limit."""
 
     def run(self, bench: Bench, product: Product) -> None:
+        if bench.seconds_left <= 0:
+            return
         targets = [bench.target(name) for name in bench.settings.targets]
         product.results.targets = {target.name: target.info for target in targets}
         seen: dict[tuple[str, str], Suspect] = {}
@@ -109,14 +117,14 @@ class Search:
         large = self.large
         for index in self.indices:
             known = bench.settings.stop_unless_known
-            if time.monotonic() > bench.deadline or (known is not None and seen.keys() - known):
+            if bench.seconds_left <= 0 or (known is not None and seen.keys() - known):
                 break
             origin = Origin(self.seed, self.label, index, large > 0)
             try:
                 drawn = draw(origin)
                 subject = Subject(drawn.trial)
                 for examination, target in _run_everywhere(drawn, subject, targets, seen, product.results):
-                    _note_failure(examination, target, origin, tuple(origins), seen)
+                    _note_failure(examination, target, origin, tuple(origins), seen, bench.deadline)
                 origins.append(origin)
                 large -= "large" in drawn.case.features and subject.is_large
             except TargetUnavailable:
@@ -169,6 +177,7 @@ def _note_failure(
     origin: Origin,
     before: tuple[Origin, ...],
     seen: dict[tuple[str, str], Suspect],
+    deadline: float,
 ) -> None:
     if failure.verdict in ("crash", "timeout") and failure.size[0] == 1:
         # Another run would cost another worker, only to confirm a cause that this batch has already shown.
@@ -176,11 +185,13 @@ def _note_failure(
         if known := seen.get((target.name, dataclasses.replace(failure, subject=plain).cause.key)):
             known.finding.occurrences += 1
             return
-    reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause()
+    reduced = Shrinker(
+        target, failure, effort=_CAUSE_EFFORT, deadline=deadline + _CAUSE_GRACE_SECONDS
+    ).find_cause()
     identity = target.name, reduced.cause.key
     known = seen.get(identity)
     if known is None or reduced.size < known.size:
-        # This stands in the report if the run is interrupted before the shrinking.
+        # This stands in the report if the run ends before the shrinking.
         finding = describe(
             target, reduced, origin.label, reproducer=reduced.size[1] <= _QUICK_REPRODUCER_ELEMENTS
         )
@@ -193,11 +204,15 @@ class Shrink:
     """Turn a suspect into a small finding that a fresh process shows too."""
 
     suspect: Suspect
+    share: float = 1.0
+    """Of the time that is left when it starts, so that later findings get theirs."""
 
     def run(self, bench: Bench, product: Product) -> None:
+        if bench.seconds_left <= 0:
+            return
         rough = self.suspect.finding
         target = bench.target(rough.target)
-        failure = self._smallest(bench, target)
+        failure = self._smallest(bench, target, time.monotonic() + self.share * bench.seconds_left)
         if failure is None:
             note = "it did not happen again in a fresh process"
             finding = dataclasses.replace(rough, variation=rough.variation | {INTERMITTENT: note})
@@ -208,7 +223,7 @@ class Shrink:
         product.results.findings.append(finding)
         product.renamed.append((rough.target, rough.key, finding.key))
 
-    def _smallest(self, bench: Bench, target: Target) -> Examination | None:
+    def _smallest(self, bench: Bench, target: Target, deadline: float) -> Examination | None:
         drawn = draw(self.suspect.origin)
 
         def afresh(subject: Subject) -> Examination | None:
@@ -218,7 +233,7 @@ class Shrink:
 
         def shrinker(failure: Examination, isolated: bool = False) -> Shrinker:
             return Shrinker(
-                target, failure, effort=bench.settings.effort, deadline=bench.deadline, isolated=isolated
+                target, failure, effort=bench.settings.effort, deadline=deadline, isolated=isolated
             )
 
         subject = Subject(drawn.trial)
@@ -286,7 +301,7 @@ class Replay:
 def _agreement(bench: Bench, failure: Examination, target: Target) -> dict[str, Verdict]:
     verdicts = {target.name: failure.verdict}
     for name in bench.settings.targets:
-        if name != target.name:
+        if name != target.name and bench.seconds_left > 0:
             with contextlib.suppress(OracleFailure):
                 verdicts[name] = examine(bench.target(name), failure.subject).verdict
     return verdicts

@@ -23,6 +23,7 @@ Progress = Callable[[str, int, int, int], None]  # stage, done, total, findings 
 
 _REPLAY_BATCH = 20
 _SEARCH_SHARE = 0.85
+_UNSHRUNK = {"not shrunk": "the run ended first"}
 
 
 class Suite:
@@ -63,8 +64,7 @@ class Suite:
                 jobs = searches(self.plan, self.selected, round_number)
                 replays = self._replays() if round_number == 0 else []
                 self._carry_out("Testing", [*replays, *jobs], self._seconds_left(_SEARCH_SHARE))
-                shrinks = [Shrink(suspect) for suspect in self._unexplained()]
-                self._carry_out("Shrinking", shrinks, self._seconds_left(1.0))
+                self._carry_out("Shrinking", self._shrinks(), self._seconds_left(1.0))
                 more_rounds = self.plan.in_rounds and jobs
                 if not more_rounds or self._seconds_left(_SEARCH_SHARE) <= 0 or self._found_enough():
                     break
@@ -81,7 +81,11 @@ class Suite:
     def results(self) -> Results:
         # A suspect whose cause has a proper case already adds only its count.
         rough = [
-            dataclasses.replace(suspect.finding, key=self._shrunk.get(identity, identity[1]))
+            dataclasses.replace(
+                suspect.finding,
+                key=self._shrunk.get(identity, identity[1]),
+                variation=suspect.finding.variation | (_UNSHRUNK if self._note(*identity) is None else {}),
+            )
             for identity, suspect in self._suspects.items()
         ]
         head = Results(runs=[self.record], targets={target: {} for target in self.targets}, labels=labels())
@@ -114,6 +118,13 @@ class Suite:
         key = next((old for old, new in self._renamed[target].items() if new == key), key)
         return entries[key].note if key in entries else None
 
+    def _shrinks(self) -> list[Shrink]:
+        suspects, workers = self._unexplained(), max(len(self.plan.gateways), 1)
+        return [
+            Shrink(suspect, min(workers / (len(suspects) - position), 1))
+            for position, suspect in enumerate(suspects)
+        ]
+
     def _unexplained(self) -> list[Suspect]:
         return [
             suspect
@@ -145,7 +156,7 @@ class Suite:
         return (self.plan.seconds or math.inf) * share - (time.monotonic() - self._started)
 
     def _carry_out(self, stage: str, jobs: Sequence[Job], seconds: float) -> None:
-        if not jobs:
+        if not jobs or (seconds <= 0 and isinstance(jobs[0], Shrink)):
             return
         known = frozenset(
             (target, key) for target, baseline in self.baselines.items() for key in baseline.entries

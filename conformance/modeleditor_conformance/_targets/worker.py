@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import pickle
 import sys
@@ -42,6 +43,8 @@ def serve() -> None:
         reply(str(error) if isinstance(error, TargetUnavailable) else f"{type(error).__name__}: {error}")
         return
 
+    # Otherwise every full collection would walk all that was imported.
+    gc.freeze()
     while True:
         try:
             kind, trial, seconds = pickle.load(requests)
