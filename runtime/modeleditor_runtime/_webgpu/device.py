@@ -14,6 +14,7 @@ import numpy as np
 from .._errors import DeviceLost, EPFail, OutOfMemory, ProviderUnavailable
 from .adapters import choose_adapter
 from .memory import Memory, Part, Pool, size_class
+from .native import Copy, Launch, Native
 from .options import Options
 from .shaders import UNIFORM_BYTES, ShaderKey, render
 
@@ -48,6 +49,7 @@ class Device:
 
     def __init__(self, handle: Any, core_only: bool) -> None:
         self.handle = handle
+        self.native = Native(handle)
         self.limits = {**handle.limits, **(_CORE_LIMITS if core_only else {})}
         self.features = frozenset() if core_only else _WANTED_FEATURES & set(handle.features)
         self.max_bindings: int = self.limits["max-storage-buffers-per-shader-stage"]
@@ -114,52 +116,43 @@ class Device:
             piece = data[start : start + _MAX_PENDING_UPLOAD]
             if self._pending_upload + len(piece) > _MAX_PENDING_UPLOAD:
                 self.wait()
-            self.handle.queue.write_buffer(buffer, offset + start, piece)
+            self.native.write(buffer, offset + start, piece)
             self._pending_upload += len(piece)
 
-    def submit(self, encoder: Any) -> None:
-        self.handle.queue.submit([encoder.finish()])
-
     def wait(self) -> None:
-        self.submit(self.handle.create_command_encoder())
-        self.handle.queue.on_submitted_work_done_sync()
+        self.native.submit()
+        self.native.wait()
         self._pending_upload = 0
 
-    def submit_and_read(self, encoder: Any, reads: Sequence[tuple[Memory, int]]) -> list[np.ndarray]:
-        """Run the encoder's commands, then fetch the given number of bytes from each memory."""
+    def run_and_read(
+        self, launches: Sequence[Launch], reads: Sequence[tuple[Memory, int]]
+    ) -> list[np.ndarray]:
+        """Run the dispatches, then fetch the given number of bytes from each memory."""
         results = [np.empty(size, np.uint8) for _, size in reads]
-        batch: list[tuple[Part, int, np.ndarray]] = []
+        batch: list[tuple[Part, int, int, np.ndarray]] = []
         total = 0
         for (memory, size), result in zip(reads, results, strict=True):
             for index, (part, length) in enumerate(memory.spans(size)):
                 if total + length > self.part_size:
-                    self._fetch(encoder, batch, total)
-                    encoder, batch, total = self.handle.create_command_encoder(), [], 0
-                batch.append((part, length, result[index * self.part_size :][:length]))
+                    self._fetch(launches, batch, total)
+                    launches, batch, total = (), [], 0
+                batch.append((part, total, length, result[index * self.part_size :][:length]))
                 total += length
-        self._fetch(encoder, batch, total)
+        self._fetch(launches, batch, total)
         return results
 
-    def _fetch(self, encoder: Any, batch: list[tuple[Part, int, np.ndarray]], total: int) -> None:
+    def _fetch(
+        self, launches: Sequence[Launch], batch: list[tuple[Part, int, int, np.ndarray]], total: int
+    ) -> None:
         if not total:
-            self.submit(encoder)
+            self.native.submit(launches)
             return
         staging, self._staging = self._staging, None
         if staging is None or staging.size < total:
             staging = self.create_buffer(size_class(total), "MAP_READ|COPY_DST")
-        offset = 0
-        for part, length, _ in batch:
-            encoder.copy_buffer_to_buffer(part.buffer, part.offset, staging, offset, length)
-            offset += length
-        self.submit(encoder)
-        staging.map_sync("READ", 0, total)
-        data = np.frombuffer(staging.read_mapped(0, total, copy=False), np.uint8)
-        offset = 0
-        for _, length, target in batch:
-            target[:] = data[offset : offset + target.size]
-            offset += length
-        del data
-        staging.unmap()
+        copies: list[Copy] = [(part.buffer, part.offset, staging, at, size) for part, at, size, _ in batch]
+        self.native.submit(launches, copies)
+        self.native.read(staging, total, [(at, target) for _, at, _, target in batch])
         self._pending_upload = 0
         if staging.size <= _MAX_KEPT_STAGING:
             self._staging = staging
@@ -206,10 +199,8 @@ class Device:
             if len(self._bind_groups) >= _MAX_BIND_GROUPS:
                 self._forget_all_bind_groups()
             layout, *parts = key
-            ranges = [{"buffer": self._uniforms, "offset": 0, "size": UNIFORM_BYTES}]
-            ranges += [{"buffer": part.buffer, "offset": part.offset, "size": part.size} for part in parts]
-            entries = [{"binding": index, "resource": resource} for index, resource in enumerate(ranges)]
-            group = self._bind_groups[key] = self.handle.create_bind_group(layout=layout, entries=entries)
+            ranges = [(self._uniforms, 0, UNIFORM_BYTES), *((p.buffer, p.offset, p.size) for p in parts)]
+            group = self._bind_groups[key] = self.native.bind_group(layout, ranges)
             for part in parts:
                 part.bind_groups.add(key)
         return group

@@ -69,8 +69,7 @@ class GpuTensor(DeviceTensor):
 
     def download(self) -> np.ndarray:
         with self.device.exclusive():
-            encoder = self.device.handle.create_command_encoder()
-            (data,) = self.device.submit_and_read(encoder, [(self.memory, self.nbytes)])
+            (data,) = self.device.run_and_read((), [(self.memory, self.nbytes)])
         return from_bytes(data, self.dtype, self.shape)
 
     def assign(self, source: np.ndarray | DeviceTensor) -> None:
@@ -88,11 +87,11 @@ class GpuTensor(DeviceTensor):
                 self.memory.write(data)
         elif source.memory.buffers[0] is not self.memory.buffers[0]:
             with self.device.exclusive():
-                encoder = self.device.handle.create_command_encoder()
                 spans = zip(source.memory.spans(self.nbytes), self.memory.spans(self.nbytes), strict=True)
-                for (old, size), (new, _) in spans:
-                    encoder.copy_buffer_to_buffer(old.buffer, old.offset, new.buffer, new.offset, size)
-                self.device.submit(encoder)
+                copies = [
+                    (old.buffer, old.offset, new.buffer, new.offset, size) for (old, size), (new, _) in spans
+                ]
+                self.device.native.submit((), copies)
 
     def dispose(self) -> None:
         with self.device.releasing():

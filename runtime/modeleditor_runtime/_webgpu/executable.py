@@ -18,8 +18,9 @@ from .device import Device, Pipeline
 from .device_tensor import GpuTensor
 from .memory import Arena
 from .plan import Plan
-from .segments import Segment, cut
+from .segments import Segment, Trace, cut
 from .shaders import ShaderKey, key_digest, render
+from .slots import SlotAssigner
 from .tiles import Tiles
 from .weights import Weights
 
@@ -48,6 +49,8 @@ class GpuExecutable(Executable):
         self._random_streams: dict[Node | None, np.random.RandomState] = {}
         self._segments = cut(nodes, weights.values, outputs)
         self._plans: dict[Segment, dict[Any, tuple[Plan, bool]]] = {s: {} for s in self._segments}
+        self._traces = {segment: Trace() for segment in self._segments}
+        self._assigners = {segment: SlotAssigner() for segment in self._segments}
         self._last_reader = {name: segment for segment in self._segments for name in segment.inputs}
         self._wanted_on_host = {name for segment in self._segments for name in segment.host_inputs}
 
@@ -104,10 +107,12 @@ class GpuExecutable(Executable):
             builder.streams = self._random_streams
             on_device = {index for index, value in enumerate(operands) if isinstance(value, GpuTensor)}
             try:
-                results = segment.trace(builder, self.weights.values, operands)
-                found = Plan(builder, results, on_device, set(staying), self._pipeline), True
+                results = segment.trace(builder, self.weights.values, operands, self._traces[segment])
+                complete = True
             except ValueNeeded as needed:
-                found = Plan(builder, [needed.tensor], on_device, (), self._pipeline), False
+                results, staying, complete = [needed.tensor], (), False
+            plan = Plan(builder, results, on_device, set(staying), self._pipeline, self._assigners[segment])
+            found = plan, complete
         plans[key] = found
         if len(plans) > _PLANS_PER_SEGMENT:
             del plans[next(iter(plans))]
@@ -145,7 +150,7 @@ class GpuExecutable(Executable):
             builder = Builder(self._device, self._tiles)
             # The model need not accept a guessed size; what was traced until then still serves.
             with contextlib.suppress(Error, ValueNeeded):
-                segment.trace(builder, self.weights.values, operands)
+                segment.trace(builder, self.weights.values, operands, Trace())
             keys.update((dispatch.shader, None) for dispatch in builder.dispatches)
         return {key_digest(key): render(key) for key in keys}
 
@@ -195,6 +200,7 @@ class GpuExecutable(Executable):
         with self._device.releasing():
             self._closed = True
             self._plans.clear()
+            self._traces.clear()
             self.weights.free()
 
     def _check_open(self) -> None:

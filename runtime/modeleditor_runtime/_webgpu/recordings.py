@@ -5,6 +5,7 @@ Decoding meets a new shape with every token, yet few nodes see it, and every lay
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -41,22 +42,48 @@ class Recordings:
         self._recordings: dict[Hashable, _Recording] = {}
 
     def call(
-        self, b: Builder, kind: str, function: Callable[..., Any], operands: Sequence[Any]
-    ) -> Sequence[Any]:
+        self,
+        b: Builder,
+        kind: str,
+        function: Callable[..., Any],
+        operands: Sequence[Any],
+        spare: Sequence[Storage],
+    ) -> tuple[Sequence[Any], Sequence[Storage]]:
+        """The results, and the storages made. Those of the node's last trace are `spare`."""
         numbers = {b.status.storage: 0}
         key = (kind, *[_describe(operand, numbers) for operand in operands])
+        given = list(numbers)
         recording = self._recordings.get(key)
-        if recording is not None:
-            return _replay(b, recording, list(numbers))
-        first = len(b.dispatches)
-        results = function(b, *operands)
-        results = results if isinstance(results, (list, tuple)) else [results]
-        known = sum(x.nbytes for x in map(_known_value, operands) if x is not None)
-        if known <= _MAX_CONSTANT_BYTES and (recording := _record(b.dispatches[first:], results, numbers)):
+        if recording is None:
+            first = len(b.dispatches)
+            results = function(b, *operands)
+            results = results if isinstance(results, (list, tuple)) else [results]
+            known = sum(x.nbytes for x in map(_known_value, operands) if x is not None)
+            if known <= _MAX_CONSTANT_BYTES:
+                recording = _record(b.dispatches[first:], results, numbers)
+            if recording is None:
+                return results, ()
             if len(self._recordings) >= _MAX_RECORDINGS:
                 self._recordings.clear()
             self._recordings[key] = recording
-        return results
+            if not spare:
+                return results, list(numbers)[len(given) :]
+            del b.dispatches[first:]
+        made = [
+            old if old and old.nbytes == nbytes and old.data is data else Storage(nbytes, data=data)
+            for (nbytes, data), old in zip(
+                recording.made, itertools.chain(spare, itertools.repeat(None)), strict=False
+            )
+        ]
+        return _replay(b, recording, given + made), made
+
+
+def is_same_value(old: Any, new: Any) -> bool:
+    """Whether two arrays are equal, or two placeholders stand for the same elements of the same storage."""
+    if type(old) is not type(new) or (old is not None and old.shape != new.shape):
+        return False
+    numbers: dict[Storage, int] = {}
+    return _describe(old, numbers) == _describe(new, numbers)
 
 
 def _base(value: Tensor | View | Packed) -> Tensor:
@@ -103,7 +130,6 @@ def _record(
 
 
 def _replay(b: Builder, recording: _Recording, storages: list[Storage]) -> list[Any]:
-    storages += [Storage(nbytes, data=data) for nbytes, data in recording.made]
     for old, numbered in recording.dispatches:
         bound = [(storages[number], part) for number, part in numbered]
         b.dispatches.append(Dispatch(old.shader, bound, old.uniforms, old.grid, old.fault, b.node))

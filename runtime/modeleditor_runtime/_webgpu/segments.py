@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._errors import InvalidArgument
 from .._node import Node
-from .builder import Builder
+from .builder import Builder, Dispatch
 from .elements import ELEMENTS, packed_size
 from .kernels.map import dense
-from .recordings import Recordings, node_kind
+from .recordings import Recordings, is_same_value, node_kind
 from .registry import REGISTRY, Form, input_forms
 from .tensors import Packed, Storage, Tensor, View
 from .weights import Weight
@@ -46,6 +47,26 @@ def _prepare(node: Node) -> _Call:
     return _Call(node, kernel.bind(node), input_forms(kernel, node), reads_back, node_kind(node))
 
 
+class _Traced(NamedTuple):
+    operands: list[Any]
+    dispatches: list[Dispatch]
+    values: dict[str, Any]
+    """Its results, and the operands that it made contiguous."""
+    made: Sequence[Storage]
+
+
+@dataclass
+class Trace:
+    """What a segment's last trace left. A node whose operands are the same objects again is passed over.
+
+    A result that keeps its shape stays the same object, so a longer cache reaches few of a decoder's nodes.
+    """
+
+    status: Tensor | None = None
+    inputs: dict[str, Tensor] = field(default_factory=dict)
+    calls: dict[int, _Traced] = field(default_factory=dict)
+
+
 class Segment:
     """Nodes that run in one submission."""
 
@@ -58,48 +79,83 @@ class Segment:
         self.outputs = [name for name in made if name in wanted]
         self.host_inputs = {name for call in calls for name in call.host_reads}.intersection(self.inputs)
         self.reads_back = any(call.reads_back for call in calls)
+        self._computed_on_host = {name for c in calls if c.function is None for name in c.node.outputs}
 
-    def trace(self, b: Builder, weights: Mapping[str, Weight], inputs: Sequence[Any]) -> list[Any]:
+    def trace(
+        self, b: Builder, weights: Mapping[str, Weight], inputs: Sequence[Any], last: Trace
+    ) -> list[Any]:
         """Emit every node's dispatches. Each output is a `Tensor`, or an array if the host computed it."""
+        last.status = b.status = last.status or b.status
         values: dict[str, Any] = {"": None, **weights}
         for index, (name, given) in enumerate(zip(self.inputs, inputs, strict=True)):
-            size = packed_size(given.dtype, math.prod(given.shape)) if given.dtype in ELEMENTS else 0
             value = np.array(given) if name in self.host_inputs else None
-            values[name] = Tensor(Storage(size, input_index=index), given.dtype, given.shape, True, value)
+            old = last.inputs.get(name)
+            if (
+                old is None
+                or (old.dtype, old.shape) != (given.dtype, given.shape)
+                or not is_same_value(old.value, value)
+            ):
+                size = packed_size(given.dtype, math.prod(given.shape)) if given.dtype in ELEMENTS else 0
+                storage = Storage(size, input_index=index)
+                last.inputs[name] = Tensor(storage, given.dtype, given.shape, True, value)
+        values.update(last.inputs)
 
-        def take(name: str, form: Form) -> Any:
-            value = values[name]
-            if value is None or isinstance(value, Packed):
-                return value
-            if form == "host":
-                return value if isinstance(value, np.ndarray) else value.value
-            if isinstance(value, np.ndarray):
-                value = values[name] = b.constant(value)
-            if form == "view":
-                return value.view()
-            if isinstance(value, View):
-                value = values[name] = dense(b, value)
-            return value
+        for position, call in enumerate(self._calls):
+            operands = [values[name] for name in call.node.inputs]
+            traced = last.calls.get(position)
+            if traced is not None and all(map(operator.is_, operands, traced.operands)):
+                b.dispatches += traced.dispatches
+            else:
+                traced = self._trace_call(b, call, operands, traced)
+                # What an operator reads back differs from run to run, so it is never replayed.
+                if not call.reads_back:
+                    last.calls[position] = traced
+            values.update(traced.values)
+        return [
+            _take(b, values, name, "host" if name in self._computed_on_host else "tensor")
+            for name in self.outputs
+        ]
 
-        for call in self._calls:
-            node = b.node = call.node
-            try:
-                results: Sequence[Any]
-                if call.function is None:
-                    results = _evaluate_on_host(node, [values[name] for name in node.inputs])
-                else:
-                    # What an operator reads back differs from run to run, so it is never replayed.
-                    recordings = Recordings() if call.reads_back else self._recordings
-                    results = recordings.call(
-                        b, call.kind, call.function, [*map(take, node.inputs, call.forms)]
-                    )
-            except (ValueError, IndexError, ZeroDivisionError) as error:
-                shapes = ", ".join(str(list(values[name].shape)) for name in node.inputs if name)
-                raise InvalidArgument(f"{node} with input shapes {shapes}: {error}") from error
-            values.update((name, result) for name, result in zip(node.outputs, results, strict=False) if name)
+    def _trace_call(self, b: Builder, call: _Call, operands: list[Any], before: _Traced | None) -> _Traced:
+        node = b.node = call.node
+        first, values = len(b.dispatches), dict(zip(node.inputs, operands, strict=True))
+        results: Sequence[Any]
+        made: Sequence[Storage] = ()
+        try:
+            if call.function is None:
+                results = _evaluate_on_host(node, operands)
+            else:
+                taken = [
+                    _take(b, values, name, form) for name, form in zip(node.inputs, call.forms, strict=True)
+                ]
+                recordings = Recordings() if call.reads_back else self._recordings
+                results, made = recordings.call(
+                    b, call.kind, call.function, taken, before.made if before else ()
+                )
+        except (ValueError, IndexError, ZeroDivisionError) as error:
+            shapes = ", ".join(str(list(values[name].shape)) for name in node.inputs if name)
+            raise InvalidArgument(f"{node} with input shapes {shapes}: {error}") from error
+        for name, result in zip(node.outputs, results, strict=False):
+            if name:
+                old = before.values.get(name) if before else None
+                values[name] = old if is_same_value(old, result) else result
+        return _Traced(operands, b.dispatches[first:], values, made)
 
-        computed_on_host = {name for c in self._calls if c.function is None for name in c.node.outputs}
-        return [take(name, "host" if name in computed_on_host else "tensor") for name in self.outputs]
+
+def _take(b: Builder, values: dict[str, Any], name: str, form: Form) -> Any:
+    """The value in the form that an operator asks for. A copy made for that replaces it."""
+    value = values[name]
+    if value is None or isinstance(value, Packed):
+        return value
+    if form == "host":
+        return value if isinstance(value, np.ndarray) else value.value
+    if isinstance(value, np.ndarray):
+        value = values[name] = b.constant(value)
+    if form == "view":
+        return value.view()
+    if isinstance(value, View):
+        value = values[name] = dense(b, value)
+    return value
 
 
 def _evaluate_on_host(node: Node, operands: Sequence[Any]) -> list[np.ndarray]:

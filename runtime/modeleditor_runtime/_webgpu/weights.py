@@ -83,9 +83,8 @@ class Weights:
 
     def download(self, tensor: Tensor) -> np.ndarray:
         assert tensor.storage.memory is not None
-        encoder = self._device.handle.create_command_encoder()
         size = packed_size(tensor.dtype, tensor.size)
-        (data,) = self._device.submit_and_read(encoder, [(tensor.storage.memory, size)])
+        (data,) = self._device.run_and_read((), [(tensor.storage.memory, size)])
         return from_bytes(data, tensor.dtype, tensor.shape)
 
     def free(self) -> None:

@@ -134,3 +134,18 @@ def test_tune_remembers_its_choice(tmp_path, monkeypatch):
     tiles.tuning_file().write_text("{")
     with pytest.warns(UserWarning, match="modeleditor tune"):
         assert WebGpuProvider({"kernel_family": "software"}).tiles == default
+
+
+def test_ctrl_c_during_the_wait_ends_the_run_and_not_the_session(open_session, monkeypatch):
+    class Interrupted(dict):
+        def __setitem__(self, key, value):
+            raise KeyboardInterrupt
+
+    model = me.Model(opset=21)
+    model.output(model.op.Neg(model.input("x", np.float32, [2])), name="y")
+    session, feeds = open_session(model, "webgpu"), {"x": np.float32([1, 2])}
+    native = WebGpuProvider({}).device.native
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(native, "_statuses", Interrupted())
+        session.run(None, feeds)
+    assert session.run(None, feeds)[0].tolist() == [-1, -2]
