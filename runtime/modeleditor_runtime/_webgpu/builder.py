@@ -29,9 +29,11 @@ _NO_TENSORS: Mapping[str, Tensor] = {}
 @dataclass(eq=False, slots=True)
 class Dispatch:
     shader: ShaderKey
-    bound: list[tuple[Storage, int]]
-    """Each binding's storage, and which part of it."""
+    storages: list[Storage]
+    parts: list[int]
+    """For each binding, which part of its storage."""
     uniforms: bytes
+    """Padded, so that the next dispatch's may follow."""
     grid: tuple[int, int]
     fault: str | None
     """What the kernel's `fault()` means. The plan puts its number in the first uniform."""
@@ -132,7 +134,7 @@ class Builder:
             uniforms = {"fault_number": 0, **uniforms}
         bundled = self._bundle(tensors, uniforms)
 
-        bindings, bound = [], []
+        bindings, storages, part_numbers = [], [], []
         for name, tensor, access in tensors:
             element = tensor.element
             parts = 0 if name in bundled else self._parts(tensor)
@@ -141,7 +143,8 @@ class Builder:
             if access == "atomic" and parts > 1:
                 raise Unsupported(f"{self.node}: its result is larger than one WebGPU binding")
             bindings.append(Binding(name, element, access, packed, name in vec4, in_fours, parts))
-            bound += [(tensor.storage, part) for part in range(parts)]
+            storages += [tensor.storage] * parts
+            part_numbers += range(parts)
         signature, data = _encode_uniforms(uniforms)
         if len(data) > UNIFORM_BYTES:
             raise Unsupported(f"{self.node}: too many operands and axes for one WebGPU kernel")
@@ -155,7 +158,8 @@ class Builder:
             self.device.part_size,
             static,
         )
-        self.dispatches.append(Dispatch(key, bound, data, (width, height), fault, self.node))
+        data += bytes(-len(data) % self.device.limits["min-uniform-buffer-offset-alignment"])
+        self.dispatches.append(Dispatch(key, storages, part_numbers, data, (width, height), fault, self.node))
 
     def to_packed(self, tensor: Tensor) -> Tensor:
         """The tensor in ONNX's byte layout."""

@@ -16,7 +16,7 @@ from .builder import Builder
 from .device import Pipeline
 from .device_tensor import GpuTensor
 from .elements import DType, from_bytes, packed_size, to_bytes
-from .memory import Arena, Memory
+from .memory import Arena, Memory, Part
 from .native import Launch
 from .profiling import Timer
 from .shaders import ShaderKey
@@ -48,7 +48,7 @@ class Plan:
         find_pipeline: Callable[[ShaderKey], Pipeline],
         assigner: SlotAssigner,
     ) -> None:
-        self._device = device = builder.device
+        self._device = builder.device
         self._faults = [(d.node, d.fault) for d in builder.dispatches if d.fault]
         self.results: list[_Result | np.ndarray] = []
         exported: set[Storage] = set()
@@ -71,9 +71,12 @@ class Plan:
             self._downloads.append(_Result(builder.status.storage, builder.status.dtype, (), False))
 
         self._dispatches = dispatches = builder.dispatches
-        uses = [(storage, index) for index, d in enumerate(dispatches) for storage, _ in d.bound]
-        uses += [(result.storage, len(dispatches)) for result in self._downloads]
-        first_use, last_use = dict(reversed(uses)), dict(uses)
+        used = [storage for d in dispatches for storage in d.storages]
+        times = [index for index, d in enumerate(dispatches) for _ in d.storages]
+        used += [result.storage for result in self._downloads]
+        times += [len(dispatches)] * len(self._downloads)
+        first_use = dict(zip(reversed(used), reversed(times), strict=True))
+        last_use = dict(zip(used, times, strict=True))
         self._weights: dict[Storage, Memory] = {}
         self._borrowed: list[tuple[Storage, int]] = []
         self._uploads: list[Storage] = []
@@ -89,7 +92,8 @@ class Plan:
                     self._uploads.append(storage)
                     first_use[storage] = -1
         self._slots, self._slot_sizes = assigner.assign(
-            [(first_use[storage], last_use[storage]) for storage in self._scratch],
+            [first_use[storage] for storage in self._scratch],
+            [last_use[storage] for storage in self._scratch],
             [storage.nbytes for storage in self._scratch],
         )
 
@@ -97,13 +101,11 @@ class Plan:
         shaders = {id(d.shader): d.shader for d in dispatches}
         pipelines = {identity: find_pipeline(shader) for identity, shader in shaders.items()}
         self._pipelines = [pipelines[id(d.shader)] for d in dispatches]
-        alignment = device.limits["min-uniform-buffer-offset-alignment"]
         fault_numbers = itertools.count(1)
         uniforms = [
             next(fault_numbers).to_bytes(4, "little") + d.uniforms[4:] if d.fault else d.uniforms
             for d in dispatches
         ]
-        uniforms = [data + bytes(-len(data) % alignment) for data in uniforms]
         self._uniform_offsets = [0, *itertools.accumulate(map(len, uniforms))][:-1]
         self._uniforms = b"".join(uniforms)
 
@@ -156,11 +158,14 @@ class Plan:
         return [outputs[i] if i in outputs else next(downloaded) for i in range(len(self.results))]
 
     def _launches(self, memories: Mapping[Storage, Memory]) -> list[Launch]:
+        def part_of(storage: Storage, part: int) -> Part:
+            return memories[storage].parts[part]
+
         bind_group = self._device.bind_group
         return [
             (
                 pipeline.handle,
-                bind_group((pipeline.layout, *[memories[storage].parts[part] for storage, part in d.bound])),
+                bind_group((pipeline.layout, *map(part_of, d.storages, d.parts))),
                 offset,
                 d.grid,
             )

@@ -23,7 +23,7 @@ class _Recording(NamedTuple):
     """Storages are numbered: the builder's status, the operands', then those that the operator made."""
 
     made: list[tuple[int, np.ndarray | None]]
-    dispatches: list[tuple[Dispatch, list[tuple[int, int]]]]
+    dispatches: list[tuple[Dispatch, list[int]]]
     results: list[tuple[Any, int]]
 
 
@@ -121,7 +121,7 @@ def _record(
     def number(storage: Storage) -> int:
         return numbers.setdefault(storage, len(numbers))
 
-    bound = [(d, [(number(storage), part) for storage, part in d.bound]) for d in dispatches]
+    bound = [(d, [*map(number, d.storages)]) for d in dispatches]
     outputs = [(result, 0 if result is None else number(_base(result).storage)) for result in results]
     made = list(numbers)[given:]
     if any(s.refresh or (s.data is not None and s.nbytes > _MAX_CONSTANT_BYTES) for s in made):
@@ -131,8 +131,8 @@ def _record(
 
 def _replay(b: Builder, recording: _Recording, storages: list[Storage]) -> list[Any]:
     for old, numbered in recording.dispatches:
-        bound = [(storages[number], part) for number, part in numbered]
-        b.dispatches.append(Dispatch(old.shader, bound, old.uniforms, old.grid, old.fault, b.node))
+        bound = [storages[number] for number in numbered]
+        b.dispatches.append(Dispatch(old.shader, bound, old.parts, old.uniforms, old.grid, old.fault, b.node))
     return [result and _moved(result, storages[number]) for result, number in recording.results]
 
 

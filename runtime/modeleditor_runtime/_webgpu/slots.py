@@ -5,9 +5,6 @@ from __future__ import annotations
 import bisect
 from collections.abc import Sequence
 
-Life = tuple[int, int]
-"""The first and the last dispatch that need a storage."""
-
 _MOST_CHANGE = 2
 
 
@@ -18,12 +15,15 @@ class SlotAssigner:
     """
 
     def __init__(self) -> None:
-        self._lives: Sequence[Life] = []
+        self._lives: tuple[Sequence[int], ...] = ()
         self._sizes: Sequence[int] = []
         self._slots: list[int] = []
 
-    def assign(self, lives: Sequence[Life], sizes: Sequence[int]) -> tuple[list[int], list[int]]:
-        """Each storage's slot, and each slot's size."""
+    def assign(
+        self, firsts: Sequence[int], lasts: Sequence[int], sizes: Sequence[int]
+    ) -> tuple[list[int], list[int]]:
+        """From each storage's first and last dispatch and its size: its slot, and each slot's size."""
+        lives = firsts, lasts
         if lives != self._lives or any(
             new > _MOST_CHANGE * old or old > _MOST_CHANGE * new
             for old, new in zip(self._sizes, sizes, strict=True)
@@ -36,12 +36,12 @@ class SlotAssigner:
         return self._slots, slot_sizes
 
 
-def _best_fit(lives: Sequence[Life], sizes: Sequence[int]) -> list[int]:
-    slots = [0] * len(lives)
+def _best_fit(lives: tuple[Sequence[int], ...], sizes: Sequence[int]) -> list[int]:
+    slots = [0] * len(sizes)
     slot_sizes: list[int] = []
     free: list[tuple[int, int]] = []
     # A dispatch's results are placed before its operands are freed.
-    events = [(life[ends], ends, index) for index, life in enumerate(lives) for ends in (0, 1)]
+    events = [(time, ends, index) for ends, times in enumerate(lives) for index, time in enumerate(times)]
     for _, ends, index in sorted(events):
         if ends:
             bisect.insort(free, (slot_sizes[slots[index]], slots[index]))

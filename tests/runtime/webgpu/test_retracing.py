@@ -69,7 +69,7 @@ def test_storages_that_live_together_never_share_a_slot(data):
     assigner = SlotAssigner()
     for _ in range(3):
         sizes = [data.draw(strategies.integers(4, 12)) for _ in lives]
-        slots, slot_sizes = assigner.assign(lives, sizes)
+        slots, slot_sizes = assigner.assign([a for a, _ in lives], [b for _, b in lives], sizes)
         assert all(size <= slot_sizes[slot] for slot, size in zip(slots, sizes, strict=True))
         for (a, slot), (b, other) in itertools.combinations(zip(lives, slots, strict=True), 2):
             assert slot != other or a[1] < b[0] or b[1] < a[0]
