@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 
 import numpy as np
@@ -174,11 +175,17 @@ def non_max_suppression(case: Draft) -> None:
     )
 
 
+_LOSSLESS_FORMATS = ("PPM", "BMP", "PNG", "TIFF", "WEBP", "JPEG2000")
+
+
 @generator("ImageDecoder")
 def image_decoder(case: Draft) -> None:
-    """Binary PPM, a lossless format that needs no encoder."""
-    height, width = case.size(17), case.size(17)
-    pixels = case.integers((height * width * 3,), 0, 255, case.type("T1"))
-    case.attribute("pixel_format", "BGR", "RGB")
-    header = np.frombuffer(f"P6\n{width} {height}\n255\n".encode(), np.uint8)
-    case.emit(np.concatenate([header, pixels]), rank=3)
+    """The lossless formats. Only a gray image is decoded to gray, as no weights are given for the colours."""
+    from PIL import Image
+
+    height, width, gray = case.size(17), case.size(17), case.flag()
+    pixels = case.integers((height, width) if gray else (height, width, 3), 0, 255, case.type("T1"))
+    case.attribute("pixel_format", "BGR", "RGB", *["Grayscale"] * gray)
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, case.pick(_LOSSLESS_FORMATS), lossless=True)
+    case.emit(np.frombuffer(stream.getvalue(), np.uint8).copy(), rank=3)
