@@ -44,10 +44,12 @@ jobs:
       - name: Run one shard
         env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
+          # A change is judged on the cases that the baselines cover. The nightly run explores.
+          SEED: ${{ github.event_name == 'schedule' && github.run_number || 0 }}
         # Every shard takes the same seed. Status 1 means new findings, which the report job fails on.
         run: |
           read -ra arguments <<< "$ARGUMENTS"
-          modeleditor conformance "${arguments[@]}" --seed "$GITHUB_RUN_NUMBER" --shard "$SHARD" --out shard || [ $? -eq 1 ]
+          modeleditor conformance "${arguments[@]}" --seed "$SEED" --shard "$SHARD" --out shard || [ $? -eq 1 ]
       - uses: actions/upload-artifact@v6
         with:
           name: results-${{ matrix.shard }}

@@ -289,3 +289,14 @@ def test_the_cpu_provider_passes_every_kind_of_case_with_no_dispute():
                 if judgement.verdict in ("wrong", "disputed"):
                     failures.append((label, seed, judgement.message))
     assert failures == []
+
+
+def test_a_norm_whose_squares_underflow_leaves_its_own_row_open():
+    model = me.Model()
+    x = F32([[1e-28, 0], [3, 4], [0, 0]])
+    model.output(model.domain("ai.onnx.ml").Normalizer(model.input("x", F32, x.shape), norm="L2"), name="y")
+    expected = expect(model.to_proto(), {"x": x})
+    assert verdict(expected, F32([[1, 0], [0.6, 0.8], [0, 0]])) == "pass"
+    assert verdict(expected, F32([[1e-28, 0], [0.6, 0.8], [0, 0]])) == "unspecified"
+    assert verdict(expected, F32([[1, 0], [0.6, 0.8001], [0, 0]])) == "wrong"
+    assert verdict(expected, F32([[1, 0], [0.6, 0.8], [np.nan, 0]])) == "wrong"

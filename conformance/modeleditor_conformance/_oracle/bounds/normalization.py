@@ -17,6 +17,7 @@ from ..site import Site
 from .arithmetic import product_error, quotient_error
 from .functions import logarithm_error
 from .order import softmax_axes
+from .probing import probe
 from .registry import bound
 from .sums import reduced_count, sum_error
 
@@ -201,8 +202,18 @@ def mean_variance_normalization(site: Site) -> Any:
 
 @bound("LpNormalization")
 def lp_normalization(site: Site) -> Any:
+    return _over_norm(site, site.attribute("axis"), site.attribute("p"), keeps_zeros=site.node.version >= 22)
+
+
+@bound("ai.onnx.ml.Normalizer")
+def row_normalization(site: Site) -> Any:
+    order = {"L1": 1, "L2": 2}.get(site.attribute("norm"))
+    return _over_norm(site, -1, order, keeps_zeros=True) if order else probe(site)
+
+
+def _over_norm(site: Site, axis: int, order: int, *, keeps_zeros: bool) -> Any:
     (values, error), precision = _pair(site.inputs[0]), site.precision
-    axis, order = site.attribute("axis"), site.attribute("p")
+    values = values.astype(np.float64)
     count = values.shape[axis]
     norm, widest = (((np.abs(values) + slack) ** order).sum(axis, keepdims=True) for slack in (0.0, error))
     overflows = ~(widest < precision.working_largest)
@@ -210,7 +221,7 @@ def lp_normalization(site: Site) -> Any:
     norm_error = widest - norm + norm * (count + 8) * precision.working_unit
     result_error = quotient_error(site.result, error, norm, norm_error) + precision.rounding(site.result, 3)
     all_zero = (norm == 0) & ~np.broadcast_to(error, values.shape).any(axis, keepdims=True)
-    return open_where(overflows, np.where(all_zero & (site.node.version >= 22), 0.0, result_error))
+    return open_where(overflows, np.where(all_zero & keeps_zeros, 0.0, result_error))
 
 
 def _log_sum_exp(values: Array, axes: Axes) -> Array:
