@@ -29,6 +29,16 @@ def test_a_ruling_settles_a_dispute(monkeypatch):
     assert "Softmax" in softmax(11).dispute
 
 
+def test_each_direction_of_an_rnn_has_its_own_activation():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 14]>
+        g (float[1,1,1] x, float[2,1,1] w) => (float[1,2,1,1] y) {
+            y = RNN<direction="bidirectional", hidden_size=1, activations=["Affine", "Affine"],
+                    activation_alpha=[2.0, 3.0], activation_beta=[0.0, 1.0]>(x, w, w)
+        }""")
+    expected = expect(model, {"x": np.ones((1, 1, 1), np.float32), "w": np.ones((2, 1, 1), np.float32)})
+    assert (expected.values[0].ravel().tolist(), expected.dispute) == ([2, 4], None)
+
+
 def specification_of(operator):
     domain, _, name = operator.rpartition(".")
     for schema in onnx.defs.get_all_schemas_with_history():

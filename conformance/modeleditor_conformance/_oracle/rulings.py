@@ -53,6 +53,13 @@ def _has_short_sequence(site: Site) -> bool:
     return site.input(4) is not None and bool((site.inputs[4].value < steps).any())
 
 
+def _directions_differ(site: Site) -> bool:
+    names = ("activations", "activation_alpha", "activation_beta")
+    return site.attribute("direction") == "bidirectional" and any(
+        len(set(site.attribute(name, ()))) > 1 for name in names
+    )
+
+
 def _steps_by_one(site: Site) -> bool:
     return all(step == 1 for name in ("strides", "dilations") for step in site.attribute(name, ()))
 
@@ -154,6 +161,12 @@ RULINGS = [
         _has("activations"),
         "The activation functions must be one of the activation functions specified above.",
         "It always uses the default activations.",
+    ),
+    *_ruling(
+        "RNN",
+        _directions_differ,
+        "One (or two if bidirectional) activation function for input gate.",
+        "It uses the forward direction's activation for both.",
     ),
     *_ruling("GRU LSTM RNN", _has("clip"), "is applied to the input of activations", "It ignores clip."),
     *_ruling(
