@@ -60,6 +60,11 @@ def _directions_differ(site: Site) -> bool:
     )
 
 
+def _is_not_held_by_float64(site: Site) -> bool:
+    x = site.inputs[0].value
+    return x.dtype.kind == "c" or (x.dtype.kind in "iu" and bool((np.abs(x.astype(float)) >= 2**53).any()))
+
+
 def _steps_by_one(site: Site) -> bool:
     return all(step == 1 for name in ("strides", "dilations") for step in site.attribute(name, ()))
 
@@ -161,6 +166,18 @@ RULINGS = [
         _has("activations"),
         "The activation functions must be one of the activation functions specified above.",
         "It always uses the default activations.",
+    ),
+    *_ruling(
+        "Pad",
+        lambda site: site.result.dtype == object and site.input(2) is None,
+        "by default it is 0, empty string or False",
+        "It pads strings with the number 0.",
+    ),
+    *_ruling(
+        "Resize",
+        _is_not_held_by_float64,
+        "calculates every value in the output tensor as a weighted average of neighborhood",
+        "It computes in float64, which drops imaginary parts and the last bits of large integers.",
     ),
     *_ruling(
         "RNN",

@@ -61,6 +61,7 @@ def _plan_axes(
 
 
 def _source_coordinates(plan: _Axis, mode: str, start: float, end: float) -> Array:
+    """Each divides last, so that a position exactly on a pixel, or between two, is not rounded off it."""
     _, length, resized, stretched, base = plan
     index, last = np.arange(resized), length - 1
     centred = (index + 0.5) * base / stretched
@@ -71,8 +72,9 @@ def _source_coordinates(plan: _Axis, mode: str, start: float, end: float) -> Arr
         "align_corners": index * last / max(resized - 1, 1),
         "asymmetric": index * base / stretched,
         "tf_half_pixel_for_nn": centred,
-        "tf_crop_and_resize": last
-        * (np.linspace(start, end, resized) if resized > 1 else np.full(1, (start + end) / 2)),
+        "tf_crop_and_resize": (start * (resized - 1 - index) + end * index) * last / (resized - 1)
+        if resized > 1
+        else np.full(1, (start + end) * last / 2),
     }
     return choose("coordinate_transformation_mode", mode, coordinates)
 

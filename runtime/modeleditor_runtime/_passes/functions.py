@@ -16,6 +16,9 @@ from .copying import Copier
 from .rewriter import Rewriter, detach, remove_if_unused
 
 MAX_EXPANDED_NODES = 5_000_000
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+# These bodies store sums on the way, which may overflow a half type although the result does not.
+_EXPANDED_IN_FLOAT32 = ("CausalConvWithState", "GroupedMatMul", "LinearAttention")
 
 
 def check_expansion(model: ir.Model) -> None:
@@ -46,12 +49,16 @@ def schema_function(rewriter: Rewriter, node: ir.Node) -> ir.Function | None:
     schema: Any = find_schema(node.op_type, node.domain, opset)
     if schema is None:
         return None
+    widens = not node.domain and node.op_type in _EXPANDED_IN_FLOAT32
     if fixed := [v for v in schema.function_opset_versions if v <= opset]:
         body = schema.get_function_with_opset_version(max(fixed))
     elif dependent := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:
-        types = [(ir.to_proto(v).type if v else onnx.TypeProto()).SerializeToString() for v in node.inputs]
+        types = [ir.to_proto(value).type if value else onnx.TypeProto() for value in node.inputs]
+        for given in types:
+            if widens and given.tensor_type.elem_type in _HALVES:
+                given.tensor_type.elem_type = onnx.TensorProto.FLOAT
         body = schema.get_context_dependent_function_with_opset_version(
-            max(dependent), ir.to_proto(node).SerializeToString(), types
+            max(dependent), ir.to_proto(node).SerializeToString(), [t.SerializeToString() for t in types]
         )
     else:
         return None
@@ -61,11 +68,29 @@ def schema_function(rewriter: Rewriter, node: ir.Node) -> ir.Function | None:
     # A body lists every output of the schema, but computes only those that the node asks for.
     computed = {name for inner in proto.node for name in inner.output}
     proto.output[:] = [name if name in computed else proto.input[0] for name in proto.output]
+    if widens:
+        _cast_halves_around(proto, node)
     function = ir.from_proto(proto)
     for name, attribute in schema.attributes.items():
         if attribute.default_value.name:
             function.attributes[name] = ir.from_proto(attribute.default_value)
     return function
+
+
+def _cast_halves_around(body: onnx.FunctionProto, node: ir.Node) -> None:
+    def cast(source: str, target: str, to: int) -> onnx.NodeProto:
+        return onnx.helper.make_node("Cast", [source], [target], to=to)
+
+    for position, value in enumerate(node.inputs):
+        if value and value.dtype in _HALVES:
+            inner = body.input[position]
+            body.input[position] = f"{inner} as given"
+            body.node.insert(0, cast(body.input[position], inner, onnx.TensorProto.FLOAT))
+    for position, value in enumerate(node.outputs):
+        if value.dtype in _HALVES:
+            inner = body.output[position]
+            body.output[position] = f"result {position} as stored"
+            body.node.append(cast(inner, body.output[position], int(value.dtype)))
 
 
 def instantiate(

@@ -18,7 +18,7 @@ _DATA_INPUTS: dict[str, Sequence[int] | None] = {
             "CenterCropPad", "Compress", "ConcatFromSequence", "DepthToSpace", "Expand", "Flatten", "Gather",
             "GatherElements", "GatherND", "Identity", "Optional", "OptionalGetElement", "Reshape",
             "ReverseSequence", "SequenceAt", "SequenceErase", "Slice", "SpaceToDepth", "Split",
-            "SplitToSequence", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze",
+            "SplitToSequence", "Squeeze", "Tile", "Transpose", "Unsqueeze",
             "ai.onnx.ml.ArrayFeatureExtractor", "ai.onnx.ml.ZipMap",
         ),
         (0,),
@@ -45,6 +45,15 @@ def moved(site: Site, data_inputs: Sequence[int] | None, **attributes: Any) -> t
 @bound(*_DATA_INPUTS, computes=False)
 def move(site: Site) -> Any:
     return moved(site, _DATA_INPUTS[site.operator])
+
+
+@bound("Trilu", computes=False)
+def triangle(site: Site) -> Any:
+    errors = moved(site, (0,))
+    if site.result.dtype != object or site.shape_open:
+        return errors
+    # The rest is "set to zero", and nothing says which string that is.
+    return open_where(~site.run({0: np.ones(site.result.shape, bool)})[0], errors[0])
 
 
 @bound("Shape", "Size", "SequenceLength", "OptionalHasElement", "EyeLike", computes=False)
