@@ -18,7 +18,7 @@ from .rewriter import Rewriter, detach, remove_if_unused
 MAX_EXPANDED_NODES = 5_000_000
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 # These bodies store sums on the way, which may overflow a half type although the result does not.
-_EXPANDED_IN_FLOAT32 = ("CausalConvWithState", "GroupedMatMul", "LinearAttention")
+_EXPANDED_IN_FLOAT32 = ("CausalConvWithState", "GroupedMatMul")
 
 
 def check_expansion(model: ir.Model) -> None:
