@@ -29,7 +29,7 @@ class Profile:
     """Runs that may go into shrinking one finding."""
 
 
-PROFILES = {"quick": Profile(15, 0, 150), "ci": Profile(200, 2, 400), "deep": Profile(200, 2, 1000)}
+PROFILES = {"quick": Profile(10, 0, 150), "ci": Profile(200, 2, 400), "deep": Profile(200, 2, 1000)}
 
 
 @dataclass(frozen=True, kw_only=True)
