@@ -134,7 +134,8 @@ class Builder:
             uniforms = {"fault_number": 0, **uniforms}
         bundled = self._bundle(tensors, uniforms)
 
-        bindings, storages, part_numbers = [], [], []
+        bindings, storages = [], []
+        part_numbers: list[int] = []
         for name, tensor, access in tensors:
             element = tensor.element
             parts = 0 if name in bundled else self._parts(tensor)
