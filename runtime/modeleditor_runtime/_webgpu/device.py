@@ -119,8 +119,9 @@ class Device:
             self.native.write(buffer, offset + start, piece)
             self._pending_upload += len(piece)
 
-    def wait(self) -> None:
-        self.native.submit()
+    def wait(self, launches: Sequence[Launch] = ()) -> None:
+        """Run any dispatches, and wait until the queue has drained."""
+        self.native.submit(launches)
         self.native.wait()
         self._pending_upload = 0
 

@@ -178,8 +178,7 @@ class Plan:
         """Submitted work cannot be recalled, so a run that may be stopped is submitted in batches."""
         start = 0
         for end in range(_DISPATCHES_BETWEEN_STOP_CHECKS, len(launches), _DISPATCHES_BETWEEN_STOP_CHECKS):
-            self._device.native.submit(launches[start:end])
-            self._device.native.wait()
+            self._device.wait(launches[start:end])
             context.check_stop()
             start = end
         return launches[start:]

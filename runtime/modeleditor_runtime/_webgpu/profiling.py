@@ -28,8 +28,7 @@ class Timer:
 
     def _by_host(self, launch: Launch) -> tuple[int, int]:
         start = time.perf_counter_ns()
-        self._device.native.submit([launch])
-        self._device.native.wait()
+        self._device.wait([launch])
         return start, time.perf_counter_ns() - start
 
     def _by_gpu(self, launches: Sequence[Launch]) -> list[tuple[int, int]]:
