@@ -1,6 +1,6 @@
 """The calls of every run, made past wgpu-py, straight to wgpu-native. They tie us to one minor version of it.
 
-wgpu-py's wrappers and its polling thread take several times as long as a small model does on a GPU.
+wgpu-py's wrappers and its polling thread would add a few tenths of a millisecond to each run.
 Calls through `libf` raise wgpu's errors. Those through `lib` only record, and fail when the encoder finishes.
 """
 
