@@ -24,6 +24,14 @@ class DeviceTensor(ABC):
     def buffer(self) -> Any:
         """The device's own handle."""
 
+    @property
+    def identity(self) -> object:
+        """The same object for tensors that share their memory."""
+        return self.buffer
+
+    def wait(self) -> None:  # noqa: B027 - optional
+        """Return when the device has done all that was asked of it so far."""
+
     @abstractmethod
     def download(self) -> np.ndarray:
         """A copy on the host."""

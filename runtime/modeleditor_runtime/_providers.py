@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib.metadata
 import os
 import pkgutil
@@ -14,6 +13,7 @@ from typing import Any
 
 from ._errors import FallbackWarning, InvalidArgument, ProviderUnavailable
 from ._provider import Provider
+from ._webgpu import forks
 
 ProviderRequest = str | tuple[str, Mapping[str, Any]] | Provider
 
@@ -53,6 +53,8 @@ def _plugins() -> dict[str, type[Provider]]:
 def provider_class(name: str) -> type[Provider]:
     key = name.strip().lower()
     if key == "auto":
+        if forks.inherited and forks.listed == "hardware":
+            warnings.warn(f"falling back: {forks.ADVICE}", FallbackWarning, stacklevel=5)
         key = "webgpu" if _has_hardware_adapter() else "cpu"
     if key in _BUILT_IN:
         return pkgutil.resolve_name(_BUILT_IN[key])
@@ -65,7 +67,6 @@ def provider_class(name: str) -> type[Provider]:
     return found
 
 
-@functools.cache
 def _adapters() -> list[dict[str, Any]]:
     from ._webgpu.adapters import list_adapters
 

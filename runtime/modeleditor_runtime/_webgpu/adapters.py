@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from .._errors import ProviderUnavailable
+from . import forks
 from .options import Options
 from .startup import look_up_c_types_directly
 
@@ -22,9 +23,14 @@ def is_software(adapter: Any) -> bool:
     return bool(adapter.info["adapter_type"] == "CPU")
 
 
-@functools.cache
 def _adapters() -> tuple[Any, ...]:
     """Best first: hardware before software, and OpenGL, the least capable backend, last of each."""
+    return () if forks.inherited else _enumerate()
+
+
+@functools.cache
+def _enumerate() -> tuple[Any, ...]:
+    forks.listed = "in part"
     import wgpu
 
     look_up_c_types_directly()
@@ -33,7 +39,9 @@ def _adapters() -> tuple[Any, ...]:
         info = adapter.info
         return is_software(adapter), "GL" in info["backend_type"], info["adapter_type"] != "DiscreteGPU"
 
-    return tuple(sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank))
+    adapters = tuple(sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank))
+    forks.listed = "software" if all(map(is_software, adapters)) else "hardware"
+    return adapters
 
 
 def describe_adapter(adapter: Any) -> dict[str, str]:

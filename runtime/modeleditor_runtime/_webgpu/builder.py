@@ -12,6 +12,7 @@ import numpy as np
 
 from .._errors import OutOfMemory, Unsupported
 from .._node import Node
+from .batches import ELEMENT_WORK
 from .device import Device
 from .elements import ELEMENTS, U32, U64, DType, packed_size, to_bytes
 from .shaders import UNIFORM_BYTES, Binding, ShaderKey
@@ -35,6 +36,7 @@ class Dispatch:
     uniforms: bytes
     """Padded, so that the next dispatch's may follow."""
     grid: tuple[int, int]
+    work: int
     fault: str | None
     """What the kernel's `fault()` means. The plan puts its number in the first uniform."""
     node: Node | None
@@ -112,19 +114,21 @@ class Builder:
         vec4: Collection[str] = (),
         atomics: Mapping[str, Tensor] = _NO_TENSORS,
         fault: str | None = None,
+        work: int = 0,
         **parameters: Any,
     ) -> None:
         """Run `fn run(i)` of a template for each of `threads`, or `fn run(group, lane)` for each of `groups`.
 
         `parameters` are the template's variables; they must be hashable, and never sizes.
+        A kernel that loops gives its whole `work`, as batches.py counts it. If that is more than a batch
+        takes, the workgroups are shared among several dispatches.
         """
         count = threads if groups is None else groups
         if not count:
             return
         group_count = ceil_div(count, workgroup_size) if groups is None else count
-        height = ceil_div(group_count, _MAX_GRID_WIDTH)
-        width = ceil_div(group_count, height)
-        uniforms = {**uniforms, "grid_width": width, "grid_count": count}
+        work = max(work, ELEMENT_WORK * group_count * workgroup_size * (4 if vec4 else 1))
+        uniforms = {**uniforms, "grid_count": count}
 
         tensors: list[tuple[str, Tensor, Any]] = [(n, t, "read") for n, t in reads.items() if t is not None]
         tensors += [(name, tensor, "write") for name, tensor in writes.items() if tensor is not None]
@@ -146,7 +150,7 @@ class Builder:
             bindings.append(Binding(name, element, access, packed, name in vec4, in_fours, parts))
             storages += [tensor.storage] * parts
             part_numbers += range(parts)
-        signature, data = _encode_uniforms(uniforms)
+        signature, data = _encode_uniforms({**uniforms, "grid_first": 0, "grid_width": 0, "grid_size": 0})
         if len(data) > UNIFORM_BYTES:
             raise Unsupported(f"{self.node}: too many operands and axes for one WebGPU kernel")
         static = tuple(parameters.items())
@@ -159,8 +163,16 @@ class Builder:
             self.device.part_size,
             static,
         )
-        data += bytes(-len(data) % self.device.limits["min-uniform-buffer-offset-alignment"])
-        self.dispatches.append(Dispatch(key, storages, part_numbers, data, (width, height), fault, self.node))
+        padding = bytes(-len(data) % self.device.limits["min-uniform-buffer-offset-alignment"])
+        pieces = min(ceil_div(work, self.device.batch_work), group_count)
+        step = ceil_div(group_count, pieces)
+        for first in range(0, group_count, step):
+            size = min(step, group_count - first)
+            height = ceil_div(size, _MAX_GRID_WIDTH)
+            grid = ceil_div(size, height), height
+            own = data[:-12] + struct.pack("<3I", first, grid[0], size) + padding
+            share = work * size // group_count
+            self.dispatches.append(Dispatch(key, storages, part_numbers, own, grid, share, fault, self.node))
 
     def to_packed(self, tensor: Tensor) -> Tensor:
         """The tensor in ONNX's byte layout."""

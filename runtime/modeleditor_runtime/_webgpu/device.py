@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import atexit
+import collections
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from .._errors import DeviceLost, EPFail, OutOfMemory, ProviderUnavailable
+from .._errors import DeviceLost, EPFail, Error, OutOfMemory, ProviderUnavailable
+from . import forks
 from .adapters import choose_adapter
-from .memory import Memory, Part, Pool, size_class
-from .native import Copy, Launch, Native
+from .batches import batch_work
+from .memory import Part, Pool
+from .native import Native, is_out_of_memory
 from .options import Options
 from .shaders import UNIFORM_BYTES, ShaderKey, render
+from .submission import Queue
 
 _CORE_LIMITS = {
     "max-buffer-size": 256 << 20,
@@ -34,8 +37,6 @@ _CORE_LIMITS = {
 _WANTED_FEATURES = frozenset({"subgroup", "timestamp-query"})
 _MAX_PIPELINES = 1024
 _MAX_BIND_GROUPS = 16384
-_MAX_PENDING_UPLOAD = 16 << 20
-_MAX_KEPT_STAGING = 64 << 20
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -55,9 +56,11 @@ class Device:
         self.max_bindings: int = self.limits["max-storage-buffers-per-shader-stage"]
         largest = min(self.limits["max-storage-buffer-binding-size"], self.limits["max-buffer-size"], 1 << 30)
         self.part_size: int = 1 << (largest.bit_length() - 1)
-        self.lost = False
+        self.batch_work = batch_work(handle.adapter)
         self.live_bytes = 0
         self.shaders_compiled = 0
+        self.epoch = 0
+        """Changes whenever memory or a bind group that a plan may have looked up is given up."""
         self.pool = Pool(self)
         self._lock = threading.RLock()
         self._pipelines: dict[tuple[ShaderKey, str | None], Pipeline] = {}
@@ -65,107 +68,110 @@ class Device:
         self._bind_groups: dict[tuple[Any, ...], Any] = {}
         self._uniforms: Any = None
         self._loaded_uniforms: bytes | None = None
-        self._staging: Any = None
-        self._pending_upload = 0
+        self._loss: str | None = None
+        self._releases: collections.deque[Callable[[], object]] = collections.deque()
+        with self.exclusive():
+            self.queue = Queue(self)
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
         """Hold the device, and turn wgpu's errors into the runtime's."""
+        if forks.inherited:
+            raise ProviderUnavailable(forks.ADVICE)
+        try:
+            with self._lock:
+                if self._loss is not None:
+                    raise self.lose(self._loss)
+                try:
+                    yield
+                except Exception as error:
+                    import wgpu
+
+                    ours = isinstance(error, (Error, NotImplementedError))
+                    if ours or not isinstance(error, (wgpu.GPUError, RuntimeError, MemoryError)):
+                        raise
+                    raise self._translated(error) from error
+        finally:
+            if self._releases:
+                self._release_if_idle()
+
+    def _translated(self, error: Exception) -> Error:
+        text = " ".join(str(error).split())
+        if is_out_of_memory(error):
+            # wgpu gives up a device that has no room for something of its own, such as a pipeline.
+            self.is_alive("it ran out of memory")
+            return OutOfMemory(f"WebGPU is out of memory: {text}")
+        return EPFail(f"WebGPU failed: {error}") if self.is_alive(text) else self.lose(text)
+
+    def is_alive(self, cause: str = "it was reset or destroyed") -> bool:
         import wgpu
 
-        with self._lock:
-            if self.lost:
-                raise DeviceLost("the WebGPU device was lost; make a new session")
+        if self._loss is None:
             try:
-                yield
-            except (wgpu.GPUError, RuntimeError) as error:
-                if isinstance(error, NotImplementedError):
-                    raise
-                if not self.is_alive():
-                    raise DeviceLost(f"the WebGPU device was lost; make a new session ({error})") from error
-                if isinstance(error, wgpu.GPUOutOfMemoryError):
-                    self.pool.clear()
-                    raise OutOfMemory(f"the WebGPU device is out of memory: {error}") from error
-                raise EPFail(f"WebGPU failed: {error}") from error
+                self.native.probe()
+            except wgpu.GPUError:
+                self.lose(cause)
+        return self._loss is None
 
-    @contextlib.contextmanager
-    def releasing(self) -> Iterator[None]:
-        """Hold the device to free memory, which a lost device allows too."""
-        with self._lock:
-            yield
-            self.pool.collect()
+    def lose(self, cause: str) -> DeviceLost:
+        """Give the device up, and return the error to raise."""
+        if self._loss is None:
+            self._loss = cause
+            self.native.abandon()
+        return DeviceLost(f"the WebGPU device was lost ({self._loss}); make a new session")
 
-    def is_alive(self) -> bool:
-        """wgpu reports a loss to its log only, so ask for something that any live device grants."""
+    def release(self, free: Callable[[], object]) -> None:
+        """Free memory now, or when the device's holder is done. Finalisers call this from any thread."""
+        if not forks.inherited:
+            self._releases.append(free)
+            self._release_if_idle()
+
+    def _release_if_idle(self) -> None:
+        lock: Any = self._lock
+        while self._releases and not lock._is_owned() and lock.acquire(blocking=False):
+            try:
+                while self._releases:
+                    self._releases.popleft()()
+                self.pool.collect()
+            finally:
+                lock.release()
+
+    def trim(self) -> None:
+        """Give back the memory that is kept only for speed."""
+        self.pool.clear()
+        # The copies that wait for a batch hold their buffers. A loss is reported by the next use.
+        with contextlib.suppress(Error), self.exclusive():
+            self.queue.flush()
+        self.queue.trim()
+
+    def create_buffer(self, size: int, usage: str, mapped: bool = False) -> Any:
         import wgpu
 
-        if not self.lost:
+        for last_try in (not hasattr(self, "queue"), True):
             try:
-                # Not a command buffer: wgpu never frees one that is not submitted.
-                self.create_buffer(4, "COPY_DST")
+                return self.handle.create_buffer(size=size, usage=usage, mapped_at_creation=mapped)
             except wgpu.GPUError as error:
-                self.lost = not isinstance(error, wgpu.GPUOutOfMemoryError)
-        return not self.lost
-
-    def create_buffer(self, size: int, usage: str) -> Any:
-        return self.handle.create_buffer(size=size, usage=usage)
-
-    def write(self, buffer: Any, offset: int, data: Any) -> None:
-        # wgpu holds a staging copy of every write until the queue has drained.
-        for start in range(0, len(data), _MAX_PENDING_UPLOAD):
-            piece = data[start : start + _MAX_PENDING_UPLOAD]
-            if self._pending_upload + len(piece) > _MAX_PENDING_UPLOAD:
-                self.wait()
-            self.native.write(buffer, offset + start, piece)
-            self._pending_upload += len(piece)
-
-    def wait(self, launches: Sequence[Launch] = ()) -> None:
-        """Run any dispatches, and wait until the queue has drained."""
-        self.native.submit(launches)
-        self.native.wait()
-        self._pending_upload = 0
-
-    def run_and_read(
-        self, launches: Sequence[Launch], reads: Sequence[tuple[Memory, int]]
-    ) -> list[np.ndarray]:
-        """Run the dispatches, then fetch the given number of bytes from each memory."""
-        results = [np.empty(size, np.uint8) for _, size in reads]
-        batch: list[tuple[Part, int, int, np.ndarray]] = []
-        total = 0
-        for (memory, size), result in zip(reads, results, strict=True):
-            for index, (part, length) in enumerate(memory.spans(size)):
-                if total + length > self.part_size:
-                    self._fetch(launches, batch, total)
-                    launches, batch, total = (), [], 0
-                batch.append((part, total, length, result[index * self.part_size :][:length]))
-                total += length
-        self._fetch(launches, batch, total)
-        return results
-
-    def _fetch(
-        self, launches: Sequence[Launch], batch: list[tuple[Part, int, int, np.ndarray]], total: int
-    ) -> None:
-        if not total:
-            self.native.submit(launches)
-            return
-        staging, self._staging = self._staging, None
-        if staging is None or staging.size < total:
-            staging = self.create_buffer(size_class(total), "MAP_READ|COPY_DST")
-        copies: list[Copy] = [(part.buffer, part.offset, staging, at, size) for part, at, size, _ in batch]
-        self.native.submit(launches, copies)
-        self.native.read(staging, total, [(at, target) for _, at, _, target in batch])
-        self._pending_upload = 0
-        if staging.size <= _MAX_KEPT_STAGING:
-            self._staging = staging
+                if not is_out_of_memory(error):
+                    raise
+                if last_try:
+                    raise OutOfMemory(
+                        f"the WebGPU device has no room for {size:,} more bytes "
+                        f"(weights and tensors hold {self.live_bytes:,})"
+                    ) from error
+            self.pool.clear()
+            # wgpu frees a buffer only when the work that uses it has ended.
+            self.queue.wait()
+            self.queue.trim()
 
     def load_uniforms(self, data: bytes) -> None:
         """Put a plan's sizes in the one uniform buffer, which every bind group holds."""
         if data is self._loaded_uniforms or not data:
             return
+        self._loaded_uniforms = None
         if self._uniforms is None or self._uniforms.size < len(data) + UNIFORM_BYTES:
             self._uniforms = self.create_buffer(max(1 << 16, 2 * len(data)), "UNIFORM|COPY_DST")
             self._forget_all_bind_groups()
-        self.write(self._uniforms, 0, data)
+        self.queue.write(self._uniforms, 0, memoryview(data))
         self._loaded_uniforms = data
 
     def pipeline(self, key: ShaderKey, source: str | None = None) -> Pipeline:
@@ -207,10 +213,12 @@ class Device:
         return group
 
     def forget_bind_groups(self, part: Part) -> None:
+        self.epoch += 1
         for key in list(part.bind_groups):
             self._forget_bind_group(key)
 
     def _forget_all_bind_groups(self) -> None:
+        self.epoch += 1
         for key in list(self._bind_groups):
             self._forget_bind_group(key)
 
@@ -227,6 +235,9 @@ _users: weakref.WeakValueDictionary[tuple[Any, bool], Device] = weakref.WeakValu
 
 def open_device(options: Options) -> Device:
     """The shared device for these options; a new one if that was lost."""
+    if forks.inherited:
+        raise ProviderUnavailable(forks.ADVICE)
+    forks.opened = True
     with _opening:
         source = options.device or choose_adapter(options)
         # Ours stay, for their compiled shaders. What the user brought goes with its last session.
@@ -234,8 +245,6 @@ def open_device(options: Options) -> Device:
         device = cache.get((source, options.core_only))
         if device is None or not device.is_alive():
             device = Device(options.device or _request(source, options.core_only), options.core_only)
-            if not device.is_alive():
-                raise DeviceLost("the WebGPU device given in the options is lost")
             cache[source, options.core_only] = device
         return device
 
@@ -246,4 +255,16 @@ def _request(adapter: Any, core_only: bool) -> Any:
             return adapter.request_device_sync(required_limits=_CORE_LIMITS)
         return adapter.request_device_sync(required_features=sorted(_WANTED_FEATURES & adapter.features))
     except RuntimeError as error:
-        raise ProviderUnavailable(f"{adapter.info['device']} gave no WebGPU device: {error}") from error
+        kind = OutOfMemory if is_out_of_memory(error) else ProviderUnavailable
+        raise kind(f"{adapter.info['device']} gave no WebGPU device: {error}") from error
+
+
+@atexit.register
+def _leave_devices() -> None:
+    """Wait here, under the guard, instead of in wgpu's finalisers."""
+    for device in list(_ours.values()):
+        if not forks.inherited and device._lock.acquire(blocking=False):
+            with contextlib.suppress(Error), device.exclusive():
+                device.queue.wait()
+            device._lock.release()
+        device.native.abandon()

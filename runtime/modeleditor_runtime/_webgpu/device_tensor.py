@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,8 @@ class GpuTensor(DeviceTensor):
         self.shape = shape
         self.device = memory.device
         self._memory = memory
+        self._shared = not memory.owned
+        """Whether the user has its buffer, and so may submit work on it at any time."""
         self._release = weakref.finalize(self, memory.device.pool.give_back, memory)
 
     @classmethod
@@ -55,6 +59,8 @@ class GpuTensor(DeviceTensor):
     def memory(self) -> Memory:
         if not self._release.alive:
             raise InvalidArgument("the tensor was disposed")
+        if self._shared and self._memory.buffers[0].map_state != "unmapped":
+            raise InvalidArgument("the tensor's buffer is mapped: unmap it first")
         return self._memory
 
     @property
@@ -65,11 +71,22 @@ class GpuTensor(DeviceTensor):
     def buffer(self) -> Any:
         if len(self.memory.buffers) > 1:
             raise InvalidArgument(f"a tensor of {self.nbytes:,} bytes spans several of this device's buffers")
+        with self.device.exclusive():
+            self.device.queue.flush()
+        self._shared = True
         return self.memory.buffers[0]
+
+    @property
+    def identity(self) -> object:
+        return self.memory.buffers[0]
+
+    def wait(self) -> None:
+        with self.device.exclusive():
+            self.device.queue.wait()
 
     def download(self) -> np.ndarray:
         with self.device.exclusive():
-            (data,) = self.device.run_and_read((), [(self.memory, self.nbytes)])
+            data = self.memory.download(self.nbytes)
         return from_bytes(data, self.dtype, self.shape)
 
     def assign(self, source: np.ndarray | DeviceTensor) -> None:
@@ -83,19 +100,30 @@ class GpuTensor(DeviceTensor):
             raise InvalidArgument("the buffer's usage must include COPY_DST")
         if not (isinstance(source, GpuTensor) and source.device is self.device):
             data = to_bytes(on_host(source))
-            with self.device.exclusive():
+            with self._copying(self):
                 self.memory.write(data)
-        elif source.memory.buffers[0] is not self.memory.buffers[0]:
-            with self.device.exclusive():
+        elif source.identity is not self.identity:
+            with self._copying(self, source):
                 spans = zip(source.memory.spans(self.nbytes), self.memory.spans(self.nbytes), strict=True)
-                copies = [
-                    (old.buffer, old.offset, new.buffer, new.offset, size) for (old, size), (new, _) in spans
-                ]
-                self.device.native.submit((), copies)
+                for (old, size), (new, _) in spans:
+                    self.device.queue.copy((old.buffer, old.offset, new.buffer, new.offset, size))
+
+    @contextlib.contextmanager
+    def _copying(self, *tensors: GpuTensor) -> Iterator[None]:
+        """Copies wait for the next batch, unless the user could tell."""
+        queue, shared = self.device.queue, [tensor.identity for tensor in tensors if tensor._shared]
+        with self.device.exclusive():
+            try:
+                yield
+                if shared:
+                    queue.flush()
+            except BaseException:
+                for buffer in shared:
+                    queue.withdraw(buffer)
+                raise
 
     def dispose(self) -> None:
-        with self.device.releasing():
-            self._release()
+        self.device.release(self._release)
 
 
 def _check_storable(dtype: DType) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import Error, Fail, InvalidArgument, Unsupported
+from .._errors import Error, Fail, InvalidArgument, OutOfMemory, Unsupported
 from .._node import Node
 from .._provider import DeviceTensor, Executable, RunContext, on_host
 from .builder import Builder, ValueNeeded
@@ -86,7 +86,12 @@ class GpuExecutable(Executable):
         answers: list[np.ndarray] = []
         while True:
             plan, complete = self._plan(segment, operands, staying, answers)
-            results = plan.run(self._arena, operands, context)
+            try:
+                results = plan.run(self._arena, operands, context)
+            except OutOfMemory:
+                # What was reserved for a run that cannot happen would keep the device full.
+                self._arena.free()
+                raise
             if complete:
                 return results
             answers.extend(results)
@@ -197,11 +202,13 @@ class GpuExecutable(Executable):
         return replay
 
     def close(self) -> None:
-        with self._device.releasing():
-            self._closed = True
-            self._plans.clear()
-            self._traces.clear()
-            self.weights.free()
+        self._device.release(self._free)
+
+    def _free(self) -> None:
+        self._closed = True
+        self._plans.clear()
+        self._traces.clear()
+        self.weights.free()
 
     def _check_open(self) -> None:
         if self._closed:

@@ -12,6 +12,7 @@ from .._errors import OutOfMemory
 
 if TYPE_CHECKING:
     from .device import Device
+    from .submission import Read
 
 _POOL_BYTES = 128 << 20
 _POOL_BUFFERS = 512
@@ -70,14 +71,28 @@ class Memory:
     def write(self, data: np.ndarray) -> None:
         if data.size % 4:
             data = np.concatenate([data, np.zeros(-data.size % 4, np.uint8)])
-        step = self.device.part_size
-        for part, start in zip(self.parts, range(0, data.size, step), strict=False):
-            self.device.write(part.buffer, part.offset, data[start : start + step])
+        for buffer, offset, piece in self.places(data):
+            self.device.queue.write(buffer, offset, piece)
 
     def spans(self, size: int) -> list[tuple[Part, int]]:
         """The parts that hold the first `size` bytes, each with its share in whole words."""
         size, step = round_up(size, 4), self.device.part_size
         return [(self.parts[start // step], min(step, size - start)) for start in range(0, size, step)]
+
+    def places(self, data: np.ndarray) -> list[Read]:
+        """Where the bytes of an array lie in this memory, each piece with its buffer and offset."""
+        view, step = data.data, self.device.part_size
+        return [
+            (part.buffer, part.offset, piece)
+            for index, part in enumerate(self.parts)
+            if (piece := view[index * step : (index + 1) * step])
+        ]
+
+    def download(self, size: int) -> np.ndarray:
+        data = np.empty(size, np.uint8)
+        if size:
+            self.device.queue.run([[]], self.places(data))
+        return data
 
     def free(self) -> None:
         for part in self.parts:
@@ -85,8 +100,10 @@ class Memory:
         if self.owned and self.buffers:
             self.device.live_bytes -= self.size
             for buffer in self.buffers:
-                buffer.destroy()
-        self.buffers, self.parts = [], []
+                # One that a copy still needs goes with that copy's reference to it.
+                if not self.device.queue.will_copy(buffer):
+                    buffer.destroy()
+        self.buffers, self.parts, self.size = [], [], 0
 
 
 class Pool:
@@ -146,10 +163,9 @@ class Arena:
         for index, size in enumerate(sizes):
             if index == len(self.slots):
                 self.slots.append(Memory(self._device, size_class(size)))
-            elif self.slots[index].size < size:
-                larger = Memory(self._device, size_class(size))
+            elif self.slots[index].size < max(size, 1):
                 self.slots[index].free()
-                self.slots[index] = larger
+                self.slots[index] = Memory(self._device, size_class(size))
 
     def free(self) -> None:
         while self.slots:

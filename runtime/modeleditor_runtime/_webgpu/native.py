@@ -6,107 +6,161 @@ Calls through `libf` raise wgpu's errors. Those through `lib` only record, and f
 
 from __future__ import annotations
 
-import itertools
+import ctypes
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
+from . import guard
 
-Launch = tuple[Any, Any, int, tuple[int, int]]
-"""A pipeline, a bind group, a uniform offset and a grid."""
+Launch = tuple[Any, Any, int | None, tuple[int, int]]
+"""A pipeline, a bind group, a uniform offset if it has uniforms, and a grid."""
 
 Copy = tuple[Any, int, Any, int, int]
 """A buffer and an offset to copy from, the same to copy to, and a size."""
 
+Clock = tuple[Any, Any]
+"""A query set for the start and end of each launch, and the buffer that takes those times."""
+
+_LONGEST_SPIN = 0.002
+
 
 class Native:
+    """`submit`, `wait` and `map` abort if the driver fails in them: call them through a `Guard`."""
+
     def __init__(self, device: Any) -> None:
         from wgpu.backends.wgpu_native import _api
 
         self._device, self._api = device, _api
         self._ffi, self._lib, self._libf = _api.ffi, _api.lib, _api.libf
-        self._requests = itertools.count(1)
-        self._statuses: dict[int, int] = {}
-        self._interruptions: list[BaseException] = []
-        # A Ctrl-C during the wait is raised inside the callback, from where it cannot propagate.
-        self._on_mapped = _api.ffi.callback(
-            "WGPUBufferMapCallback", self._note_status, onerror=lambda _, e, __: self._interruptions.append(e)
-        )
+        self._statuses: list[int] = []
+        self._callbacks: list[Any] = []
+        self._on_mapped, self._on_done = map(self._callback_info, ("BufferMap", "QueueWorkDone"))
+        self._handle, self._queue = device._internal, device.queue._internal
+        self._offsets = _api.ffi.new("uint32_t[1]")
 
-    def _note_status(self, status: int, message: Any, request: Any, unused: Any) -> None:
-        self._statuses[int(self._ffi.cast("intptr_t", request))] = status
+    def _callback_info(self, event: str) -> Any:
+        note = self._statuses.append
+        self._callbacks.append(self._ffi.callback(f"WGPU{event}Callback", lambda status, *_: note(status)))
+        fields = {"mode": self._lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callbacks[-1]}
+        return self._ffi.new(f"WGPU{event}CallbackInfo *", fields)[0]
 
-    def submit(self, launches: Sequence[Launch] = (), copies: Iterable[Copy] = ()) -> None:
-        """Queue one compute pass, and then the copies."""
+    def submit(
+        self,
+        before: Iterable[Copy],
+        cleared: tuple[Any, int, int] | None,
+        launches: Sequence[Launch],
+        after: Iterable[Copy],
+        clock: Clock | None,
+    ) -> int:
+        """Queue copies, the clearing of a range, a compute pass and more copies. Returns their number.
+
+        With a `clock`, every launch but the last is timed in a pass of its own.
+        """
         ffi, lib, libf = self._ffi, self._lib, self._libf
-        encoder = libf.wgpuDeviceCreateCommandEncoder(self._device._internal, ffi.NULL)
+        encoder = libf.wgpuDeviceCreateCommandEncoder(self._handle, ffi.NULL)
         try:
-            if launches:
-                compute = libf.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL)
-                try:
-                    self._record(compute, launches)
-                    libf.wgpuComputePassEncoderEnd(compute)
-                finally:
-                    lib.wgpuComputePassEncoderRelease(compute)
-            for source, start, target, offset, size in copies:
-                libf.wgpuCommandEncoderCopyBufferToBuffer(
-                    encoder, source._internal, start, target._internal, offset, size
-                )
+            self._copy(encoder, before)
+            if cleared is not None:
+                lib.wgpuCommandEncoderClearBuffer(encoder, cleared[0]._internal, *cleared[1:])
+            if clock is not None:
+                self._time(encoder, launches[:-1], *clock)
+                launches = launches[-1:]
+            self._compute(encoder, launches, ffi.NULL)
+            self._copy(encoder, after)
             commands = libf.wgpuCommandEncoderFinish(encoder, ffi.NULL)
         finally:
             lib.wgpuCommandEncoderRelease(encoder)
-        try:
-            libf.wgpuQueueSubmit(self._device.queue._internal, 1, [commands])
-        finally:
-            lib.wgpuCommandBufferRelease(commands)
+        number: int = lib.wgpuQueueSubmitForIndex(self._queue, 1, [commands])
+        lib.wgpuCommandBufferRelease(commands)
+        return number
 
-    def fill_pass(self, compute: Any, launches: Sequence[Launch]) -> None:
-        """Record into a pass that wgpu-py began, and end it."""
-        self._record(compute._internal, launches)
-        compute.end()
+    def _copy(self, encoder: Any, copies: Iterable[Copy]) -> None:
+        copy = self._lib.wgpuCommandEncoderCopyBufferToBuffer
+        for source, start, target, offset, size in copies:
+            copy(encoder, source._internal, start, target._internal, offset, size)
 
-    def _record(self, compute: Any, launches: Sequence[Launch]) -> None:
-        set_pipeline = self._lib.wgpuComputePassEncoderSetPipeline
-        set_bind_group = self._lib.wgpuComputePassEncoderSetBindGroup
-        dispatch = self._lib.wgpuComputePassEncoderDispatchWorkgroups
-        current, offsets = None, self._ffi.new("uint32_t[1]")
-        for pipeline, bind_group, offsets[0], (width, height) in launches:
+    def _time(self, encoder: Any, launches: Sequence[Launch], queries: Any, times: Any) -> None:
+        writes = self._ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal})
+        descriptor = self._ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+        for index, launch in enumerate(launches):
+            writes.beginningOfPassWriteIndex, writes.endOfPassWriteIndex = 2 * index, 2 * index + 1
+            self._compute(encoder, [launch], descriptor)
+        self._lib.wgpuCommandEncoderResolveQuerySet(
+            encoder, queries._internal, 0, 2 * len(launches), times._internal, 0
+        )
+
+    def _compute(self, encoder: Any, launches: Sequence[Launch], descriptor: Any) -> None:
+        lib = self._lib
+        set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+        set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
+        dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+        current, offsets = None, self._offsets
+        compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+        for pipeline, bind_group, offset, (width, height) in launches:
             if pipeline is not current:
                 set_pipeline(compute, pipeline._internal)
                 current = pipeline
-            set_bind_group(compute, 0, bind_group._internal, 1, offsets)
+            offsets[0] = offset or 0
+            set_bind_group(compute, 0, bind_group._internal, offset is not None, offsets)
             dispatch(compute, width, height, 1)
+        lib.wgpuComputePassEncoderEnd(compute)
+        lib.wgpuComputePassEncoderRelease(compute)
 
-    def write(self, buffer: Any, offset: int, data: np.ndarray | bytes) -> None:
-        self._libf.wgpuQueueWriteBuffer(
-            self._device.queue._internal, buffer._internal, offset, self._ffi.from_buffer(data), len(data)
+    def wait(self, submission: int) -> None:
+        if guard.SURVIVES_ABORTS:
+            number = self._ffi.new("WGPUSubmissionIndex *", submission)
+            self._lib.wgpuDevicePoll(self._handle, True, number)
+        else:
+            self._statuses.clear()
+            self._lib.wgpuQueueOnSubmittedWorkDone(self._queue, self._on_done)
+            self._await_callbacks(1)
+
+    def map(self, readable: Any, size: int, writable: Sequence[Any]) -> None:
+        """Wait for the queue, and map the start of one buffer and the whole of the others."""
+        lib = self._lib
+        self._statuses.clear()
+        lib.wgpuBufferMapAsync(readable._internal, lib.WGPUMapMode_Read, 0, size, self._on_mapped)
+        for buffer in writable:
+            lib.wgpuBufferMapAsync(buffer._internal, lib.WGPUMapMode_Write, 0, buffer.size, self._on_mapped)
+        self._await_callbacks(1 + len(writable))
+        if set(self._statuses) != {lib.WGPUMapAsyncStatus_Success}:
+            raise RuntimeError(f"a buffer could not be mapped (statuses {self._statuses})")
+
+    def _await_callbacks(self, count: int) -> None:
+        while guard.SURVIVES_ABORTS and len(self._statuses) < count:
+            self._lib.wgpuDevicePoll(self._handle, True, self._ffi.NULL)
+        start = time.perf_counter()
+        while len(self._statuses) < count:
+            # This is the one poll that does not abort on a lost device, and it cannot block.
+            self._lib.wgpuInstanceProcessEvents(self._api.get_wgpu_instance())
+            if (waited := time.perf_counter() - start) > _LONGEST_SPIN:
+                self.probe()
+                time.sleep(min(waited / 32, 0.01))
+
+    def mapped_bytes(self, buffer: Any, size: int) -> memoryview:
+        """Valid until `unmap`."""
+        return memoryview(
+            self._ffi.buffer(self._lib.wgpuBufferGetMappedRange(buffer._internal, 0, size), size)
         )
 
-    def wait(self) -> None:
-        self._libf.wgpuDevicePoll(self._device._internal, True, self._ffi.NULL)
+    def unmap(self, buffer: Any) -> None:
+        self._lib.wgpuBufferUnmap(buffer._internal)
 
-    def read(self, staging: Any, size: int, targets: Iterable[tuple[int, np.ndarray]]) -> None:
-        """Wait for the queue, and fill each array of bytes from its offset in the staging buffer."""
-        ffi, lib, libf = self._ffi, self._lib, self._libf
-        request = next(self._requests)
-        callback = {
-            "mode": lib.WGPUCallbackMode_AllowProcessEvents,
-            "callback": self._on_mapped,
-            "userdata1": ffi.cast("void *", request),
-        }
-        libf.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, size, callback)
-        while request not in self._statuses and not self._interruptions:
-            self.wait()
-        status = self._statuses.pop(request, None)
-        if self._interruptions:
-            raise self._interruptions.pop()
-        if status != lib.WGPUMapAsyncStatus_Success:
-            raise RuntimeError(f"a result could not be mapped (status {status})")
-        address = libf.wgpuBufferGetMappedRange(staging._internal, 0, size)
-        data = np.frombuffer(ffi.buffer(address, size), np.uint8)
-        for offset, target in targets:
-            target[:] = data[offset : offset + target.size]
-        libf.wgpuBufferUnmap(staging._internal)
+    def probe(self) -> None:
+        """Raise if the device is lost. wgpu reports a loss to its log only, so ask it for something."""
+        import wgpu
+
+        try:
+            # Not a command buffer: wgpu never frees one that is not submitted.
+            self._device.create_buffer(size=4, usage="COPY_DST")
+        except wgpu.GPUError as error:
+            if not is_out_of_memory(error):
+                raise
+
+    def abandon(self) -> None:
+        """Never release the device, not even at exit: wgpu would wait for it, and abort if it is lost."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def bind_group(self, layout: Any, ranges: Sequence[tuple[Any, int, int]]) -> Any:
         """Each range is a buffer, an offset and a size."""
@@ -121,8 +175,13 @@ class Native:
             "WGPUBindGroupDescriptor *",
             {"layout": layout._internal, "entries": entries, "entryCount": len(ranges)},
         )
-        handle = self._libf.wgpuDeviceCreateBindGroup(self._device._internal, descriptor)
+        handle = self._libf.wgpuDeviceCreateBindGroup(self._handle, descriptor)
         return self._api.GPUBindGroup("", handle, self._device)
 
     def nanoseconds_per_tick(self) -> float:
-        return float(self._lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal))
+        return float(self._lib.wgpuQueueGetTimestampPeriod(self._queue))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """wgpu-native reports most refused allocations as validation errors."""
+    return isinstance(error, MemoryError) or "Not enough memory left" in str(error)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .._errors import InvalidArgument
 from .._provider import RunContext
+from .batches import cut_batches
 from .builder import Builder
 from .device import Pipeline
 from .device_tensor import GpuTensor
@@ -23,8 +24,6 @@ from .shaders import ShaderKey
 from .slots import SlotAssigner
 from .tensors import Shape, Storage, Tensor
 
-_DISPATCHES_BETWEEN_STOP_CHECKS = 64
-
 
 @dataclass(slots=True)
 class _Result:
@@ -32,10 +31,10 @@ class _Result:
     dtype: DType
     shape: Shape
     on_device: bool
+    nbytes: int = field(init=False)
 
-    @property
-    def nbytes(self) -> int:
-        return packed_size(self.dtype, math.prod(self.shape))
+    def __post_init__(self) -> None:
+        self.nbytes = packed_size(self.dtype, math.prod(self.shape))
 
 
 class Plan:
@@ -71,6 +70,7 @@ class Plan:
             self._downloads.append(_Result(builder.status.storage, builder.status.dtype, (), False))
 
         self._dispatches = dispatches = builder.dispatches
+        self._batches = cut_batches([d.work for d in dispatches], self._device.batch_work)
         used = [storage for d in dispatches for storage in d.storages]
         times = [index for index, d in enumerate(dispatches) for _ in d.storages]
         used += [result.storage for result in self._downloads]
@@ -108,6 +108,9 @@ class Plan:
         ]
         self._uniform_offsets = [0, *itertools.accumulate(map(len, uniforms))][:-1]
         self._uniforms = b"".join(uniforms)
+        self._repeats = not self._borrowed and not exported
+        self._bound: tuple[dict[Storage, Memory], list[list[Launch]]] | None = None
+        self._bound_in = -1
 
     def run(
         self,
@@ -118,11 +121,9 @@ class Plan:
     ) -> list[Any]:
         """Results that stay on the device go into `targets`, by position, or else into new tensors."""
         device = self._device
-        arena.reserve(self._slot_sizes)
-        memories = dict(zip(self._scratch, map(arena.slots.__getitem__, self._slots), strict=True))
-        memories.update(self._weights)
-        for storage, index in self._borrowed:
-            memories[storage] = inputs[index].memory
+        # A plan that touches only weights and scratch is bound to the same memory run after run.
+        bound = self._bound if self._bound_in == device.epoch else None
+        memories = self._memories(arena, inputs) if bound is None else bound[0]
         outputs: dict[_Result | int, Any] = {}
         for position, result in enumerate(self.results):
             if isinstance(result, np.ndarray):
@@ -141,13 +142,20 @@ class Plan:
             elif fed is not None:
                 memories[storage].write(to_bytes(inputs[fed]))
         device.load_uniforms(self._uniforms)
-        launches = self._launches(memories)
+        if bound is None or self._bound_in != device.epoch:
+            bound = memories, self._launches(memories)
+            if self._repeats:
+                self._bound, self._bound_in = bound, device.epoch
+        batches = bound[1]
         if context.record is not None:
-            self._run_profiled(launches, context)
-            launches = []
-        elif context.should_stop is not None:
-            launches = self._run_all_but_last_batch(launches, context)
-        fetched = device.run_and_read(launches, [(memories[r.storage], r.nbytes) for r in self._downloads])
+            self._run_profiled(batches, context)
+            batches = [[]]
+        fetched, reads = [], []
+        for result in self._downloads:
+            fetched.append(np.empty(result.nbytes, np.uint8))
+            reads += memories[result.storage].places(fetched[-1])
+        if reads or batches[0]:
+            device.queue.run(batches, reads, context.should_stop and context.check_stop)
 
         arrays = [
             from_bytes(data, r.dtype, r.shape) for r, data in zip(self._downloads, fetched, strict=True)
@@ -157,12 +165,22 @@ class Plan:
         downloaded = iter(arrays)
         return [outputs[i] if i in outputs else next(downloaded) for i in range(len(self.results))]
 
-    def _launches(self, memories: Mapping[Storage, Memory]) -> list[Launch]:
+    def _memories(self, arena: Arena, inputs: Sequence[Any]) -> dict[Storage, Memory]:
+        arena.reserve(self._slot_sizes)
+        memories = dict(zip(self._scratch, map(arena.slots.__getitem__, self._slots), strict=True))
+        memories.update(self._weights)
+        for storage, index in self._borrowed:
+            memories[storage] = inputs[index].memory
+        return memories
+
+    def _launches(self, memories: Mapping[Storage, Memory]) -> list[list[Launch]]:
+        """Batch by batch."""
+
         def part_of(storage: Storage, part: int) -> Part:
             return memories[storage].parts[part]
 
         bind_group = self._device.bind_group
-        return [
+        launches: list[Launch] = [
             (
                 pipeline.handle,
                 bind_group((pipeline.layout, *map(part_of, d.storages, d.parts))),
@@ -173,20 +191,15 @@ class Plan:
                 self._dispatches, self._pipelines, self._uniform_offsets, strict=True
             )
         ]
+        return [launches[batch] for batch in self._batches]
 
-    def _run_all_but_last_batch(self, launches: list[Launch], context: RunContext) -> list[Launch]:
-        """Submitted work cannot be recalled, so a run that may be stopped is submitted in batches."""
-        start = 0
-        for end in range(_DISPATCHES_BETWEEN_STOP_CHECKS, len(launches), _DISPATCHES_BETWEEN_STOP_CHECKS):
-            self._device.wait(launches[start:end])
-            context.check_stop()
-            start = end
-        return launches[start:]
-
-    def _run_profiled(self, launches: Sequence[Launch], context: RunContext) -> None:
+    def _run_profiled(self, batches: Sequence[Sequence[Launch]], context: RunContext) -> None:
         timer = Timer(self._device)
-        for d, (start, duration) in zip(self._dispatches, timer.measure(launches), strict=True):
+        spans = []
+        for batch in batches:
+            spans += timer.measure(batch)
+            context.check_stop()
+        for d, (start, duration) in zip(self._dispatches, spans, strict=True):
             if d.node is not None and context.record is not None:
                 details = {"kernel": d.shader.template, "workgroups": math.prod(d.grid), "clock": timer.clock}
                 context.record(d.node, "webgpu", start, duration, details)
-        context.check_stop()

@@ -82,8 +82,10 @@ class WebGpuProvider(Provider):
         return GpuTensor.wrap(self.device, buffer, np.dtype(dtype), tuple(map(int, shape)))
 
     def close(self) -> None:
-        with self.device.releasing():
-            for weights in list(self._weights):
-                weights.free()
-            self._arena.free()
-            self.device.pool.clear()
+        self.device.release(self._free)
+
+    def _free(self) -> None:
+        for weights in list(self._weights):
+            weights.free()
+        self._arena.free()
+        self.device.trim()

@@ -132,7 +132,9 @@ def _record(
 def _replay(b: Builder, recording: _Recording, storages: list[Storage]) -> list[Any]:
     for old, numbered in recording.dispatches:
         bound = [storages[number] for number in numbered]
-        b.dispatches.append(Dispatch(old.shader, bound, old.parts, old.uniforms, old.grid, old.fault, b.node))
+        b.dispatches.append(
+            Dispatch(old.shader, bound, old.parts, old.uniforms, old.grid, old.work, old.fault, b.node)
+        )
     return [result and _moved(result, storages[number]) for result, number in recording.results]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import platformdirs
 from .adapters import describe_adapter, is_software
 
 _FORMAT_VERSION = 1
+_CORE_WORKGROUP_BYTES = 16384
 
 
 class Tiles(NamedTuple):
@@ -27,8 +29,15 @@ class Tiles(NamedTuple):
     def __str__(self) -> str:
         return f"{self.rows}x4 per thread, {self.stack}x{self.lanes} threads, step {self.step}"
 
+    def fits(self, limits: Mapping[str, int], element_bytes: int = 4) -> bool:
+        """Whether its threads, and the tiles in product/shared.wgsl, are within these limits and core's."""
+        staged = self.step * (self.rows * self.stack + 4 * self.lanes) if self.family == "hardware" else 0
+        room = min(limits["max-compute-workgroup-storage-size"], _CORE_WORKGROUP_BYTES)
+        threads = min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"])
+        return staged * element_bytes <= room and self.lanes * self.stack <= threads
 
-# The first of each family is its default. All fit core WebGPU's 256 threads and 16 KiB of workgroup memory.
+
+# The first of each family is its default.
 CANDIDATES = {
     "software": [
         Tiles("software", rows, lanes, 1, step)
@@ -46,6 +55,13 @@ CANDIDATES = {
         ]
     ],
 }
+_SMALLEST = {"software": Tiles("software", 16, 4, 1, 4), "hardware": Tiles("hardware", 4, 8, 8, 8)}
+
+
+def fitting(tiles: Tiles, limits: Mapping[str, int], element_bytes: int) -> Tiles:
+    """These tiles, or others if they would not fit. They were tuned for 4-byte elements."""
+    choices = (tiles, *CANDIDATES[tiles.family])
+    return next((choice for choice in choices if choice.fits(limits, element_bytes)), _SMALLEST[tiles.family])
 
 
 def tuning_file() -> Path:

@@ -92,7 +92,7 @@ def tune(adapter: int | None, family: str, size: int | None) -> None:
                     **provider.describe()
                 )
             )
-            candidates = CANDIDATES[provider.tiles.family]
+            candidates = [t for t in CANDIDATES[provider.tiles.family] if t.fits(provider.device.limits)]
             seconds = measure(provider, candidates, size or _DEFAULT_SIZE[provider.tiles.family])
         finally:
             provider.close()

@@ -83,8 +83,7 @@ class Weights:
 
     def download(self, tensor: Tensor) -> np.ndarray:
         assert tensor.storage.memory is not None
-        size = packed_size(tensor.dtype, tensor.size)
-        (data,) = self._device.run_and_read((), [(tensor.storage.memory, size)])
+        data = tensor.storage.memory.download(packed_size(tensor.dtype, tensor.size))
         return from_bytes(data, tensor.dtype, tensor.shape)
 
     def free(self) -> None:

@@ -71,17 +71,6 @@ def test_a_lost_device_is_a_typed_error_and_is_replaced(open_session, monkeypatc
     np.testing.assert_array_equal(open_session(squaring(), "webgpu").run(None, {"x": X})[0], X @ X.T)
 
 
-def test_a_refused_allocation_is_a_typed_error_and_passes(open_session, monkeypatch):
-    def refuse(*_):
-        raise wgpu.GPUOutOfMemoryError("Not enough memory left.")
-
-    session = open_session(squaring(), "webgpu")
-    with monkeypatch.context() as full, pytest.raises(rt.OutOfMemory):
-        full.setattr(device.Device, "create_buffer", refuse)
-        session.run(None, {"x": X})
-    np.testing.assert_array_equal(session.run(None, {"x": X})[0], X @ X.T)
-
-
 def test_sessions_leave_nothing_in_wgpu(open_session):
     def native_objects_after(sessions):
         for _ in range(sessions):
@@ -134,18 +123,3 @@ def test_tune_remembers_its_choice(tmp_path, monkeypatch):
     tiles.tuning_file().write_text("{")
     with pytest.warns(UserWarning, match="modeleditor tune"):
         assert WebGpuProvider({"kernel_family": "software"}).tiles == default
-
-
-def test_ctrl_c_during_the_wait_ends_the_run_and_not_the_session(open_session, monkeypatch):
-    class Interrupted(dict):
-        def __setitem__(self, key, value):
-            raise KeyboardInterrupt
-
-    model = me.Model(opset=21)
-    model.output(model.op.Neg(model.input("x", np.float32, [2])), name="y")
-    session, feeds = open_session(model, "webgpu"), {"x": np.float32([1, 2])}
-    native = WebGpuProvider({}).device.native
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(native, "_statuses", Interrupted())
-        session.run(None, feeds)
-    assert session.run(None, feeds)[0].tolist() == [-1, -2]

@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from ..._errors import Unsupported
+from ..batches import ELEMENT_WORK
 from ..builder import MAX_TRIPS, Builder, ceil_div
 from ..elements import F32
 from ..tensors import Tensor, View
@@ -83,6 +84,7 @@ def attend(
             groups=math.prod(grid),
             workgroup_size=_FLASH_QUERIES,
             vec4=tuple(views),
+            work=batch * heads * queries * keys * (2 * (size + v.shape[3]) + ELEMENT_WORK),
             tile=_FLASH_KEYS,
             key_size=size // 4,
             value_size=v.shape[3] // 4,
@@ -106,6 +108,7 @@ def attend(
             | view_uniforms({"shown": shown_rows})
             | {"grid": scores.shape[:3], "first_query": first, "keys": keys}
             | {"shown_keys": shown_rows.shape[3] if shown_rows else 0},
+            work=3 * ELEMENT_WORK * scores.size,
             stage=shown and shown[0],
             **team_options(b, batch * heads * count, b.hardware or keys > _LONGEST_LONE_ROW),
             **parameters,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..batches import ELEMENT_WORK
 from ..builder import MAX_TRIPS, Builder, ceil_div
 from ..elements import F32, DType
 from ..tensors import Packed, Shape, Tensor, View
@@ -186,6 +187,7 @@ def convolve_transposed(
             "pads": padding[:rank],
         },
         threads=result.size,
+        work=ELEMENT_WORK * math.prod(shape) * math.prod(reach),
         dilated=max(dilations) > 1,
     )
     return result if pieces == 1 else reduce(b, result, [0], Reduction(F32, "0.0", "a + b"), x.dtype)

@@ -51,6 +51,7 @@ def accumulate(
         {**uniforms, "most": most},
         shape=[pieces, *shape],
         statements=statements,
+        trips=min(most, PIECE),
         ramps={**ramps, "piece": coordinate(0, 1 + len(shape)) if pieces > 1 else Ramp([])},
         **options,
     )

@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..batches import ELEMENT_WORK
 from ..builder import Builder
 from ..elements import DType
 from ..tensors import Tensor, View, broadcast_shape, coalesce, row_major_strides
 from .typed import converted
 
 Operand = Tensor | View
+
+_CODE_PER_STEP = 256
+"""A formula's work is estimated from the length of its source."""
 
 
 class Ramp(NamedTuple):
@@ -63,11 +67,13 @@ def map_into(
     tables: Mapping[str, Tensor] | None = None,
     ramps: Mapping[str, Ramp] | None = None,
     fault: str | None = None,
+    trips: int = 1,
 ) -> None:
     """Fill `target` with `formula`, a WGSL expression that `statements` precede.
 
     Both may use each operand and ramp by its name, `u.NAME` for a uniform, `index` for the element's
     row-major position in `target`, and `load_NAME(i)` for any element of one of the `tables`.
+    `trips` is how often a loop among the statements goes round.
     """
     shape, size = target.shape, target.size
     views = {name: operand.view().broadcast_to(shape) for name, operand in operands.items()}
@@ -104,6 +110,7 @@ def map_into(
         {"result": views["result"].base},
         uniforms,
         threads=size // 4 if in_fours else size,
+        work=ELEMENT_WORK * size * trips * (1 + (len(statements) + len(formula)) // _CODE_PER_STEP),
         vec4=vec4,
         fault=fault,
         width=4 if in_fours else 1,

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from ..builder import MAX_TRIPS, Builder, ceil_div
 from ..elements import F32, I32, U32, U64
 from ..tensors import Tensor, View, coalesce
+from ..tiles import Tiles, fitting
 from .fusion import PLAIN, Epilogue
 from .reduce import Reduction, reduce
 
@@ -52,8 +53,7 @@ class _Layout(NamedTuple):
     """Threads of a workgroup that share the inner dimension."""
 
 
-def _choose_layout(b: Builder, rows: int, columns: int, depth: int, taps: int) -> _Layout:
-    tiles = b.tiles
+def _choose_layout(b: Builder, tiles: Tiles, rows: int, columns: int, depth: int, taps: int) -> _Layout:
     step = 4 if depth >= 4 else 1
     few_rows = 1 if rows == 1 else 4
     if not b.hardware:
@@ -79,7 +79,8 @@ def product(
     columns = target.shape[-1]
     if not target.size:
         return
-    layout = _choose_layout(b, rows, *((1024, 1024) if steady else (columns, depth)), taps)
+    tiles = fitting(b.tiles, b.device.limits, 4 * target.element.words)
+    layout = _choose_layout(b, tiles, rows, *((1024, 1024) if steady else (columns, depth)), taps)
     if source.step and layout.template == "direct":
         layout = layout._replace(step=source.step)
 
@@ -128,6 +129,8 @@ def product(
         {"y": y.base},
         uniforms,
         groups=math.prod(uniforms["grid"]),
+        # Few rows wait for memory, and 64-bit products are emulated.
+        work=math.prod(batch) * max(rows, 16) * max(columns, 16) * taps * depth * target.element.words**4,
         workgroup_size=layout.lanes * layout.stack * layout.slices,
         vec4=(*source.vec4, *(["left"] if left_in_fours else [])),
         source=source.template,

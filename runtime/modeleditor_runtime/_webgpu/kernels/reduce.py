@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ..._errors import OutOfMemory
+from ..batches import ELEMENT_WORK
 from ..builder import MAX_ELEMENTS, Builder, ceil_div
 from ..elements import ELEMENTS, DType
 from ..tensors import Tensor, View, coalesce
@@ -79,6 +80,7 @@ def reduce(
             },
             threads=outputs * pieces,
             groups=outputs * pieces if team > 1 else None,
+            work=ELEMENT_WORK * outputs * length,
             team=team,
             nested=team == 1 and pieces == 1 and length > 0 and len(sizes) > 1,
             state=ELEMENTS[reduction.state].wgsl,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ..batches import ELEMENT_WORK
 from ..builder import Builder
 from ..elements import F32, F32_PAIR, DType
 from ..tensors import Tensor, View, coalesce
@@ -54,6 +55,7 @@ def _dispatch_rows(
         {name: view.base for name, view in views.items() if name != "y"},
         {"y": views["y"].base, **per_row},
         uniforms,
+        work=3 * ELEMENT_WORK * views["y"].size,
         operands=tuple(views),
         **team_options(b, math.prod(outer), together),
         **parameters,

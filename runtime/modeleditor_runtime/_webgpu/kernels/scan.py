@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ..batches import ELEMENT_WORK
 from ..builder import Builder, ceil_div
 from ..elements import ELEMENTS, DType
 from ..tensors import Tensor, View, coalesce
@@ -71,6 +72,7 @@ def _dispatch(
         {"y": y.base},
         uniforms,
         threads=math.prod(sizes) * blocks,
+        work=ELEMENT_WORK * x.size,
         block=_BLOCK,
         stores=stores,
         state=ELEMENTS[reduction.state].wgsl,

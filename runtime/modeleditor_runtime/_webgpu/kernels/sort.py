@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ..batches import ELEMENT_WORK
 from ..builder import Builder, ceil_div
 from ..elements import U32, U32_QUAD
 from ..tensors import Tensor, View
@@ -24,9 +25,9 @@ def sort(b: Builder, x: Operand, key: str, count: int | None = None) -> View:
         pairs, kept = ceil_div(runs, 2), min(2 * length, count)
         merged = b.empty(U32_QUAD, [*rows, pairs * kept])
         uniforms = {"runs": runs, "pairs": pairs, "length": length, "kept": kept}
-        b.dispatch(
-            "merge", {"x": items}, {"y": merged}, uniforms, threads=math.prod(rows) * pairs * 2 * length
-        )
+        threads = math.prod(rows) * pairs * 2 * length
+        work = ELEMENT_WORK * threads * length.bit_length()
+        b.dispatch("merge", {"x": items}, {"y": merged}, uniforms, threads=threads, work=work)
         items, runs, length = merged, pairs, kept
     return items.view().slice(len(rows), 0, count)
 

@@ -102,11 +102,13 @@ fn fault() { store_status(0u, u.fault_number); }
 
 @compute @workgroup_size({{ key.workgroup_size }})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-  let group = id.y * u.grid_width + id.x;
+  let place = id.y * u.grid_width + id.x;
+  if (place >= u.grid_size) { return; }
+  let group = u.grid_first + place;
   {% if key.per_thread %}
   let thread = group * {{ key.workgroup_size }}u + lane;
   if (thread < u.grid_count) { run(thread); }
   {% else %}
-  if (group < u.grid_count) { run(group, lane); }
+  run(group, lane);
   {% endif %}
 }
