@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import onnx
@@ -26,11 +26,14 @@ def _definition(function: ir.Function) -> bytes:
     return proto.SerializeToString()
 
 
-def register(state: State, function: ir.Function) -> str:
-    """Add a function unless an equal one is there, and return its name, numbered if another has it."""
+def register(state: State, function: ir.Function, operators: Container[ir.OperatorIdentifier] = ()) -> str:
+    """Add a function unless an equal one is there, and return its name.
+
+    That is numbered if another function has it, or one of the custom `operators`.
+    """
     functions, stem, count = state.model.functions, function.name, 1
-    while (present := functions.get(function.identifier())) is not None:
-        if _definition(present) == _definition(function):
+    while (present := functions.get(function.identifier())) is not None or function.identifier() in operators:
+        if present is not None and _definition(present) == _definition(function):
             return function.name
         count += 1
         function.name = f"{stem}_{count}"

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
-from modeleditor._graphs import FIXED, QUANTIZATION, node_label, sources, subgraphs
+from modeleditor._graphs import FIXED, QUANTIZATION, node_label, reads, sources, subgraphs
 from modeleditor._specs import Spec, ir_shape, ir_type
 
 _Item = TypeVar("_Item")
@@ -119,6 +119,7 @@ class State:
     """Order is kept as ranks that rise along every edge, and reaches the IR's lists only in `arrange`.
 
     A node ranks above its inputs' producers and above every node of its subgraphs.
+    A file links values by name, so a subgraph's value gives up a name that gets in an outer value's way.
     """
 
     def __init__(self, model: ir.Model) -> None:
@@ -199,6 +200,9 @@ class State:
         self._index_node(node, graph)
         if (owner := self.owners.get(graph)) is not None:
             self._rank_before(node, owner)
+        if graph is not self.graph or node.attributes:
+            for value in reads(node):
+                self.keep_visible(value)
 
     def add_node_output(self, node: ir.Node, name: str) -> ir.Value:
         self.journal.record(node.resize_outputs, len(node.outputs))
@@ -283,11 +287,29 @@ class State:
             self.journal.record(self._disordered.add, value.graph)
         for annotated in self.annotated:
             parameters = annotated.meta[QUANTIZATION]
-            if value.name in parameters.values():
+            if value.name in parameters.values() and value.graph in self.scopes(annotated.graph):
                 renamed = {key: name if old == value.name else old for key, old in parameters.items()}
                 self.journal.put(annotated.meta, QUANTIZATION, renamed)
         self.journal.set(value, "name", name)
         self.values.add(name, value)
+        self.keep_visible(value)
+
+    def keep_visible(self, value: ir.Value) -> None:
+        """Rename the namesakes that hide a value from its readers, or define it a second time."""
+        holders = self.values.items.get(value.name or "", ())
+        for other in holders if len(holders) > 1 else ():
+            scopes = self.scopes(other.graph)
+            if value.graph not in scopes[1:]:
+                continue
+            owner, producer = self.owners.get(scopes[scopes.index(value.graph) - 1]), value.producer()
+            comes_first = producer is None or (
+                owner is not None and producer is not owner and self.ranks[producer] <= self.ranks[owner]
+            )
+            # ONNX lets a subgraph's inputs and weights shadow an earlier name, but not its nodes' outputs.
+            if (comes_first and other.producer() is not None) or any(
+                other.graph in self.scopes(user.graph) for user in value.consumers()
+            ):
+                self.rename(other, self.fresh_name(value.name or "", self.values))
 
     def set_spec(self, value: ir.Value, spec: Spec) -> None:
         self.journal.set(value, "type", ir_type(spec.kind))
@@ -303,8 +325,11 @@ class State:
             self.journal.record(setattr, node, "device_configurations", node.device_configurations)
         self.journal.record(node.replace_input_with, index, node.inputs[index])
         node.replace_input_with(index, value)
-        if value is not None and (producer := value.producer()) is not None:
+        if value is None:
+            return
+        if (producer := value.producer()) is not None:
             self._rank_before(producer, node)
+        self.keep_visible(value)
 
     def predecessors(self, node: ir.Node) -> Iterable[ir.Node]:
         for value in node.inputs:
@@ -338,6 +363,9 @@ class State:
             self._disordered.add(node.graph)
             self.journal.record(self._disordered.add, node.graph)
             self.journal.put(self.ranks, node, floor + position * step)
+        for node in moving:
+            for value in node.outputs:
+                self.keep_visible(value)
 
     def order_key(self, node: ir.Node) -> tuple[_Rank, str]:
         # Unrelated nodes can share a rank; a name settles it whatever the history of edits and rollbacks.

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from modeleditor._editing._wiring import called_functions
 from modeleditor._errors import ModelError
-from modeleditor._graphs import FIXED, QUANTIZATION, Copier, copy_function, reads, with_header
+from modeleditor._graphs import FIXED, QUANTIZATION, Copier, all_values, copy_function, reads, with_header
 from modeleditor._state import State
 
 
@@ -56,6 +56,10 @@ def extract(state: State, inputs: Sequence[ir.Value] | None, outputs: Sequence[i
             del value.meta[QUANTIZATION]
     part = with_header(model, graph, [copy_function(f) for f in called_functions(model, copies).values()])
     part.ir_version = max(part.ir_version, 4)
+    # A value that becomes an input now comes before subgraphs that use its name.
+    names = State(part)
+    for value in list(all_values(graph)):
+        names.keep_visible(value)
     return part
 
 

@@ -13,12 +13,17 @@ from modeleditor._editing._conversion import convert_opset
 from modeleditor._editing._grafting import graft
 from modeleditor._errors import ModelError
 from modeleditor._functions import register
-from modeleditor._graphs import Copier, all_values, model_nodes, walk
+from modeleditor._graphs import FIXED, Copier, all_values, model_nodes, walk
 from modeleditor._inference._validation import suggestion
 from modeleditor._propagation import Propagation
 from modeleditor._schemas import latest_version
 from modeleditor._specs import UNKNOWN, Dim, Spec, conflicts, set_spec, spec_of, spec_of_tensor
 from modeleditor._state import State
+
+
+def _inputs(graph: ir.Graph) -> list[ir.Value]:
+    """Those that can be fed, with a default or without."""
+    return [value for value in graph.inputs if FIXED not in value.meta]
 
 
 def _required_inputs(graph: ir.Graph) -> list[ir.Value]:
@@ -56,9 +61,20 @@ def _reconciled(builder: Builder, changes: Propagation, other: State) -> ir.Mode
     return model
 
 
+def _operators(model: ir.Model) -> set[ir.OperatorIdentifier]:
+    """What the model uses without defining it."""
+    return {node.op_identifier() for node in model_nodes(model)} - model.functions.keys()
+
+
 def _import_functions(state: State, model: ir.Model) -> None:
     """Callees go first, since a function that has to be renamed changes its callers."""
     names: dict[ir.OperatorIdentifier, str | None] = {}
+    operators = _operators(model)
+    if captured := operators & state.model.functions.keys():
+        domain, name, _ = min(captured)
+        raise ModelError(f"{domain}.{name} is an operator in the other model, but a function in this one")
+    if model.functions:
+        operators |= _operators(state.model)
 
     def visit(nodes: Any) -> None:
         for node in walk(nodes):
@@ -72,7 +88,7 @@ def _import_functions(state: State, model: ir.Model) -> None:
                 for domain in function.opset_imports.keys() & state.model.opset_imports.keys():
                     if latest_version(domain) is None:
                         function.opset_imports[domain] = state.model.opset_imports[domain]
-                names[identifier] = register(state, function)
+                names[identifier] = register(state, function, operators)
             node.op_type = names[identifier] or node.op_type
 
     visit(model.graph)
@@ -152,11 +168,11 @@ def splice(
 def _matching(state: State, graph: ir.Graph) -> dict[str, str]:
     """Connect the inputs that have an output's name; failing that, a lone output to a lone input."""
     outputs = [value.name or "" for value in state.graph.outputs]
-    inputs = [value.name or "" for value in _required_inputs(graph)]
+    if same := {value.name: value.name for value in _inputs(graph) if value.name and value.name in outputs}:
+        return same
+    inputs = [value.name or "" for value in _required_inputs(graph) or _inputs(graph)]
     if len(inputs) == len(outputs) == 1:
         return {inputs[0]: outputs[0]}
-    if same := {name: name for name in inputs if name in outputs}:
-        return same
     raise ModelError(
         f"No input of {inputs} is named like an output of {outputs}; pass inputs={{input: value}}"
     )
@@ -170,7 +186,7 @@ def chain(
     bound = _bind(builder, graph, _matching(state, graph) if inputs is None else inputs)
     meanings = _dimension_names(bound)
     in_use = {dim for value in state.graph.inputs for dim in spec_of(value).dims or ()}
-    for parameter in _required_inputs(graph):
+    for parameter in _inputs(graph):
         if parameter in bound:
             continue
         spec = spec_of(parameter)
@@ -183,6 +199,9 @@ def chain(
         name = state.fresh_name(prefix + (parameter.name or ""), state.values)
         bound[parameter] = builder.new_value(name, _translated(spec, meanings))
         state.add_input(bound[parameter], state.graph)
+        if parameter.const_value is not None:
+            bound[parameter].const_value = parameter.const_value
+            state.add_initializer(bound[parameter], state.graph)
     names = [prefix + (value.name or "") for value in graph.outputs]
     results = _insert(builder, changes, graph, bound, prefix)
     consumed = set(bound.values())
