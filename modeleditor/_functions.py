@@ -12,7 +12,7 @@ import onnx_ir as ir
 from modeleditor._building import Builder
 from modeleditor._encoding import Encoder
 from modeleditor._errors import ModelError
-from modeleditor._graphs import Copier, all_values, walk
+from modeleditor._graphs import Copier, all_values, subgraphs, walk
 from modeleditor._handles import Value
 from modeleditor._schemas import latest_version
 from modeleditor._specs import UNKNOWN, set_spec, spec_of
@@ -47,9 +47,13 @@ def register(state: State, function: ir.Function, operators: Container[ir.Operat
 def _generic(state: State, traced: ir.Graph) -> ir.Graph:
     """A copy without types, named by structure, so that equal traces compare equal."""
     graph = Copier().graph(traced)
+    # onnxruntime needs the shapes of a loop's counter and condition.
+    loops = [node for node in walk(graph) if node.op_type == "Loop" and not node.domain]
+    typed = {value for node in loops for body in subgraphs(node) for value in body.inputs[:2]}
     for number, value in enumerate(all_values(graph)):
         value.name = f"v{number}"
-        set_spec(value, UNKNOWN)
+        if value not in typed:
+            set_spec(value, UNKNOWN)
     for number, node in enumerate(walk(graph)):
         node.name = f"{node.op_type}_{number}"
         graph.opset_imports[node.domain] = state.model.opset_imports[node.domain]

@@ -26,7 +26,6 @@ class Propagation(Inference):
     def __init__(self, state: State) -> None:
         super().__init__(state.model.opset_imports, state.model.functions)
         self.only_refines = False  # set by an edit that adds knowledge and takes none away
-        self.visited: list[ir.Node] = []
         self._state = state
         self._queues: dict[ir.Graph, list[tuple[Any, int, ir.Node]]] = {}
         self._queued: dict[ir.Node, bool] = {}  # node -> stale
@@ -111,7 +110,6 @@ class Propagation(Inference):
             node = heapq.heappop(queue)[2]
             specs = self.outputs(node)
             stale = self._queued.pop(node)
-            self.visited.append(node)
             for index, value in enumerate(node.outputs):
                 self._update(value, None if specs is None else specs[index], stale)
             self._pass_on_elements(node)

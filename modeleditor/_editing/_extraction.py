@@ -23,13 +23,13 @@ def extract(state: State, inputs: Sequence[ir.Value] | None, outputs: Sequence[i
                 raise ModelError(f"The type of {value.name!r} is unknown, so the model cannot be cut there")
     model = state.arrange()
     given = set(inputs or ())
-    nodes, needed = _needed(outputs, given)
-    needed.sort(key=state.ranks.__getitem__)
-    unfed = [value for value in needed if value.const_value is None]
+    nodes, sources = needed(outputs, given)
+    sources.sort(key=state.ranks.__getitem__)
+    unfed = [value for value in sources if value.const_value is None]
     if unfed and inputs is not None:
         names = ", ".join(repr(value.name) for value in unfed[:8])
         raise ModelError(f"The outputs also depend on {names}; add to the inputs, or cut elsewhere")
-    weights = [value for value in needed if value.const_value is not None]
+    weights = [value for value in sources if value.const_value is not None]
     overridable = [value for value in weights if value.is_graph_input() and FIXED not in value.meta]
 
     copier = Copier()
@@ -57,13 +57,13 @@ def extract(state: State, inputs: Sequence[ir.Value] | None, outputs: Sequence[i
     part = with_header(model, graph, [copy_function(f) for f in called_functions(model, copies).values()])
     part.ir_version = max(part.ir_version, 4)
     # A value that becomes an input now comes before subgraphs that use its name.
-    names = State(part)
+    index = State(part)
     for value in list(all_values(graph)):
-        names.keep_visible(value)
+        index.keep_visible(value)
     return part
 
 
-def _needed(outputs: Sequence[ir.Value], given: set[ir.Value]) -> tuple[set[ir.Node], list[ir.Value]]:
+def needed(outputs: Sequence[ir.Value], given: set[ir.Value]) -> tuple[set[ir.Node], list[ir.Value]]:
     """The nodes between the given values and the outputs, and the inputs and initializers they read."""
     nodes: set[ir.Node] = set()
     sources: dict[ir.Value, None] = {}

@@ -8,14 +8,15 @@ import onnx_ir as ir
 
 from modeleditor._building import Builder
 from modeleditor._editing import _wiring
+from modeleditor._editing._sizes import Effect, effect_of_resizing
 from modeleditor._errors import ModelError
-from modeleditor._graphs import all_values, node_label
+from modeleditor._graphs import all_values
 from modeleditor._handles import Value
-from modeleditor._inference._constants import Elements, all_known, constant_of
+from modeleditor._inference._constants import constant_of
 from modeleditor._inference._validation import suggestion
 from modeleditor._literals import is_literal, make_tensor
 from modeleditor._propagation import Propagation
-from modeleditor._specs import Dim, Spec, conflicts, ir_shape, ir_type, spec_of, spec_of_tensor
+from modeleditor._specs import Spec, conflicts, ir_shape, ir_type, spec_of, spec_of_tensor
 from modeleditor._state import State
 
 
@@ -93,35 +94,35 @@ def retype_input(builder: Builder, changes: Propagation, value: ir.Value, spec: 
         raise ModelError(
             f"{value.name!r} cannot be {spec}: its default is {spec_of_tensor(value.const_value)}"
         )
+    effect = Effect()
+    if before.dims is not None and spec.dims != before.dims:
+        dims = (None,) * len(before.dims) if spec.dims is None else spec.dims
+        if len(dims) == len(before.dims):
+            effect = effect_of_resizing(state.arrange(), value, dims)
+    if effect.obstacle is not None:
+        raise ModelError(
+            f"{value.name!r} cannot be {spec}, since its old size is built in: {effect.obstacle}"
+        )
+    forget_sizes(state, changes, effect)
     if cast and spec.kind != before.kind:
         _wiring.insert_after(builder, changes, value, lambda given: given.astype(before.kind))
     changes.retype(value, spec)
-    changes.settle()
-    _require_no_fixed_reshape(changes, set(spec.dims or ()) - set(before.dims or ()), value)
 
 
-def _require_no_fixed_reshape(changes: Propagation, new_dims: set[Dim], source: ir.Value) -> None:
-    """A Reshape to constant sizes passes inference with a free dimension, then fails for all but one size."""
-    names = {dim for dim in new_dims if not isinstance(dim, int)}
-    for node in changes.visited:
-        if (
-            node.op_type == "Reshape"
-            and not node.domain
-            and len(node.inputs) == 2
-            and node.inputs[0]
-            and node.inputs[1]
-        ):
-            target, dims = Elements().of(node.inputs[1]), spec_of(node.inputs[0]).dims
-            if (
-                names.intersection(dims or ())
-                and target is not None
-                and all_known(target)
-                and {0, -1}.isdisjoint(target)
-            ):
-                raise ModelError(
-                    f"{source.name!r} cannot have a free dimension: {node_label(node)} reshapes it to "
-                    f"the fixed shape {list(target)}. First put a -1 in {node.inputs[1].name!r}"
-                )
+def forget_sizes(state: State, changes: Propagation, effect: Effect) -> None:
+    """Drop the old sizes that values declare, also where inference would not see them change."""
+    for value, axes in effect.axes.items():
+        if not state.is_live(value) or (value.is_graph_input() and value.graph is state.graph):
+            continue
+        kind, dims = spec_of(value)
+        loose = dims and tuple(None if at in axes and isinstance(d, int) else d for at, d in enumerate(dims))
+        changes.retype(value, Spec(kind, loose), stale=False)
+        if (node := value.producer() or state.owners.get(value.graph)) is not None:  # type: ignore[arg-type]
+            changes.mark(node, stale=False)
+    for identifier in effect.functions:
+        for value in all_values(state.model.functions[identifier].graph):
+            if value.const_value is None and value.shape is not None:
+                state.set_spec(value, Spec(spec_of(value).kind, (None,) * len(value.shape)))
 
 
 def fix_dimension(state: State, changes: Propagation, name: str, size: int) -> None:

@@ -11,6 +11,7 @@ from modeleditor._building import Builder
 from modeleditor._editing import _interface, _wiring
 from modeleditor._editing._conversion import convert_opset
 from modeleditor._editing._grafting import graft
+from modeleditor._editing._sizes import effect_of_feeding
 from modeleditor._errors import ModelError
 from modeleditor._functions import register
 from modeleditor._graphs import FIXED, Copier, all_values, model_nodes, walk
@@ -30,7 +31,7 @@ def _required_inputs(graph: ir.Graph) -> list[ir.Value]:
     return [value for value in graph.inputs if value.const_value is None]
 
 
-def _reconciled(builder: Builder, changes: Propagation, other: State) -> ir.Model:
+def _reconciled(builder: Builder, changes: Propagation, other: State) -> State:
     """A copy of the other model at the same opsets as this one. The older of the two is converted."""
     state = builder.state
     guest = Builder(State(Copier().model(other.arrange())))
@@ -55,10 +56,8 @@ def _reconciled(builder: Builder, changes: Propagation, other: State) -> ir.Mode
             )
         else:
             convert_opset(builder, changes, domain, theirs)
-    model = guest.state.arrange()
-    state.require_ir_version(model.ir_version)
-    _import_functions(state, model)
-    return model
+    state.require_ir_version(guest.state.arrange().ir_version)
+    return guest.state
 
 
 def _operators(model: ir.Model) -> set[ir.OperatorIdentifier]:
@@ -138,10 +137,17 @@ def _translated(spec: Spec, meanings: Mapping[str, Dim]) -> Spec:
 
 
 def _insert(
-    builder: Builder, changes: Propagation, graph: ir.Graph, bound: dict[ir.Value, ir.Value], prefix: str
+    builder: Builder, changes: Propagation, guest: State, bound: dict[ir.Value, ir.Value], prefix: str
 ) -> list[ir.Value]:
+    graph = guest.graph
     if missing := [value.name for value in _required_inputs(graph) if value not in bound]:
         raise ModelError(f"The other model's inputs {missing} are not connected")
+    effect = effect_of_feeding(guest.model, {key: spec_of(value).dims for key, value in bound.items()})
+    if effect.obstacle is not None:
+        raise ModelError(f"The other model has a size built in: {effect.obstacle}. See also fix_dimension()")
+    # The marks are dropped: its nodes are inferred once they are here.
+    _interface.forget_sizes(guest, Propagation(guest), effect)
+    _import_functions(builder.state, guest.model)
     meanings = _dimension_names(bound)
     for value in list(graph.inputs):
         if value not in bound and value.const_value is not None:
@@ -159,9 +165,10 @@ def splice(
     inputs: Mapping[str, Any] | Sequence[Any],
     prefix: str,
 ) -> dict[str, ir.Value]:
-    graph = _reconciled(builder, changes, other).graph
+    guest = _reconciled(builder, changes, other)
+    graph = guest.graph
     names = [value.name or "" for value in graph.outputs]
-    results = _insert(builder, changes, graph, _bind(builder, graph, inputs), builder.prefix + prefix)
+    results = _insert(builder, changes, guest, _bind(builder, graph, inputs), builder.prefix + prefix)
     return dict(zip(names, results, strict=True))
 
 
@@ -182,7 +189,8 @@ def chain(
     builder: Builder, changes: Propagation, other: State, inputs: Mapping[str, Any] | None, prefix: str
 ) -> list[ir.Value]:
     state = builder.state
-    graph = _reconciled(builder, changes, other).graph
+    guest = _reconciled(builder, changes, other)
+    graph = guest.graph
     bound = _bind(builder, graph, _matching(state, graph) if inputs is None else inputs)
     meanings = _dimension_names(bound)
     in_use = {dim for value in state.graph.inputs for dim in spec_of(value).dims or ()}
@@ -203,7 +211,7 @@ def chain(
             bound[parameter].const_value = parameter.const_value
             state.add_initializer(bound[parameter], state.graph)
     names = [prefix + (value.name or "") for value in graph.outputs]
-    results = _insert(builder, changes, graph, bound, prefix)
+    results = _insert(builder, changes, guest, bound, prefix)
     consumed = set(bound.values())
     for index in reversed(range(len(state.graph.outputs))):
         if state.graph.outputs[index] in consumed:

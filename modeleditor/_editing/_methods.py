@@ -215,7 +215,7 @@ class Editable:
             _interface.fix_dimension(self._state, changes, name, fixed)
 
     def free_dimension(self, value: Value | str, axis: int, name: str) -> None:
-        """Let one axis of an input take any size, under a name."""
+        """Let one axis of an input take any size, under a name. Refused where the old size is built in."""
         dims: Sequence[Any] = spec_of(self._builder.value(value)).dims or ()
         if not -len(dims) <= axis < len(dims):
             raise ModelError(f"The axis {axis} is out of range for {self.value(value)!r}")  # type: ignore[arg-type]

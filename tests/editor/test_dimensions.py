@@ -1,0 +1,206 @@
+"""A dimension is freed only if the model then equals the one built at that size, and always if it can be.
+
+MODELEDITOR_TEST_CASES sets the number of random models, and MODELEDITOR_TEST_SEED chooses others.
+"""
+
+import os
+import random
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+
+import modeleditor as me
+import modeleditor_runtime as rt
+
+CASES = int(os.environ.get("MODELEDITOR_TEST_CASES", 150))
+SEED = int(os.environ.get("MODELEDITOR_TEST_SEED", 0))
+END = 2**63 - 1
+
+
+def waves(*shape):
+    return np.sin(np.arange(1, np.prod(shape) + 1, dtype=np.float32)).reshape(shape)
+
+
+def rows(n, *shape):
+    return np.broadcast_to(waves(*shape), (n, *shape)).copy()
+
+
+def sizes(m, x, *rest):
+    return m.op.Concat(m.op.Shape(x, end=1), list(rest), axis=0)
+
+
+def through_floats(m, x):
+    return m.op.Floor(m.op.Shape(x).astype(np.float32) * 1.0).astype(np.int64)
+
+
+def recurrent(m, x, state, **inputs):
+    steps = m.op.Transpose(x, perm=[1, 0, 2])
+    states = m.op.GRU(
+        steps, waves(1, 18, 6), waves(1, 18, 6), initial_h=state, hidden_size=6, outputs=2, **inputs
+    )[0]
+    return m.op.Transpose(m.op.Squeeze(states, [1]), perm=[1, 0, 2])
+
+
+def in_heads(m, x, split):
+    merged = m.op.Reshape(x, [-1, 6])
+    return m.op.Reshape(m.op.Softmax(m.op.Reshape(m.op.Softmax(merged), split), axis=1), m.op.Shape(x))
+
+
+def row_by_row(m, x, count):
+    return m.op.Loop(count, True, body=lambda i, going: (going, m.op.Gather(x, i) * 2))
+
+
+def scanned(m, x, state):
+    def body(total, step):
+        return total + step, total * step
+
+    return m.op.Scan(state, x, body=body, num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1])[1]
+
+
+def unknown(m, x):
+    return m.op.ReduceSum(x[..., :1], keepdims=0) > -1000
+
+
+# Each step takes and gives [n, 4, 6]. These ignore the size n at which the model is built.
+SOUND = {
+    "bias": lambda m, x: x * waves(1, 4, 6) + waves(6),
+    "product": lambda m, x: m.op.Tanh(x @ waves(1, 6, 6)),
+    "zero": lambda m, x: m.op.Reshape(m.op.Softmax(m.op.Reshape(x, [0, -1])), [0, 4, 6]),
+    "minus-one": lambda m, x: m.op.Reshape(m.op.Softmax(m.op.Reshape(x, [-1, 1, 24])), [-1, 4, 6]),
+    "flatten": lambda m, x: m.op.Reshape(m.op.Flatten(x, axis=2), [-1, 4, 6]),
+    "heads": lambda m, x: in_heads(m, x, [-1, 4, 6]),
+    "second": lambda m, x: m.op.Transpose(
+        m.op.Reshape(m.op.Reshape(m.op.Transpose(x, perm=[1, 0, 2]), [-1, 6]), [4, -1, 6]), perm=[1, 0, 2]
+    ),
+    "shape": lambda m, x: m.op.Reshape(m.op.Softmax(m.op.Reshape(x, sizes(m, x, -1))), m.op.Shape(x)),
+    "floats": lambda m, x: m.op.Reshape(m.op.Flatten(x), through_floats(m, x)),
+    "token": lambda m, x: m.op.Concat(m.op.Expand(waves(1, 1, 6), sizes(m, x, 1, 6)), x[:, 1:], axis=1),
+    "expand": lambda m, x: m.op.Expand(x[:, :1], [1, 4, 6]) + x,
+    "tile": lambda m, x: m.op.Tile(x[:, :2], [1, 2, 1]),
+    "fill": lambda m, x: x + m.op.ConstantOfShape(m.op.Shape(x), value=np.float32([2])),
+    "scales": lambda m, x: m.op.Resize(x[:, :2], scales=[1.0, 2, 1]),
+    "sizes": lambda m, x: m.op.Resize(x[:, :2], sizes=sizes(m, x, 4, 6)),
+    "axes": lambda m, x: m.op.Resize(x[:, :2], sizes=[4], axes=[1]),
+    "whole": lambda m, x: m.op.Slice(x, [0], [END], [0]),
+    "last": lambda m, x: x + x[-1] + x[-1:],
+    "across": lambda m, x: m.op.Softmax(x, axis=0) - m.op.ReduceMean(x, [0]),
+    "halves": lambda m, x: m.op.Mul(*m.op.Split(m.op.Concat(x, -x, axis=0), outputs=2)),
+    "squeeze": lambda m, x: m.op.Squeeze(x[None], [0]),
+    "stateless": lambda m, x: recurrent(m, x, None),
+    "state": lambda m, x: recurrent(m, x, x[:, 0][None]),
+    "rows": lambda m, x: row_by_row(m, x, m.op.Shape(x)[0]),
+    "scan": lambda m, x: scanned(m, x, x[:, 0]),
+    "sequence": lambda m, x: m.op.ConcatFromSequence(m.op.SplitToSequence(x), axis=0),
+    "table": lambda m, x: x + m.op.Slice(waves(24, 4, 6), [0], m.op.Shape(x)[:1], [0]),
+    "positions": lambda m, x: x + m.op.Gather(waves(24, 4, 6), m.op.Range(0, m.op.Shape(x)[0], 1)),
+    "einsum": lambda m, x: m.op.Einsum(x, waves(6, 6), equation="...i,ij->...j"),
+    "mask": lambda m, x: m.op.Reshape(m.op.Compress(x, m.op.Reshape(x, [-1]) > -1e9), [-1, 4, 6]),
+}
+# These have it built in.
+BUILT_IN = {
+    "reshape": lambda m, x, n: m.op.Reshape(x, [n, 4, 6]),
+    "view": lambda m, x, n: m.op.Reshape(m.op.Softmax(m.op.Reshape(x, [n, -1])), m.op.Shape(x)),
+    "view-merged": lambda m, x, n: m.op.Reshape(m.op.Softmax(m.op.Reshape(x, [4 * n, -1])), m.op.Shape(x)),
+    "view-heads": lambda m, x, n: in_heads(m, x, [n, -1, 6]),
+    "view-last": lambda m, x, n: m.op.Reshape(
+        m.op.Softmax(m.op.Reshape(m.op.Transpose(x), [-1, n])), m.op.Shape(x)
+    ),
+    "view-state": lambda m, x, n: m.op.Reshape(m.op.Softmax(m.op.Reshape(x[None], [n, -1])), m.op.Shape(x)),
+    "view-computed": lambda m, x, n: m.op.Reshape(x, m.op.Concat([n], m.op.Shape(x)[1:2], [-1], axis=0)),
+    "resize": lambda m, x, n: m.op.Resize(x[:, :2], sizes=[n, 4, 6]),
+    "crop": lambda m, x, n: m.op.CenterCropPad(x, [n, 4, 6]),
+    "token": lambda m, x, n: m.op.Concat(rows(n, 1, 6), x[:, 1:], axis=1),
+    "expanded-token": lambda m, x, n: m.op.Concat(m.op.Expand(waves(1, 1, 6), [n, 1, 6]), x[:, 1:], axis=1),
+    "tiled-token": lambda m, x, n: m.op.Concat(m.op.Tile(waves(1, 1, 6), [n, 1, 1]), x[:, 1:], axis=1),
+    "filled": lambda m, x, n: m.op.Concat(m.op.ConstantOfShape([n, 1, 6]), x[:, 1:], axis=1),
+    "slice": lambda m, x, n: m.op.Slice(x, [0], [n], [0]),
+    "reverse": lambda m, x, n: m.op.Slice(x, [n - 1], [-END], [0], [-1]),
+    "split": lambda m, x, n: m.op.Split(x, [n, 0])[0],
+    "gather": lambda m, x, n: m.op.Gather(x, np.arange(n)),
+    "unrolled": lambda m, x, n: m.op.Concat([x[i][None] for i in range(n)], axis=0),
+    "elements": lambda m, x, n: m.op.GatherElements(x, np.ones((n, 4, 6), np.int64), axis=2),
+    "coordinates": lambda m, x, n: m.op.GatherND(x, np.arange(n)[:, None]),
+    "scatter": lambda m, x, n: m.op.ScatterND(x, np.int64([[i, 0] for i in range(n)]), rows(n, 6)),
+    "sort": lambda m, x, n: m.op.TopK(x, [n], axis=0)[0],
+    "state": lambda m, x, n: recurrent(m, x, rows(n, 6)[None]),
+    "lengths": lambda m, x, n: recurrent(m, x, None, sequence_lens=np.full(n, 3, np.int32)),
+    "reversed": lambda m, x, n: m.op.ReverseSequence(x, np.full(n, 3), batch_axis=0, time_axis=1),
+    "grid": lambda m, x, n: m.op.GridSample(x[:, None], rows(n, 4, 6, 2))[:, 0],
+    "rows": lambda m, x, n: row_by_row(m, x, n),
+    "scan": lambda m, x, n: scanned(m, x, rows(n, 6)),
+    "sequence": lambda m, x, n: m.op.Concat([m.op.SplitToSequence(x)[i] for i in range(n)], axis=0),
+    "branch": lambda m, x, n: (
+        m.op.If(~unknown(m, x), then_branch=lambda: x, else_branch=lambda: rows(n, 4, 6)) @ waves(6, 6)
+    ),
+    "default": lambda m, x, n: m.op.Reshape(
+        x, m.input(f"shape{len(m.inputs)}", np.int64, [3], default=[n, -1, 6])
+    ),
+}
+PLACES = {
+    "graph": lambda m, x, step: step(x),
+    "branch": lambda m, x, step: m.op.If(unknown(m, x), then_branch=lambda: step(x), else_branch=lambda: -x),
+    "loop": lambda m, x, step: m.op.Loop(2, True, x, body=lambda _, going, state: (going, step(state))),
+    "function": lambda m, x, step: m.function(step, name="Step")(x),
+    "map": lambda m, x, step: m.op.SequenceMap(m.op.SequenceConstruct(x, -x), body=step)[0],
+}
+
+
+def build(steps, n):
+    model = me.Model(opset=20)
+    value = model.input("x", np.float32, [n, 4, 6])
+    for place, sound, name in steps:
+
+        def step(x, sound=sound, name=name):
+            return SOUND[name](model, x) if sound else BUILT_IN[name](model, x, n)
+
+        value = PLACES["graph" if name == "default" else place](model, value, step)
+    model.output(value, "y", shape=[n, 4, 6])
+    return model
+
+
+def exported(model):
+    """As exporters write it, with the old size declared on every value."""
+    return me.load(onnx.shape_inference.infer_shapes(model.to_proto(), data_prop=True))
+
+
+def result(model, **feeds):
+    return rt.InferenceSession(model.to_proto().SerializeToString()).run(None, feeds)[0]
+
+
+def check(steps, old, run, refuses):
+    model = exported(build(steps, old))
+    if not all(sound for _, sound, _ in steps):
+        refuses(model, "'x' cannot be .* built in: .*node", lambda: model.free_dimension("x", 0, "n"))
+        refuses(model, "built in", lambda: model.retype_input("x", shape=[old + 4, 4, 6]))
+        return
+    resized = model.copy()
+    model.free_dimension("x", 0, "n")
+    resized.retype_input("x", shape=[5, 4, 6])
+    assert not isinstance(model.outputs[0].shape[0], int)
+    for edited, size in ((model, 1), (model, 7), (resized, 5)):
+        x = waves(size, 4, 6)
+        # onnxruntime holds values to their declared shapes.
+        assert_allclose(run(edited, x=x)[0], result(build(steps, size), x=x), atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("old", [1, 3])
+@pytest.mark.parametrize(("sound", "name"), [*((True, n) for n in SOUND), *((False, n) for n in BUILT_IN)])
+def test_each_step(run, refuses, sound, name, old):
+    check([("graph", sound, name)], old, run, refuses)
+
+
+def test_random_models(run, refuses):
+    for index in range(CASES):
+        numbers = random.Random(f"{SEED}/{index}")
+        steps = [(True, numbers.choice(list(SOUND))) for _ in range(numbers.randint(1, 3))]
+        if index % 3:
+            steps.insert(numbers.randint(0, len(steps)), (False, numbers.choice(list(BUILT_IN))))
+        steps = [(numbers.choice([*PLACES, "graph"]), *step) for step in steps]
+        old = numbers.choice((1, 1, 2, 3, 8))
+        try:
+            check(steps, old, run, refuses)
+        except BaseException as error:
+            error.add_note(f"steps {steps}, built at {old}")
+            raise
