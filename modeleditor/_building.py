@@ -331,6 +331,16 @@ class Builder:
             set_spec(value, spec)
         return node
 
+    def describe(self, value: ir.Value) -> ir.Value | ir.TypeAndShape | None:
+        """Save the types that were declared, and those that ONNX's own inference could not find again."""
+        if value in self.state.declared:
+            return self.state.declared[value] or value
+        node = value.producer()
+        if node is None or node.op_identifier() in self.state.model.functions:
+            return None
+        signature = self.inference.signature(node)
+        return None if signature is not None and signature.is_onnx else value
+
     def identity(self, value: ir.Value) -> ir.Value:
         return self.add("", "Identity", [value], [], 1).outputs[0]
 

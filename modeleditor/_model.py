@@ -272,17 +272,7 @@ class Model(Editable):
 
     def check(self) -> None:
         """Raise ModelError unless every node is valid and ONNX's full checker passes, at any size."""
-        _checking.check(self._state.arrange(), self._describe)
-
-    def _describe(self, value: ir.Value) -> ir.Value | ir.TypeAndShape | None:
-        """Save the types that were declared, and those that ONNX's own inference could not find again."""
-        if value in self._state.declared:
-            return self._state.declared[value] or value
-        node = value.producer()
-        if node is None or node.op_identifier() in self._state.model.functions:
-            return None
-        signature = self._builder.inference.signature(node)
-        return None if signature is not None and signature.is_onnx else value
+        _checking.check(self._state.arrange(), self._builder.describe)
 
     def to_proto(self, *, by_reference: bool = False) -> onnx.ModelProto:
         """A self-contained ModelProto.
@@ -290,7 +280,7 @@ class Model(Editable):
         With `by_reference=True`, tensors of 128 bytes or more are addresses in place of data. Such a proto is
         valid only in this process, and only while this model keeps those weights.
         """
-        return ir_to_proto(self._state.arrange(), by_reference=by_reference, describe=self._describe)
+        return ir_to_proto(self._state.arrange(), by_reference=by_reference, describe=self._builder.describe)
 
     def to_ir(self) -> ir.Model:
         """An independent `onnx_ir.Model` that shares this one's weights."""
@@ -309,7 +299,7 @@ class Model(Editable):
             warnings.warn(
                 f"onnx.checker will refuse {path}: the rank of {names[0]!r} is unknown", stacklevel=2
             )
-        write_ir(model, path, external_data=external_data, describe=self._describe)
+        write_ir(model, path, external_data=external_data, describe=self._builder.describe)
 
     def _snapshot(self) -> ir.Model:
         """What a session runs: a clone that later edits do not reach."""

@@ -11,8 +11,10 @@ import onnx
 import onnx_ir as ir
 
 from modeleditor._building import Builder
+from modeleditor._checking import check
 from modeleditor._decoding import Decoder
 from modeleditor._editing import _grafting, _wiring
+from modeleditor._editing._definitions import DEFINITIONS
 from modeleditor._editing._opset_changes import DOWN, UP, Draft, count_axes_from_the_front, require
 from modeleditor._encoding import Encoder
 from modeleditor._errors import ModelError
@@ -29,7 +31,37 @@ from modeleditor._tensor_reader import TensorReader
 OLDEST_OPSET = 7  # before it, broadcasting and many attributes followed other rules
 
 
+class _Invalid(Exception):
+    """Rolls back a conversion whose result ONNX's checker refuses."""
+
+
 def convert_opset(builder: Builder, changes: Propagation, domain: str, target: int) -> None:
+    """Convert, unless that turns a valid model into one that ONNX's checker refuses."""
+    state = builder.state
+    source = state.model.opset_imports.get(domain, target)
+    try:
+        with state.journal:
+            _convert_model(builder, changes, domain, target)
+            if source != target and (fault := _fault(builder)):
+                raise _Invalid(fault)
+    except _Invalid as invalid:
+        if not _fault(builder):
+            raise ModelError(f"Cannot convert from opset {source} to {target}: {invalid}") from None
+        _convert_model(builder, changes, domain, target)
+
+
+def _fault(builder: Builder) -> str | None:
+    state = builder.state
+    if len(state.parents) != len(state.owners) or builder.function_graph is not None:
+        return None  # a body is being built, so the model is not whole
+    try:
+        check(state.arrange(), builder.describe)
+    except ModelError as error:
+        return str(error)
+    return None
+
+
+def _convert_model(builder: Builder, changes: Propagation, domain: str, target: int) -> None:
     state = builder.state
     model, target = state.model, require_version(domain, target)
     source = model.opset_imports.get(domain, target)
@@ -72,19 +104,39 @@ def _since(op_type: str, domain: str, version: int) -> int | None:
 
 def _expand_missing(builder: Builder, changes: Propagation, domain: str, source: int, target: int) -> None:
     """An operator that the older opset lacks gives way to its definition in terms of others."""
-    nodes = list(walk(builder.state.arrange().graph))
-    for node in nodes:
-        there = find_signature(node.op_type, node.domain, target)
-        schema = find_schema(node.op_type, node.domain, source)
-        if node.domain != domain or schema is None or (there is not None and not there.deprecated):
-            continue
-        if node in builder.state.ranks and (body := _definition(node, schema, source)) is not None:
-            defaults = {
-                name: Decoder(TensorReader()).attribute(formal.default_value)
-                for name, formal in schema.attributes.items()
-                if formal.default_value.type
-            }
-            nodes += _grafting.inline(builder, changes, node, body, defaults)
+    state = builder.state
+    seen: set[ir.Node] = set()
+    while nodes := [node for node in walk(state.arrange().graph) if node not in seen]:
+        seen.update(nodes)
+        for node in nodes:
+            there = find_signature(node.op_type, node.domain, target)
+            schema = find_schema(node.op_type, node.domain, source)
+            missing = node.domain == domain and schema is not None and (there is None or there.deprecated)
+            if missing and node in state.ranks:
+                try:
+                    _expand(builder, changes, node, schema, source)
+                except ModelError as error:
+                    raise NodeError(f"{node_label(node)}: {error}") from None
+
+
+def _expand(builder: Builder, changes: Propagation, node: ir.Node, schema: Any, opset: int) -> None:
+    if (define := DEFINITIONS.get(node.op_type)) is not None:
+        with builder.setting(graph=node.graph, prefix=f"{node.name or node.op_type}/"):
+            results = define(_draft(builder, node))
+        _grafting.substitute(builder, changes, node, [value._ir for value in results])
+        changes.settle()
+    elif (body := _definition(node, schema, opset)) is not None:
+        defaults = {
+            name: Decoder(TensorReader()).attribute(formal.default_value)
+            for name, formal in schema.attributes.items()
+            if formal.default_value.type
+        }
+        _grafting.inline(builder, changes, node, body, defaults)
+
+
+def _draft(builder: Builder, node: ir.Node) -> Draft:
+    inputs = [None if value is None else Value(builder, value) for value in node.inputs]
+    return Draft(builder, node, node.op_type, inputs, {name: a.value for name, a in node.attributes.items()})
 
 
 def _definition(node: ir.Node, schema: Any, opset: int) -> ir.Graph | None:
@@ -121,8 +173,7 @@ def _convert(builder: Builder, changes: Propagation, node: ir.Node, source: int,
     require(
         node.domain or min(source, target) >= OLDEST_OPSET, f"opsets before {OLDEST_OPSET} are not supported"
     )
-    inputs = [None if value is None else Value(builder, value) for value in node.inputs]
-    draft = Draft(builder, node, node.op_type, inputs, {name: a.value for name, a in node.attributes.items()})
+    draft = _draft(builder, node)
     step = 1 if target > source else -1
     for version in range(source, target, step):
         op_type, newer = draft.op_type, max(version, version + step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from modeleditor._errors import ModelError
 from modeleditor._handles import Value
 from modeleditor._inference._call import FIRST_DECIDING_INPUT
 from modeleditor._inference._constants import constant_attribute
+from modeleditor._specs import spec_of
 
 
 @dataclasses.dataclass
@@ -73,7 +75,7 @@ def require(condition: Any, reason: str) -> None:
 
 def _step(table: dict[tuple[str, int], Step], version: int, *operators: str) -> Callable[[Step], Step]:
     def register(step: Step) -> Step:
-        table.update({(operator, version): step for operator in operators})
+        table.update({(name, version): step for name in operators})
         return step
 
     return register
@@ -108,13 +110,13 @@ def _then(table: dict[tuple[str, int], Step], version: int, *operators: str) -> 
     """Register a step that runs after the one already registered."""
 
     def register(second: Step) -> Step:
-        for operator in operators:
+        for name in operators:
 
-            def both(draft: Draft, first: Step = table[operator, version]) -> None:
+            def both(draft: Draft, first: Step = table[name, version]) -> None:
                 first(draft)
                 second(draft)
 
-            table[operator, version] = both
+            table[name, version] = both
         return second
 
     return register
@@ -173,10 +175,105 @@ def _dft_new_default(draft: Draft) -> None:
 @_then(DOWN, 12, "Dropout")
 @_step(UP, 10, "Dropout")
 @_step(DOWN, 10, "Dropout")
-@_step(UP, 14, "BatchNormalization")
-@_step(DOWN, 14, "BatchNormalization")
 def _only_first_output(draft: Draft) -> None:
     require(not draft.uses_output(1), "its further outputs mean something else there")
+
+
+@_step(UP, 14, "BatchNormalization")
+@_step(DOWN, 14, "BatchNormalization")
+def _normalization_for_inference(draft: Draft) -> None:
+    # Before opset 14, having further outputs is what selects training, whether they are read or not.
+    require(not any(v.name for v in draft.node.outputs[1:]), "its further outputs mean something else there")
+
+
+@_step(DOWN, 11, "If")
+def _branches_of_one_shape(draft: Draft) -> None:
+    branches = (draft.attributes[name].outputs for name in ("then_branch", "else_branch"))
+    for first, second in zip(*(map(spec_of, outputs) for outputs in branches), strict=True):
+        sizes = [
+            [dim if isinstance(dim, int) else None for dim in spec.dims or ()] for spec in (first, second)
+        ]
+        require(sizes[0] == sizes[1], f"branches that give {first} and {second} need opset 11")
+
+
+@_step(DOWN, 11, "Scan")
+def _scan_axes_from_the_front(draft: Draft) -> None:
+    for name, values in (("scan_input_axes", draft.node.inputs), ("scan_output_axes", draft.node.outputs)):
+        axes = list(draft.attributes.get(name, ()))
+        for index in (index for index in range(-len(axes), 0) if axes[index] < 0):
+            shape = getattr(values[index], "shape", None)
+            require(shape is not None, f"its {name} need a rank, which is unknown")
+            axes[index] += len(shape or ())
+            draft.attributes[name] = tuple(axes)
+
+
+@_step(DOWN, 11, "Slice")
+def _slice_axes_from_the_front(draft: Draft) -> None:
+    axes = draft.constant(3)
+    if axes is not None and (axes < 0).any():
+        draft.inputs[3] = axes % draft.rank
+
+
+@_step(DOWN, 11, "Gather")
+def _indices_from_the_front(draft: Draft) -> None:
+    data, indices, axis = draft.inputs[0], draft.constant(1), draft.attributes.get("axis", 0)
+    if indices is None or (indices >= 0).all():
+        return
+    position, behind = axis % draft.rank if axis < 0 else axis, np.asarray(indices < 0, np.int64)
+    size = data.shape and data.shape[position]
+    if not isinstance(size, int):
+        size = draft.op("Gather", draft.op("Shape", data), position)
+    draft.inputs[1] = size * behind + indices.astype(np.int64)
+
+
+def _replace_negative_classes(draft: Draft, replacement: Callable[[Value, Value], Value]) -> None:
+    """From opset 11 they count from the back. Before it they select nothing."""
+    indices, known = draft.inputs[0], draft.constant(0)
+    require(indices.dtype is not None, "that needs the type of its input, which is unknown")
+    if indices.dtype.kind == "u" or (known is not None and (known >= 0).all()):
+        return
+    if indices.dtype not in (np.int32, np.int64):
+        indices = indices.astype(np.int64)
+    depth = draft.op("Reshape", draft.inputs[1].astype(indices.dtype), np.zeros(0, np.int64))
+    draft.inputs[0] = draft.op("Where", indices < 0, replacement(indices, depth), indices)
+
+
+_step(UP, 11, "OneHot")(lambda draft: _replace_negative_classes(draft, lambda _, depth: depth))
+_step(DOWN, 11, "OneHot")(lambda draft: _replace_negative_classes(draft, operator.add))
+
+
+@_step(DOWN, 13, "QuantizeLinear", "DequantizeLinear")
+def _one_scale(draft: Draft) -> None:
+    require(draft.inputs[1].shape in ((), (1,)), "a scale for each position of an axis needs opset 13")
+    draft.attributes.pop("axis", None)
+
+
+@_step(DOWN, 22, "AveragePool", "MaxPool", "LpPool")
+def _no_window_in_the_padding(draft: Draft) -> None:
+    get, sizes = draft.attributes.get, (draft.inputs[0].shape or ())[2:]
+    if not get("ceil_mode") or get("auto_pad", "NOTSET") != "NOTSET":
+        return
+    ones, pads = [1] * len(sizes), get("pads", [0] * 2 * len(sizes))
+    windows = zip(sizes, get("kernel_shape", ()), get("strides", ones), get("dilations", ones), strict=False)
+    for axis, (size, kernel, stride, dilation) in enumerate(windows):
+        if isinstance(size, int):
+            slack = pads[axis] + size + pads[axis + len(sizes)] - (kernel - 1) * dilation - 1
+            last_start = -(-slack // stride) * stride
+            require(last_start < pads[axis] + size, "leaving out a window in the padding needs opset 22")
+
+
+@_step(DOWN, 24, "Attention")
+def _mask_for_every_key(draft: Draft) -> None:
+    mask, keys, past = (getattr(draft.input(index), "shape", None) or (0, 0) for index in (3, 1, 4))
+    if all(isinstance(size, int) for size in (mask[-1], keys[-2], past[-2])):
+        require(not 1 < mask[-1] < keys[-2] + past[-2], "a mask that is shorter than the keys needs opset 24")
+
+
+@_step(DOWN, 29, "Gemm")
+def _gemm_of_matrices(draft: Draft) -> None:
+    require(draft.rank == 2, "other ranks than 2 need opset 29")
+    if draft.attributes.get("beta") == 0:
+        del draft.inputs[2:]  # earlier versions may multiply it, and so let its NaNs through
 
 
 @_step(UP, 9, "Scan")
@@ -281,11 +378,20 @@ def _is_last_axis(draft: Draft, axis: int) -> bool:
 def _softmax_over_flattened_axes(draft: Draft) -> None:
     axis, source = draft.attributes.setdefault("axis", 1), draft.inputs[0]
     if not _is_last_axis(draft, axis):
-        keep_zeros = 1 if draft.builder.state.model.opset_imports[""] >= 14 else None
         draft.inputs[0], draft.attributes["axis"] = draft.op("Flatten", source, axis=axis), 1
-        draft.finish = lambda result: draft.op(
-            "Reshape", result, draft.op("Shape", source), allowzero=keep_zeros
-        )
+        draft.finish = lambda result: _reshaped_like(draft, result, source)
+
+
+def _reshaped_like(draft: Draft, flat: Value, source: Value) -> Value:
+    shape = draft.op("Shape", source)
+    if draft.builder.state.model.opset_imports[""] >= 14:
+        return draft.op("Reshape", flat, shape, allowzero=1)
+    first = 1 if draft.node.attributes.get_int("axis", 1) > 0 else 0  # an empty batch stays in front
+    if source.shape is not None and all(isinstance(size, int) and size for size in source.shape[first:]):
+        return draft.op("Reshape", flat, shape)
+    # Reshape cannot be asked for a size of 0 yet, so emptiness moves to an extra axis and Expand restores it.
+    stacked = draft.op("Reshape", flat, draft.op("Concat", [-1], draft.op("Max", shape, 1), axis=0))
+    return draft.op("Expand", draft.op("ReduceSum", stacked, [0], keepdims=0), shape)
 
 
 @_step(DOWN, 13, "Softmax", "LogSoftmax", "Hardmax")
