@@ -36,15 +36,19 @@ def narrow(x: Array | np.generic, dtype: np.dtype[Any]) -> Array:
     return np.asarray(x).astype(dtype, copy=False)
 
 
-def in_float32(kernel: Function) -> Function:
-    """Where the first input is of a half type, compute in float32 and round once, at the end."""
+def in_float32(kernel: Function, as_given: Ints = ()) -> Function:
+    """Where the first input is of a half type, compute in float32 and round once, at the end.
+
+    The kernel widens the inputs at `as_given` itself, a part at a time.
+    """
 
     @functools.wraps(kernel)
     def widened(*inputs: Any, **attributes: Any) -> Any:
         dtype = inputs[0].dtype
         if dtype not in HALF_TYPES:
             return kernel(*inputs, **attributes)
-        result = kernel(*(x if x is None else widen(x) for x in inputs), **attributes)
+        operands = (x if x is None or at in as_given else widen(x) for at, x in enumerate(inputs))
+        result = kernel(*operands, **attributes)
         if isinstance(result, tuple):
             return tuple(narrow(y, dtype) if y is not None and y.dtype.kind == "f" else y for y in result)
         return narrow(result, dtype)

@@ -267,7 +267,7 @@ def test_softmax_of_special_values(check):
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 9), (20, 20), (7, 33)])
 def test_multi_head_attention(check, normal, queries, keys):
     inputs = normal(2, queries, 60)[..., :30], normal(2, keys, 30), normal(2, keys, 15)
-    check("com.microsoft.MultiHeadAttention", *inputs, num_heads=3, unidirectional=1)
+    check("com.microsoft.MultiHeadAttention", *inputs, num_heads=3, unidirectional=int(queries in (1, keys)))
     check(
         "com.microsoft.MultiHeadAttention", *inputs, None, None, normal(2, 1, 1, keys), num_heads=3, scale=0.3
     )

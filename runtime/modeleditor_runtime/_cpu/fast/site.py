@@ -166,7 +166,8 @@ class Site:
     def _plan_widened(self, inputs: Sequence[Any], layouts: list[Any]) -> Plan | None:
         """Half types run as float32. Widened weights are kept, and so are not packed as well."""
         half = inputs[0].dtype
-        is_half = [x is not None and x.dtype == half for x in inputs]
+        as_given = self._planner.traits.get("as_given", ())
+        is_half = [x is not None and x.dtype == half and at not in as_given for at, x in enumerate(inputs)]
         keepers = [self.keeper(("widened", x.position), x) if x else _at_once for x in layouts]
         constants = {
             self.node.inputs[x.position] for x in layouts if x and x.dtype != half and self.may_pack(x)

@@ -118,7 +118,6 @@ def erf(x: Array) -> Array:
     return narrow(special.erf(x), x.dtype)
 
 
-@operator("Gelu", domain=MICROSOFT)
 @operator("Gelu")
 @in_float32
 def gelu(x: Array, *, approximate: str = "none") -> Array:
@@ -129,6 +128,11 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
     from scipy import special
 
     return x * special.ndtr(x)
+
+
+@operator("Gelu", domain=MICROSOFT)
+def microsoft_gelu(x: Array) -> Array:
+    return gelu(x)
 
 
 @operator("BiasGelu", domain=MICROSOFT)

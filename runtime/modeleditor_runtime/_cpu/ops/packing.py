@@ -6,7 +6,12 @@ import math
 
 import numpy as np
 
-from ..._node import Node
+from ..._microsoft import (
+    decline_matmul_n_bits,
+    require_block_indices,
+    require_columns_first,
+    require_gather_bits,
+)
 from ..kernels import MICROSOFT, operator
 from ..operands import (
     Array,
@@ -86,10 +91,6 @@ def split_bytes(x: Array, bits: int) -> Array:
     return _join_groups(np.stack([(x >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)], -1))
 
 
-def _decline_prepacked(node: Node) -> str | None:
-    return "weights prepacked for CUDA are not supported" if node.attributes.get("weight_prepacked") else None
-
-
 def block_parameters(
     b: Array, scales: Array, zero_points: Array | None, depth: int, columns: int, bits: int, block_size: int
 ) -> tuple[Array, Array, Array]:
@@ -99,6 +100,7 @@ def block_parameters(
     blocks = -(-depth // block_size)
     if b.size != columns * blocks * block_size * bits // 8 or scales.size != columns * blocks:
         raise ValueError(f"B and scales do not hold {columns} columns of {blocks} blocks")
+    require_columns_first(columns, B=b, scales=scales, zero_points=zero_points)
     if zero_points is None:
         zero_points = np.broadcast_to(np.uint8(1 << bits - 1), (columns, blocks))
     elif zero_points.dtype == np.uint8:
@@ -106,7 +108,7 @@ def block_parameters(
     return b.reshape(columns, -1), scales.reshape(columns, blocks), zero_points.reshape(columns, blocks)
 
 
-@operator("MatMulNBits", domain=MICROSOFT, declines=_decline_prepacked)
+@operator("MatMulNBits", domain=MICROSOFT, declines=decline_matmul_n_bits)
 @in_float32
 def matmul_n_bits(
     a: Array, b: Array, scales: Array, zero_points: Array | None = None, blocks: Array | None = None,
@@ -118,7 +120,12 @@ def matmul_n_bits(
     # Empty weights stand for a projection that is left out.
     if b.size:
         codes, scales, zero_points = block_parameters(b, scales, zero_points, K, N, bits, block_size)
-        blocks = np.arange(K) // block_size if blocks is None else blocks[:K]
+        if blocks is None:
+            blocks = np.arange(K) // block_size
+        require_block_indices(blocks, K)
+        blocks = blocks[:K]
+        if not 0 <= blocks.min() <= blocks.max() < scales.shape[1]:
+            raise IndexError("g_idx names a block that does not exist")
         count = max(_DEQUANTIZED_ELEMENTS // K, 1)
         for part in (slice(start, start + count) for start in range(0, N, count)):
             weights = split_bytes(codes[part], bits)[:, :K].astype(a.dtype)
@@ -138,11 +145,15 @@ def gather_block_quantized(
 ) -> Array:  # fmt: skip
     require_rank(scales, "scales", data.ndim, data.ndim)
     axis, blocked = axis_index(gather_axis, data.ndim), axis_index(quantize_axis, data.ndim)
+    require_gather_bits(data.dtype, bits, axis == data.ndim - 1)
     packed = data.dtype == np.uint8
     shape = (*data.shape[:-1], data.shape[-1] * (8 // bits if packed else 1))
     block_size = block_size or max(shape[blocked], 1)
     blocks = (*shape[:blocked], math.ceil(shape[blocked] / block_size), *shape[blocked + 1 :])
     require_shape(scales if is_integer(data.dtype) else np.broadcast_to(scales, blocks), "scales", blocks)
+    if zero_points is not None:
+        stored = math.ceil(blocks[-1] * bits / 8) if packed else blocks[-1]
+        require_shape(zero_points, "zero_points", (*blocks[:-1], stored))
     inside = (indices >= -shape[axis]) & (indices < shape[axis])
     rows = np.where(inside, indices, 0).ravel() % max(shape[axis], 1)
 

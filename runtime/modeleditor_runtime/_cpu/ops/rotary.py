@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._node import Node
+from ..._microsoft import decline_rotary_embedding, require_position_ids, require_rotary_caches
 from ..kernels import MICROSOFT, operator
 from ..operands import Array, in_float32, require_broadcast, require_rank, require_shape
 
@@ -40,18 +40,13 @@ def _rotate(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:
 
 def rotate_at(x: Array, cos: Array, sin: Array, positions: Array, interleaved: int) -> Array:
     require_rank(cos, "cos_cache", 2, 2)
+    require_shape(sin, "sin_cache", cos.shape)
+    require_position_ids(positions.shape, len(x), x.shape[2])
     if positions.size == 1:
         positions = positions.reshape(1, 1) + np.arange(x.shape[2])
-    require_rank(positions, "position_ids", 2, 2)
     if positions.size and not 0 <= positions.min() <= positions.max() < len(cos):
         raise IndexError(f"positions {positions.min()} to {positions.max()} leave a cache of {len(cos)}")
     return _rotate(x, cos[positions], sin[positions], interleaved)
-
-
-def _require_pairs(x: Array, cos: Array, rotary_embedding_dim: int) -> None:
-    channels = rotary_embedding_dim or x.shape[-1]
-    if cos.shape[-1:] != (channels // 2,):
-        raise ValueError(f"turning {channels} channels needs caches whose last axis is {channels // 2}")
 
 
 @operator("RotaryEmbedding")
@@ -61,18 +56,14 @@ def rotary_embedding(
     interleaved: int = 0, num_heads: int = 0, rotary_embedding_dim: int = 0,
 ) -> Array:  # fmt: skip
     heads = split_heads(x, num_heads) if x.ndim == 3 else x
-    _require_pairs(heads, cos, rotary_embedding_dim)
+    require_rotary_caches(heads, cos, rotary_embedding_dim)
     if position_ids is not None:
         cos, sin = cos[position_ids], sin[position_ids]
     y = _rotate(heads, cos, sin, interleaved)
     return merge_heads(y) if x.ndim == 3 else y
 
 
-def _decline_scaling(node: Node) -> str | None:
-    return "a scale other than 1 is not supported" if node.attributes.get("scale", 1) not in (0, 1) else None
-
-
-@operator("RotaryEmbedding", domain=MICROSOFT, declines=_decline_scaling)
+@operator("RotaryEmbedding", domain=MICROSOFT, declines=decline_rotary_embedding)
 @in_float32
 def microsoft_rotary_embedding(
     x: Array, position_ids: Array, cos: Array, sin: Array, *,
@@ -81,8 +72,7 @@ def microsoft_rotary_embedding(
 ) -> Array:  # fmt: skip
     require_rank(cos, "cos_cache", 2, 2)
     heads = split_heads(x, num_heads or x.shape[2] // max(2 * cos.shape[1], 1)) if x.ndim == 3 else x
-    # The caches may cover a whole head although only a part of it turns.
-    pairs = slice(rotary_embedding_dim // 2 or None)
-    _require_pairs(heads, cos[:, pairs], rotary_embedding_dim)
-    y = rotate_at(heads, cos[:, pairs], sin[:, pairs], position_ids, interleaved)
+    require_rank(heads, "the input", 4, 4)
+    require_rotary_caches(heads, cos, rotary_embedding_dim)
+    y = rotate_at(heads, cos, sin, position_ids, interleaved)
     return merge_heads(y) if x.ndim == 3 else y

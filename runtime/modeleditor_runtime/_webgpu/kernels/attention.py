@@ -27,7 +27,9 @@ class Scoring(NamedTuple):
     scale: float | None = None
     softcap: float = 0.0
     bias: View | None = None
-    """Broadcasts to [batch, head, query, key_limit]."""
+    """Broadcasts to [batch, head, query, key_limit]. Added or, if boolean, true for the keys that count."""
+    padding: View | None = None
+    """A second bias."""
     key_limit: int | None = None
     start: int = 0
     """The position, among the keys, of the first query."""
@@ -41,23 +43,26 @@ class Scoring(NamedTuple):
     """What a query that sees no key gives: zeros, or NaN."""
 
 
+class Shown(NamedTuple):
+    """Takes the scores at one stage of attention/weights.wgsl."""
+
+    stage: str
+    scores: Tensor
+    outside: float = -math.inf
+    """What the masked scores show for the keys that a query's position hides."""
+
+
 def attend(
-    b: Builder,
-    q: View,
-    k: View,
-    v: View,
-    target: View,
-    scoring: Scoring,
-    shown: tuple[str, Tensor] | None = None,
+    b: Builder, q: View, k: View, v: View, target: View, scoring: Scoring, shown: Shown | None = None
 ) -> None:
-    """`shown` names a stage of attention/weights.wgsl, and the tensor that takes its scores."""
     check_heads(q, k, v)
     batch, heads, queries, size = q.shape
     keys = k.shape[2]
     limit = keys if scoring.key_limit is None else min(scoring.key_limit, keys)
-    bias = scoring.bias and scoring.bias.broadcast_to([batch, heads, queries, limit])
-    tensors = {"bias": bias.base if bias else None, "extents": scoring.extents, "sinks": scoring.sinks}
-    uniforms = view_uniforms({"bias": bias}) | {
+    given = {"bias": scoring.bias, "padding": scoring.padding}
+    masks = {name: mask and mask.broadcast_to([batch, heads, queries, limit]) for name, mask in given.items()}
+    tensors = {**bases(masks), "extents": scoring.extents, "sinks": scoring.sinks}
+    uniforms = view_uniforms(masks) | {
         "scale": 1 / math.sqrt(max(size, 1)) if scoring.scale is None else float(scoring.scale),
         "softcap": float(scoring.softcap),
         "key_limit": limit,
@@ -99,17 +104,18 @@ def attend(
         count = min(block, queries - first)
         scores = b.empty(F32, [batch, heads, count, keys])
         _grouped_product(b, q.slice(2, first, count), swap_last_axes(k), scores.view())
-        shown_rows = shown and shown[1].view().slice(2, first, count)
+        shown_rows = shown and shown.scores.view().slice(2, first, count)
         b.dispatch(
             "attention/weights",
             tensors,
-            {"scores": scores, "shown": shown and shown[1]},
+            {"scores": scores, "shown": shown and shown.scores},
             uniforms
             | view_uniforms({"shown": shown_rows})
             | {"grid": scores.shape[:3], "first_query": first, "keys": keys}
-            | {"shown_keys": shown_rows.shape[3] if shown_rows else 0},
+            | {"shown_keys": shown_rows.shape[3] if shown_rows else 0}
+            | {"shown_outside": shown.outside if shown else 0.0},
             work=3 * ELEMENT_WORK * scores.size,
-            stage=shown and shown[0],
+            stage=shown and shown.stage,
             **team_options(b, batch * heads * count, b.hardware or keys > _LONGEST_LONE_ROW),
             **parameters,
         )

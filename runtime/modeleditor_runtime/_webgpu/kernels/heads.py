@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ..._microsoft import CacheStep
 from ..builder import Builder, ceil_div
 from ..elements import DType
 from ..tensors import Shape, Tensor, View
@@ -54,11 +55,13 @@ def rotate(
     *,
     counting: bool = False,
     wrapping: bool = False,
+    extents: Tensor | None = None,
 ) -> None:
     """Turn pairs of each head's first channels.
 
     The caches are [batch, position, pair], or else [row, pair] with `positions` choosing the rows.
     If `counting`, `positions` holds where each sequence starts. If `wrapping`, they may count from the end.
+    With `extents`, as attention takes them, the position of padding may lie outside the caches.
     """
     if x.ndim != 4 or cos.ndim != (3 if positions is None else 2) or sin.shape != cos.shape:
         raise ValueError("the ranks of the input, cos_cache and sin_cache do not fit")
@@ -74,7 +77,7 @@ def rotate(
     grid = [batch, heads, length, ceil_div(size, 2)]
     b.dispatch(
         "attention/rotate",
-        bases(views),
+        {**bases(views), "extents": extents},
         {"y": target.base},
         view_uniforms({**views, "y": target})
         | {"grid": grid, "size": size, "pairs": pairs, "cache_rows": cos.shape[0], "counting": int(counting)},
@@ -103,22 +106,21 @@ def after_past(b: Builder, past: View | None, fresh: View) -> View:
 
 
 def grown_cache(
-    b: Builder, past: View | None, fresh: View, extents: Tensor, dtype: DType, length: int
+    b: Builder, past: View | None, fresh: View, extents: Tensor, dtype: DType, step: CacheStep
 ) -> Tensor:
-    """For each sequence: the past up to its start in `extents`, then the fresh entries, then zeros."""
-    if past is not None:
-        _check_cache(past, fresh)
+    """For each sequence: what it had in the past, then the fresh entries, then zeros."""
     batch, heads, count, size = fresh.shape
-    present = b.empty(dtype, [batch, heads, length, size])
+    present = b.empty(dtype, [batch, heads, step.capacity, size])
     views = {"fresh": fresh, "past": past}
     width = 4 if all(view is None or in_fours(view) for view in views.values()) else 1
     b.dispatch(
         "attention/cache",
         {**bases(views), "extents": extents},
         {"present": present},
-        view_uniforms(views) | {"grid": present.shape, "count": count},
+        view_uniforms(views) | {"grid": present.shape, "count": count, "is_shared": int(step.is_shared)},
         threads=present.size // width,
         vec4=("fresh", "past", "present") if width == 4 else (),
         width=width,
+        drops_padding=step.is_padded,
     )
     return present

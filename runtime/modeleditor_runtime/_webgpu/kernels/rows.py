@@ -63,15 +63,14 @@ def _dispatch_rows(
 
 
 def softmax(b: Builder, x: View, axis: int, *, logarithm: bool = False) -> Tensor:
-    formula, term = "exponential(shifted) / total.x", "vec2(exponential({}), 0.0)"
-    if logarithm:
-        formula, term = "shifted - log_of_shares(total)", "share_apart_from_peaks({})"
+    # These name functions of library/softmax.wgsl.
+    formula, term = ("log_softmax_of", "log_softmax_term") if logarithm else ("softmax_of", "softmax_term")
     if not _fits_one_dispatch(b, x.shape[axis]):
-        peak = reduce(b, x, [axis], Reduction(F32, "-infinity()", "max(a, b)"), F32, keepdims=True)
-        exponentials = Reduction(F32_PAIR, "vec2(0.0)", "a + b", lift=term.format("x - load_peak(output)"))
+        highest = Reduction(F32, "lowest_float()", "max(a, b)", lift="at_least_lowest(x)")
+        peak = reduce(b, x, [axis], highest, F32, keepdims=True)
+        exponentials = Reduction(F32_PAIR, "vec2(0.0)", "a + b", lift=f"{term}(x, load_peak(output))")
         total = reduce(b, x, [axis], exponentials, F32_PAIR, keepdims=True, tables={"peak": peak})
-        operands: dict[str, Operand] = {"x": x, "peak": peak, "total": total}
-        return elementwise(b, formula, x.dtype, operands, statements="let shifted = x - peak;")
+        return elementwise(b, f"{formula}(x, peak, total)", x.dtype, {"x": x, "peak": peak, "total": total})
     y = b.empty(x.dtype, x.shape)
     order = [*range(axis), *range(axis + 1, x.ndim), axis]
     if y.size:

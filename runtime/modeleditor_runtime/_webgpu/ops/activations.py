@@ -81,9 +81,13 @@ def erf(b: Builder, x: View) -> Tensor:
 
 
 @operator("Gelu", types=FLOATS)
-@operator("Gelu", domain=_MICROSOFT, types=FLOATS)
 def gelu(b: Builder, x: View, *, approximate: str = "none") -> Tensor:
     return elementwise(b, f"{choose('approximate', approximate, _GELU)}(x)", x.dtype, {"x": x})
+
+
+@operator("Gelu", domain=_MICROSOFT, types=FLOATS)
+def microsoft_gelu(b: Builder, x: View) -> Tensor:
+    return gelu(b, x)
 
 
 @operator("BiasGelu", domain=_MICROSOFT, types=FLOATS)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 
+from ..._microsoft import HIDDEN_SCORE, decline_multi_head_attention, require_multi_head
 from ..._node import Node
 from ..builder import Builder
 from ..elements import BOOL, F32, FLOATS, I32, I64, NUMBERS
-from ..kernels.attention import Scoring, attend, check_heads
+from ..kernels.attention import Scoring, Shown, attend, check_heads
+from ..kernels.checks import choose, require_rank
 from ..kernels.heads import after_past, empty_heads, split_heads
 from ..kernels.map import elementwise, reshape
 from ..registry import operator
 from ..tensors import Tensor, View
 
-_STAGES = ("scaled", "capped", "masked", "weights")
+_STAGES = dict(enumerate(("scaled", "capped", "masked", "weights")))
 Outputs = tuple[Tensor | View | None, ...]
 
 
@@ -64,8 +66,6 @@ def attention(
     check_heads(q, k, v)
     start = 0 if past_key is None else past_key.shape[2]
     k, v = _with_past(b, k, v, past_key, past_value)
-    if mask is not None and mask.dtype == BOOL:
-        mask = elementwise(b, "select(-infinity(), 0.0, seen != 0u)", F32, {"seen": mask}).view()
     extents = None
     if lengths is not None:
         # Without a past, the queries are the last of each sequence's keys.
@@ -90,9 +90,10 @@ def attention(
         behind=left_window_size if left_window_size >= 0 else None,
         ahead=0 if is_causal else right_window_size if right_window_size >= 0 else None,
     )
+    stage = choose("qk_matmul_output_mode", qk_matmul_output_mode, _STAGES)
     y, target = empty_heads(b, q.dtype, (*q.shape[:3], v.shape[3]), merged=merged)
     scores = b.empty(q.dtype, [*q.shape[:3], k.shape[2]]) if len(node.outputs) > 3 else None
-    attend(b, q, k, v, target, scoring, (_STAGES[qk_matmul_output_mode], scores) if scores else None)
+    attend(b, q, k, v, target, scoring, Shown(stage, scores) if scores else None)
     return y, k, v, scores
 
 
@@ -104,8 +105,9 @@ def _unpacked(b: Builder, packed: View, count: int) -> list[View]:
     return [reshape(b, packed.slice(3, i, 1), shape).transpose([0, 2, 1, 3]) for i in range(count)]
 
 
-def _with_padding(b: Builder, bias: View | None, mask: View, batch: int, keys: int, penalty: float) -> View:
-    """The bias, plus `penalty` where any of the forms of key_padding_mask leaves a key out."""
+def _padding_bias(b: Builder, mask: View, batch: int, keys: int, penalty: float) -> View:
+    """`penalty` where any of the forms of key_padding_mask leaves a key out."""
+    require_rank(mask, "key_padding_mask", 1, 3)
     if mask.ndim > 1:
         mask = reshape(b, mask, [mask.shape[0], 1, math.prod(mask.shape[1:-1]), mask.shape[-1]])
         counts, shape = "mask > 0", None
@@ -115,11 +117,17 @@ def _with_padding(b: Builder, bias: View | None, mask: View, batch: int, keys: i
     else:
         raise ValueError(f"key_padding_mask has {mask.size} lengths for a batch of {batch}")
     uniforms = {"keys": keys, "penalty": float(penalty)}
-    added = elementwise(b, f"select(u.penalty, 0.0, {counts})", F32, {"mask": mask}, uniforms, shape=shape)
-    return (added if bias is None else elementwise(b, "x + y", F32, {"x": bias, "y": added})).view()
+    return elementwise(
+        b, f"select(u.penalty, 0.0, {counts})", F32, {"mask": mask}, uniforms, shape=shape
+    ).view()
 
 
-@operator("MultiHeadAttention", domain="com.microsoft", types=FLOATS | {I32, I64})
+@operator(
+    "MultiHeadAttention",
+    domain="com.microsoft",
+    types=FLOATS | {I32, I64},
+    declines=decline_multi_head_attention,
+)
 def multi_head_attention(
     b: Builder,
     query: View,
@@ -138,6 +146,8 @@ def multi_head_attention(
     node: Node,
 ) -> Outputs:
     if key is None:
+        if value is not None:
+            raise ValueError("value is given without key")
         q, k, v = _unpacked(b, query, 3)
     elif value is None:
         q, k, v = split_heads(b, query, num_heads), *_unpacked(b, key, 2)
@@ -145,6 +155,7 @@ def multi_head_attention(
         q = split_heads(b, query, num_heads)
         k, v = (x if x.ndim == 4 else split_heads(b, x, num_heads) for x in (key, value))
     check_heads(q, k, v)
+    require_multi_head(q, k, num_heads, unidirectional)
     if bias is not None:
         hidden = num_heads * q.shape[3]
         if bias.shape != (2 * hidden + num_heads * v.shape[3],):
@@ -160,16 +171,20 @@ def multi_head_attention(
             k, v = add_bias(k, hidden), add_bias(v, 2 * hidden)
     start = 0 if past_key is None else past_key.shape[2]
     k, v = _with_past(b, k, v, past_key, past_value)
-    if key_padding_mask is not None:
-        attention_bias = _with_padding(
-            b, attention_bias, key_padding_mask, q.shape[0], k.shape[2], mask_filter_value
-        )
-    causal = unidirectional and q.shape[2] > 1
+    padding = key_padding_mask and _padding_bias(
+        b, key_padding_mask, q.shape[0], k.shape[2], mask_filter_value
+    )
+    causal = bool(unidirectional) and q.shape[2] > 1
     scoring = Scoring(
-        scale or None, bias=attention_bias, start=start, ahead=0 if causal else None, zero_when_masked=False
+        scale or None,
+        bias=attention_bias,
+        padding=padding,
+        start=start,
+        ahead=0 if causal else None,
+        zero_when_masked=causal,
     )
     y, target = empty_heads(b, query.dtype, (*q.shape[:3], v.shape[3]), merged=True)
     scores = b.empty(query.dtype, [*q.shape[:3], k.shape[2]]) if len(node.outputs) > 3 else None
-    attend(b, q, k, v, target, scoring, ("masked", scores) if scores else None)
+    attend(b, q, k, v, target, scoring, Shown("masked", scores, HIDDEN_SCORE) if scores else None)
     narrowed = len(node.outputs) > 1 and k.dtype != query.dtype
     return y, *(elementwise(b, "x", query.dtype, {"x": x}) if narrowed else x for x in (k, v)), scores

@@ -4,50 +4,47 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..._microsoft import CacheStep, cache_step, counts_from_first_position, decline_group_query_attention
 from ..._node import Node
 from ..builder import Builder
 from ..elements import F32, FLOATS, I32, I64
-from ..kernels.attention import Scoring, attend, check_heads
+from ..kernels.attention import Scoring, Shown, attend, check_heads
+from ..kernels.checks import require_shape
 from ..kernels.heads import empty_heads, grown_cache, rotate, split_heads
-from ..kernels.map import elementwise, reshape
+from ..kernels.map import elementwise
 from ..kernels.rows import normalize
 from ..registry import operator
 from ..tensors import Host, Tensor, View
 
-_STAGES = {1: "visible", 2: "weights"}
 
-
-def _unsupported_cache(node: Node) -> str | None:
-    kinds = {node.attributes.get(name, "NONE") for name in ("k_quant_type", "v_quant_type")}
-    if kinds != {"NONE"} or any(node.inputs[12:14]):
-        return "a quantised key-value cache is not supported"
-    return "sliding_window_cache is not supported" if node.attributes.get("sliding_window_cache") else None
-
-
-def _extents(
-    b: Builder, last: Tensor, valid: Tensor | None, batch: int, fresh: int, past: int, total: int
-) -> Tensor:
-    """For each sequence, the number of cached tokens before this step and after it."""
+def _extents(b: Builder, step: CacheStep, last: Tensor, valid: Tensor | None, batch: int) -> Tensor:
+    """For each sequence, the position of its first query and its number of tokens after this step."""
+    if last.size != batch or (valid is not None and valid.size != batch):
+        raise ValueError(f"seqlens_k and query_seqlens must have one entry for each of the {batch} sequences")
     operands = {"last": last.reshape([batch, 1])} | ({"valid": valid.reshape([batch, 1])} if valid else {})
+    latest = min(step.past, step.capacity - step.fresh)
     return elementwise(
         b,
         "select(0, select(end, start, index % 2u == 0u), fits)",
         I32,
         operands,
-        {"fresh": fresh, "past": past, "room": max(total, past)},
+        {"queries": step.queries, "latest": latest, "longest": step.longest},
         shape=[batch, 2],
         statements=f"""let end = last + 1;
-            let start = end - {"valid" if valid else "min(i32(u.fresh), end)"};
-            let fits = start >= 0 && start <= min(i32(u.past), end)
-                && max(end, start + i32(u.fresh)) <= i32(u.room);
+            let count = {"valid" if valid else "min(i32(u.queries), end)"};
+            let start = end - count;
+            let fits = u32(count) <= u.queries && start >= 0 && start <= i32(u.latest)
+                && end <= i32(u.longest);
             if (!fits) {{ fault(); }}""",
-        fault=f"seqlens_k does not fit {past} cached tokens, {fresh} new ones "
-        f"and a total_sequence_length of {total}",
+        fault=step.misfit,
     )
 
 
 @operator(
-    "GroupQueryAttention", domain="com.microsoft", types=FLOATS | {I32, I64}, declines=_unsupported_cache
+    "GroupQueryAttention",
+    domain="com.microsoft",
+    types=FLOATS | {I32, I64},
+    declines=decline_group_query_attention,
 )
 def group_query_attention(
     b: Builder,
@@ -88,8 +85,8 @@ def group_query_attention(
     sliding_window_cache: int = 0,
     node: Node,
 ) -> tuple[Tensor | None, ...]:
-    if (key is None) != (value is None) or (past_key is None) != (past_value is None):
-        raise ValueError("keys and values must be given together")
+    if (key is None) != (value is None):
+        raise ValueError("key and value must be given together")
     if key is None or value is None:
         packed = split_heads(b, query, num_heads + 2 * kv_num_heads)
         q = packed.slice(1, 0, num_heads)
@@ -98,9 +95,12 @@ def group_query_attention(
         q = split_heads(b, query, num_heads)
         k, v = split_heads(b, key, kv_num_heads), split_heads(b, value, kv_num_heads)
     check_heads(q, k, v)
-    batch, total = q.shape[0], int(total_sequence_length.item())
-    past = 0 if past_key is None else past_key.shape[2]
-    extents = _extents(b, seqlens_k, query_seqlens, batch, k.shape[2], past, total)
+    require_shape(v, "value", k.shape)
+    step = cache_step(
+        q, k, past_key, past_value, int(total_sequence_length.item()),
+        bias=attention_bias, is_padded=query_seqlens is not None, shows_scores=len(node.outputs) > 3,
+    )  # fmt: skip
+    extents = _extents(b, step, seqlens_k, query_seqlens, q.shape[0])
 
     def prepared(x: View, gain: View | None, epsilon: float) -> View:
         if gain is not None:
@@ -109,41 +109,37 @@ def group_query_attention(
             return x
         if cos is None or sin is None:
             raise ValueError("do_rotary needs cos_cache and sin_cache")
-        counting = position_ids is None or position_ids.size == 1
+        counting = position_ids is None or counts_from_first_position(position_ids, q.shape[0], step)
         if position_ids is None:
             positions = extents.view().slice(1, 0, 1)
+        elif counting:
+            positions = View(position_ids.base, (1, 1), (0, 0), position_ids.offset)
         else:
-            positions = reshape(b, position_ids, [1, 1]) if counting else position_ids
+            positions = position_ids.slice(1, 0, step.queries)
         turned = b.empty(F32, x.shape).view()
-        rotate(b, x, turned, cos, sin, positions, rotary_interleaved, counting=counting)
+        rotate(b, x, turned, cos, sin, positions, rotary_interleaved, counting=counting, extents=extents)
         return turned
 
-    q, k = prepared(q, q_norm, q_norm_epsilon), prepared(k, k_norm, k_norm_epsilon)
-    present_key = grown_cache(b, past_key, k, extents, query.dtype, max(total, past))
-    present_value = grown_cache(b, past_value, v, extents, query.dtype, max(total, past))
+    q, k = prepared(q, q_norm, q_norm_epsilon), k if step.is_shared else prepared(k, k_norm, k_norm_epsilon)
+    present_key = grown_cache(b, past_key, k, extents, query.dtype, step)
+    present_value = grown_cache(b, past_value, v, extents, query.dtype, step)
 
-    if head_sink is None and smooth_softmax == 1:
+    if head_sink is not None:
+        require_shape(head_sink, "head_sink", [num_heads])
+    elif smooth_softmax == 1:
         head_sink = b.constant(np.zeros(num_heads, F32))
-    keys = max(total, past)
-    if attention_bias is not None:
-        keys = min(keys, attention_bias.shape[-1])
-        attention_bias = attention_bias.slice(3, 0, keys)
     scoring = Scoring(
         scale or None,
-        softcap,
-        attention_bias,
-        key_limit=keys,
+        softcap if softcap > 0 else 0.0,
+        attention_bias and attention_bias.slice(3, 0, step.longest),
+        key_limit=step.longest,
         extents=extents,
-        behind=local_window_size - 1 if causal and local_window_size >= 0 else None,
+        behind=local_window_size - 1 if local_window_size >= 0 else None,
         ahead=0 if causal else None,
-        sinks=head_sink and head_sink.reshape([num_heads]),
+        sinks=head_sink,
     )
-    y, target = empty_heads(b, query.dtype, (*q.shape[:3], v.shape[3]), merged=True)
-    if qk_output not in (0, *_STAGES):
-        raise ValueError(f"qk_output {qk_output} is unknown")
-    scores = (
-        b.empty(query.dtype, [*q.shape[:3], total if qk_output else 0]) if len(node.outputs) > 3 else None
-    )
-    shown = (_STAGES[qk_output], scores) if scores and qk_output else None
+    y, target = empty_heads(b, query.dtype, q.shape, merged=True)
+    scores = b.empty(query.dtype, [*q.shape[:3], step.total]) if len(node.outputs) > 3 else None
+    shown = Shown("masked" if qk_output == 1 else "weights", scores, 0.0) if scores else None
     attend(b, q, present_key.view(), present_value.view(), target, scoring, shown)
     return y, present_key, present_value, scores

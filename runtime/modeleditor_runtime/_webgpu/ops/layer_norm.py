@@ -17,7 +17,11 @@ def _statistics_type(node: Node, positions: slice) -> DType | None:
     return next((value_type.dtype for name, value_type in named if name and value_type), None)
 
 
-@operator("LayerNormalization", types=FLOATS)
+def _double_statistics(node: Node) -> str | None:
+    return "statistics in float64 are not supported" if node.attributes.get("stash_type") == 11 else None
+
+
+@operator("LayerNormalization", types=FLOATS, declines=_double_statistics)
 def layer_normalization(
     b: Builder,
     x: View,
@@ -33,8 +37,8 @@ def layer_normalization(
     return normalize(b, x, normalize_axis(axis, x.ndim), scale, bias, epsilon, statistics=statistics)
 
 
-@operator("RMSNormalization", types=FLOATS)
-@operator("SimplifiedLayerNormalization", types=FLOATS)
+@operator("RMSNormalization", types=FLOATS, declines=_double_statistics)
+@operator("SimplifiedLayerNormalization", types=FLOATS, declines=_double_statistics)
 def rms_normalization(
     b: Builder,
     x: View,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._microsoft import decline_matmul_n_bits, require_block_indices, require_columns_first
 from ..._node import Node
 from ..builder import Builder, ceil_div
 from ..elements import F32, FLOATS, I32, U2, U4, U8, U32
@@ -17,11 +18,9 @@ _CODES = {2: U2, 4: U4, 8: U8}
 
 def _unsupported_layout(node: Node) -> str | None:
     bits, block_size = node.attributes.get("bits", 4), node.attributes["block_size"]
-    if node.attributes.get("weight_prepacked"):
-        return "weights prepacked for CUDA are not supported"
     if bits not in _CODES or block_size < 16 or block_size % 16:
         return f"blocks of {block_size} codes of {bits} bits are not supported"
-    return None
+    return decline_matmul_n_bits(node)
 
 
 @operator("MatMulNBits", domain="com.microsoft", types=FLOATS | {U8, I32}, declines=_unsupported_layout)
@@ -47,6 +46,8 @@ def matmul_n_bits(
     blocks = ceil_div(K, block_size) if codes.size else 0
     if codes.size != N * blocks * block_size * bits // 8 or (blocks and scales.size != N * blocks):
         raise ValueError(f"B and scales do not hold {N} columns of {blocks} blocks")
+    if blocks:
+        require_columns_first(N, B=codes, scales=scales, zero_points=zeros)
     zeros_per_column = blocks
     if zeros is not None and blocks:
         if zeros.dtype == U8:
@@ -57,6 +58,7 @@ def matmul_n_bits(
     epilogue = chain("[]", [], None if bias is None else bias.reshape([N]).view())
 
     if block_of is not None and blocks:
+        require_block_indices(block_of, K)
         # Blocks that are scattered along K cannot be streamed, so the weights are expanded.
         fields = b.reinterpret(codes, _CODES[bits], [N, blocks * block_size]).view().slice(1, 0, K)
         zero = f"{2 ** (bits - 1)}.0" if zeros is None else "f32(load_zeros(column * u.zeros + u32(block)))"
@@ -64,7 +66,7 @@ def matmul_n_bits(
             b,
             f"(f32(code) - {zero}) * load_scales(column * u.blocks + u32(block))",
             F32,
-            {"code": fields, "block": block_of.view().slice(0, 0, min(K, block_of.size))},
+            {"code": fields, "block": block_of.view().slice(0, 0, K)},
             {"inner": K, "blocks": blocks, "zeros": zeros_per_column},
             statements="let column = index / u.inner; if (u32(block) >= u.blocks) { fault(); }",
             tables={"scales": scales} | ({} if zeros is None else {"zeros": zeros}),

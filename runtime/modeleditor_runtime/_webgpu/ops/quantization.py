@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ..._microsoft import require_gather_bits
 from ..._node import Node
 from ..builder import Builder, ceil_div
 from ..elements import BF16, F16, F32, F32_PAIR, F64, I32, I64, REALS, U2, U4, U8, DType
@@ -207,6 +208,7 @@ def gather_block_quantized(
 ) -> Tensor:  # fmt: skip
     require_rank(scales, "scales", data.ndim, data.ndim)
     axis, blocked = normalize_axis(gather_axis, data.ndim), normalize_axis(quantize_axis, data.ndim)
+    require_gather_bits(data.dtype, bits, axis == data.ndim - 1)
     in_bytes = data.dtype == U8
     if in_bytes:
         data, zero_points = _fields(b, data, bits), zero_points and _fields(b, zero_points, bits)

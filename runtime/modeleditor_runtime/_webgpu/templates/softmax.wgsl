@@ -2,14 +2,13 @@
 
 fn run_row(row: u32, lane: u32) {
   {% include "rows.wgsl" %}
-  var peak = -infinity();
-  for (var i = lane; i < u.length; i += {{ team }}u) { peak = max(peak, load_x(x_row + i * u.x_step)); }
+  var peak = lowest_float();
+  for (var i = lane; i < u.length; i += {{ team }}u) { peak = max(peak, at_least_lowest(load_x(x_row + i * u.x_step))); }
   peak = team_max(peak, lane);
   var total = vec2(0.0);
-  for (var i = lane; i < u.length; i += {{ team }}u) { total += {{ term.format("load_x(x_row + i * u.x_step) - peak") }}; }
+  for (var i = lane; i < u.length; i += {{ team }}u) { total += {{ term }}(load_x(x_row + i * u.x_step), peak); }
   total = vec2(team_sum(total.x, lane), {{ "team_sum(total.y, lane)" if counts_peaks else "0.0" }});
   for (var i = lane; i < u.length; i += {{ team }}u) {
-    let shifted = load_x(x_row + i * u.x_step) - peak;
-    store_y(y_row + i * u.y_step, {{ formula }});
+    store_y(y_row + i * u.y_step, {{ formula }}(load_x(x_row + i * u.x_step), peak, total));
   }
 }

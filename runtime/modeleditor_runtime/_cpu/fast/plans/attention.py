@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from ...._fused import Step, encode_steps
+from ...._microsoft import CacheStep, require_multi_head
 from ...kernels import MICROSOFT
-from ...ops.attention import cache_extents, default_scale
+from ...operands import narrow
+from ...ops.group_query_attention import cache_extents
+from ...ops.rotary import split_heads
+from ...ops.scoring import BLOCK_SCORES, Band, default_scale, score_blocks, unstretched
 from ..layout import Layout, Sizes
 from ..memory import FLOAT32
 from ..native import decoding, rows
@@ -30,11 +35,13 @@ def _heads(x: Layout, count: int) -> Layout:
     return x.split_axis(2, count).swap(1, 2)._replace(position=-1)
 
 
-def _attend(
-    site: Site, y: Layout, q: Layout, k: Layout, v: Layout, scale: float, bias: Layout | None,
-    visible: rows.Visible, zero_when_masked: bool,
+def _attend_at_once(
+    site: Site, y: Layout, q: Layout, k: Layout, v: Layout, bias: Layout | None = None, *,
+    scale: float, band: Band, zero_when_masked: bool,
 ) -> Plan:  # fmt: skip
     """Over [..., position, channel] layouts. The plan takes the result, q, k, v and the bias if any."""
+    reach = band.end if band.ahead is None else band.start + 1 + band.ahead
+    visible = rows.Visible(q.shape[-2], reach, _UNLIMITED if band.behind is None else band.behind + 1)
     scores = Layout.row_major((*q.shape[:-1], k.shape[-2]))
     steps = [Step("Scale", (0,), {"factor": scale})] + ([Step("Add", (2, 1), {})] if bias else [])
     compare = MatrixProduct.batched(
@@ -53,7 +60,32 @@ def _attend(
     return run
 
 
-@planner("MultiHeadAttention", domain=MICROSOFT)
+def _attend_in_blocks(
+    site: Site, plans: dict[Hashable, Plan], y: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray,
+    bias: np.ndarray | None = None, *, scale: float, band: Band, zero_when_masked: bool,
+) -> None:  # fmt: skip
+    """Over four axes. Keys and values may be shared along the second. `plans` keeps each block's plan."""
+    if bias is not None:
+        bias = np.broadcast_to(bias, (*q.shape[:3], k.shape[2]))
+    for outer, inner, queries in score_blocks(len(q), q.shape[1], q.shape[2], k.shape[2]):
+        keys = band.keys_for(queries)
+        own, seen = (outer, inner, queries), (outer, inner if k.shape[1] > 1 else slice(1), keys)
+        if keys.start == keys.stop:
+            y[own] = 0
+            continue
+        arrays = [y[own], q[own], k[seen], v[seen]]
+        if bias is not None:
+            arrays.append(narrow(unstretched(bias[own][..., keys]), FLOAT32))
+        layouts = tuple(map(Layout.of, arrays))
+        part = band._replace(start=band.start + queries.start - keys.start, end=keys.stop - keys.start)
+        if (layouts, part) not in plans:
+            plans[layouts, part] = _attend_at_once(
+                site, *layouts, scale=scale, band=part, zero_when_masked=zero_when_masked
+            )
+        plans[layouts, part](*arrays)
+
+
+@planner("MultiHeadAttention", domain=MICROSOFT, mixed_types=True, as_given=(5,))
 def plan_multi_head_attention(
     site: Site, query: Layout, key: Layout | None = None, value: Layout | None = None,
     projection_bias: Layout | None = None, key_padding_mask: Layout | None = None, bias: Layout | None = None,
@@ -62,19 +94,35 @@ def plan_multi_head_attention(
 ) -> Plan | None:  # fmt: skip
     if not key or not value or projection_bias or key_padding_mask or past or len(site.node.outputs) > 1:
         return None
-    q, k, v = (_heads(x.dense_rows(), num_heads) for x in (query, key, value))
-    if (
-        k.shape[:3] != v.shape[:3]
-        or len({q.shape[0], k.shape[0]}) > 1
-        or not site.is_worthwhile(q.size * k.shape[2] // 8)
-    ):
+    if any(x.dtype != FLOAT32 for x in (query, key, value)):
         return None
-    y = Layout.row_major((*query.shape[:2], value.shape[2]))
-    reach = 1 if unidirectional and q.shape[2] > 1 else k.shape[2]
-    visible = rows.Visible(q.shape[2], reach, _UNLIMITED)
-    attend = _attend(
-        site, _heads(y, num_heads), q, k, v, scale or default_scale(q.shape[3]), bias, visible, False
-    )
+    q, k, v = (_heads(x.dense_rows(), num_heads) for x in (query, key, value))
+    (batch, _, queries, size), keys = q.shape, k.shape[2]
+    if k.shape != (batch, num_heads, keys, size) or k.shape[:3] != v.shape[:3]:
+        return None
+    require_multi_head(q, k, num_heads, unidirectional)
+    if not site.is_worthwhile(q.size * keys // 8):
+        return None
+    y = Layout.row_major((batch, queries, value.shape[2]))
+    causal = bool(unidirectional) and queries > 1
+    band = Band(0, keys, ahead=0 if causal else None)
+    scoring: dict[str, Any] = {
+        "scale": scale or default_scale(size),
+        "band": band,
+        "zero_when_masked": causal,
+    }
+    if bias:
+        bias.broadcast_to((batch, num_heads, queries, keys))
+    plans: dict[Hashable, Plan] = {}
+
+    def in_blocks(*arrays: np.ndarray) -> None:
+        _attend_in_blocks(
+            site, plans, *(split_heads(x, num_heads) for x in arrays[:4]), *arrays[4:], **scoring
+        )
+
+    attend: Plan = in_blocks
+    if batch * num_heads * queries * keys <= BLOCK_SCORES and (not bias or bias.dtype == FLOAT32):
+        attend = _attend_at_once(site, _heads(y, num_heads), q, k, v, bias, **scoring)
 
     def run(q: np.ndarray, k: np.ndarray, v: np.ndarray, *others: Any) -> np.ndarray:
         result = site.empty(y.shape)
@@ -84,7 +132,7 @@ def plan_multi_head_attention(
     return run
 
 
-@planner("GroupQueryAttention", domain=MICROSOFT, mixed_types=True, unplanned=(3, 4))
+@planner("GroupQueryAttention", domain=MICROSOFT, mixed_types=True, unplanned=(3, 4), as_given=(10,))
 def plan_group_query_attention(
     site: Site, query: Layout, key: Layout | None, value: Layout | None, past_key: None, past_value: None,
     seqlens_k: Layout, total: Layout, cos: Layout | None = None, sin: Layout | None = None,
@@ -93,7 +141,7 @@ def plan_group_query_attention(
     smooth_softmax: int = 0,
 ) -> Plan | None:  # fmt: skip
     """The cache grows with each token, so it is checked in each run and has no part in the plan."""
-    if others or softcap or smooth_softmax == 1 or len(site.node.outputs) > 3 or total.size != 1:
+    if others or softcap > 0 or smooth_softmax == 1 or len(site.node.outputs) > 3 or total.size != 1:
         return None
     if any(x and x.dtype != FLOAT32 for x in (query, key, value, cos, sin)):
         return None
@@ -115,7 +163,8 @@ def plan_group_query_attention(
     q_strides, k_strides, v_strides = (x.strides for x in (query, key or query, value or query))
     heads = decoding.Heads(
         kv_heads=kv_num_heads, group=num_heads // kv_num_heads, fresh=fresh, size=size, pairs=pairs,
-        window=local_window_size if local_window_size >= 0 else _UNLIMITED, scale=double_bits(scale),
+        window=local_window_size if 0 <= local_window_size < _UNLIMITED else _UNLIMITED,
+        scale=double_bits(scale),
         q_batch=q_strides[0], q_row=q_strides[1],
         k_start=k_start, k_batch=k_strides[0], k_row=k_strides[1],
         v_start=v_start, v_batch=v_strides[0], v_row=v_strides[1],
@@ -125,7 +174,7 @@ def plan_group_query_attention(
     new_rotated = site.allocator((batch, kv_num_heads, heads.group, fresh, size))
 
     def run(*inputs: Any) -> Any:
-        q, k, v, past_k, past_v, seqlens, length = inputs[:7]
+        q, _, _, past_k, past_v, seqlens, length = inputs[:7]
         past = (_cache_shape(past_k), _cache_shape(past_v))
         step = _step(
             site.threads, kernel, heads, batch, angles, past, length.item(), *seqlens.ravel().tolist()
@@ -140,10 +189,11 @@ def plan_group_query_attention(
             targets = result.reshape(batch, fresh, kv_num_heads, -1, size).transpose(0, 2, 3, 1, 4)
             for entry, (start, end) in enumerate(extents):
                 seen = (entry, slice(None), None, slice(end))
-                arrays = (targets[entry], rotated[entry], keys[seen], values[seen])
-                y, q, k, v = map(Layout.of, arrays)
-                visible = rows.Visible(fresh, start + 1, heads.window)
-                _attend(site, y, q, k, v, scale, None, visible, True)(*arrays)
+                band = Band(start, end, heads.window - 1, 0)
+                _attend_in_blocks(
+                    site, {}, targets[entry], rotated[entry], keys[seen], values[seen],
+                    scale=scale, band=band, zero_when_masked=True,
+                )  # fmt: skip
         return result, keys, values
 
     return run
@@ -163,7 +213,8 @@ def _step(
     past = past_shapes[0][-2] if past_shapes[0] and len(past_shapes[0]) == 4 else 0
     if set(past_shapes) not in ({None}, {(batch, heads.kv_heads, past, heads.size)}):
         return None
-    extents, capacity = cache_extents(np.array(seqlens), total, batch, heads.fresh, past), max(total, past)
+    step = CacheStep(heads.fresh, heads.fresh, past, total)
+    extents, capacity = cache_extents(step, np.array(seqlens), batch), step.capacity
     if capacity > SCRATCH_FLOATS or any(start + heads.fresh > angles or not end for start, end in extents):
         return None
     parameters = [*heads, *decoding.Cache(past, capacity), *itertools.chain(*extents)]

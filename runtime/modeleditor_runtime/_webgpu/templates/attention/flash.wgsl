@@ -49,7 +49,7 @@ fn run(group: u32, lane: u32) {
       {% for c in range(key_size) %}
       products = fma(query{{ c }}, k_tile[slot * {{ key_size }}u + {{ c }}u], products);
       {% endfor %}
-      let score = biased(capped(products.x + products.y + products.z + products.w), g0, g1, query, key);
+      let score = biased(capped(products.x + products.y + products.z + products.w), mask_at(g0, g1, query, key));
       let higher = max(peak, score);
       let kept = weight(peak, higher);
       let added = weight(score, higher);

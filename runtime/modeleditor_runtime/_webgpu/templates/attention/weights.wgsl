@@ -14,13 +14,23 @@ fn run_row(row: u32, lane: u32) {
   var peak = sink(g1);
   for (var key = lane; key < u.keys; key += {{ team }}u) {
     let scaled = load_scores(base + key) * u.scale;
-    var score = -infinity();
-    if (key >= visible.x && key < visible.y) { score = biased(capped(scaled), g0, g1, query, key); }
+    let in_band = key >= visible.x && key < visible.y;
+    var mask = vec2(0.0);
+    var score = HIDDEN;
+    if (in_band) {
+      mask = mask_at(g0, g1, query, key);
+      score = biased(capped(scaled), mask);
+    }
     store_scores(base + key, score);
     peak = max(peak, score);
     {% if stage and stage != "weights" %}
     if (key < u.shown_keys) {
-      store_shown(shown_row + key, {{ {"scaled": "scaled", "capped": "capped(scaled)", "masked": "score", "visible": "select(score, 0.0, is_hidden(score))"}[stage] }});
+      {% if stage == "masked" %}
+      let sum = select(capped(scaled) + mask.x, -infinity(), is_masked(capped(scaled), mask));
+      store_shown(shown_row + key, select(u.shown_outside, sum, in_band));
+      {% else %}
+      store_shown(shown_row + key, {{ "capped(scaled)" if stage == "capped" else "scaled" }});
+      {% endif %}
     }
     {% endif %}
   }

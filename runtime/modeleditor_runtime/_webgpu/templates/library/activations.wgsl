@@ -8,6 +8,11 @@ fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
 
 fn clip(x: f32, low: f32, high: f32) -> f32 { return keep_nan(x, min(max(x, low), high)); }
 
+// a / b for a function that levels off: 2^20 stands for any finite quotient beyond it.
+fn bounded_quotient(a: f32, b: f32) -> f32 {
+  return select(a / b, 0x1p20f * sign(a) * sign(b), is_finite(a) & (abs(a) * 0x1p-20f > abs(b)));
+}
+
 fn relu(x: f32) -> f32 { return keep_nan(x, max(x, 0.0)); }
 
 fn sigmoid(x: f32) -> f32 {

@@ -14,6 +14,13 @@ fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u
 
 fn is_inf(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u; }
 
+fn is_minus_inf(x: f32) -> bool { return bitcast<u32>(x) == 0xff800000u; }
+
+fn lowest_float() -> f32 { return -0x1.fffffep127f; }
+
+// For the search of a peak: minus infinity and the negative NaNs become the lowest float.
+fn at_least_lowest(x: f32) -> f32 { return bitcast<f32>(min(bitcast<u32>(x), 0xff7fffffu)); }
+
 fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f800000u; }
 
 fn decode_f16(bits: u32) -> f32 {

@@ -70,10 +70,3 @@ fn mean_of_wide(a: vec4<u32>, count: u32, floors: bool) -> vec2<u32> {
 fn better_candidate(a: vec4<u32>, b: vec4<u32>) -> vec4<u32> {
   return select(a, b, less_u64(a.xy, b.xy) | (all(a.xy == b.xy) & (a.z < b.z)));
 }
-
-// A sum of exp(x - peak) as (the others' shares, the number of peaks). Beside a 1, small shares would be lost.
-fn share_apart_from_peaks(shifted: f32) -> vec2<f32> {
-  return select(vec2(0.0, 1.0), vec2(exponential(shifted), 0.0), nonzero_f32(shifted));
-}
-
-fn log_of_shares(a: vec2<f32>) -> f32 { return log_one_plus(a.x + max(a.y - 1.0, 0.0)); }
