@@ -96,6 +96,10 @@ def peak_mebibytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
+def verdict(ratio: float, target: float | None) -> str:
+    return f"{target} {'met' if ratio <= target else 'MISSED'}" if target else ""
+
+
 def measure(name: str, path: str, provider: str, threads: int, rounds: int, clock: str) -> list[str]:
     workload, spawn = WORKLOADS[name], multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
@@ -119,14 +123,17 @@ def measure(name: str, path: str, provider: str, threads: int, rounds: int, cloc
                     other.resume()
         peaks = [pool.submit(peak_mebibytes).result() for pool in pools]
     medians = [statistics.median(own) * 1000 for own in times]
-    ratio, target = medians[0] / medians[1], workload.targets and workload.targets[PROVIDERS.index(provider)]
+    ratio = medians[0] / medians[1]
+    target = workload.targets[PROVIDERS.index(provider)] if workload.targets else None
     return [
         *(f"{median:.4g}" for median in medians),
         f"{ratio:.2f}",
-        f"{target} {'met' if ratio <= target else 'MISSED'}" if target else "",
+        verdict(ratio, target),
         f"{error:.0e}",
         " / ".join(f"{seconds:.1f}" for seconds in cold),
         " / ".join(f"{peak:.0f}" for peak in peaks),
+        f"{peaks[0] / peaks[1]:.2f}",
+        verdict(peaks[0] / peaks[1], workload.memory_target if provider == "cpu" else None),
     ]
 
 
@@ -144,7 +151,7 @@ def main(
 ) -> None:
     from modeleditor_runtime._webgpu.adapters import list_adapters
 
-    console = Console(width=130)
+    console = Console(width=160)
     with tempfile.TemporaryDirectory() as scratch:
         for provider in providers:
             device = (
@@ -161,6 +168,8 @@ def main(
                 "Error",
                 "Cold start, s",
                 "Peak MiB",
+                "Ratio",
+                "Target",
             )
             table = Table(*columns, title=f"{provider}: {device}", caption="Pairs are ours / onnxruntime's.")
             for name, workload in WORKLOADS.items():

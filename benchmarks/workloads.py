@@ -36,6 +36,8 @@ class Workload:
     """The most that our time may be as a share of onnxruntime's: on WebGPU, on the CPU."""
     tolerance: float = 1e-4
     includes_load: bool = False
+    memory_target: float | None = None
+    """The most that our peak memory on the CPU may be as a share of onnxruntime's."""
 
 
 def saved(build: Callable[[], me.Model], name: str) -> Callable[[Path], str]:
@@ -100,6 +102,28 @@ def decoding(session: Any) -> Step:
     return lambda: np.array(next(tokens))
 
 
+def long_attention(op_type: str, tokens: int) -> Workload:
+    """Causal, with 8 heads of 16 channels, so that whole scores would dwarf everything else."""
+    x = np.random.default_rng(0).standard_normal((1, tokens, 128), np.float32)
+
+    def build() -> me.Model:
+        model = me.Model(opset=23)
+        q, microsoft = model.input("x", np.float32, x.shape), model.domain("com.microsoft")
+        if op_type == "GroupQueryAttention":
+            lengths = np.int32([tokens - 1]), np.array(tokens, np.int32)
+            y, *_ = microsoft.GroupQueryAttention(
+                q, q, q, None, None, *lengths, num_heads=8, kv_num_heads=8, outputs=3
+            )
+        elif op_type == "MultiHeadAttention":
+            y = microsoft.MultiHeadAttention(q, q, q, num_heads=8, unidirectional=1)
+        else:
+            y = model.op.Attention(q, q, q, q_num_heads=8, kv_num_heads=8, is_causal=1)
+        model.output(y, name="y")
+        return model
+
+    return Workload(saved(build, f"{op_type}{tokens}"), feeding(lambda: {"x": x}), None, memory_target=1.5)
+
+
 WORKLOADS = {
     "MatMul 1024^3": one_node("MatMul", {"a": (1024, 1024), "b": (1024, 1024)}, (0.3, 1.1)),
     "MatMul 1000x777x1023": one_node("MatMul", {"a": (1000, 777), "b": (777, 1023)}, (0.3, 1.1)),
@@ -116,5 +140,9 @@ WORKLOADS = {
         saved(smollm2.build_smollm2, "smollm2"), decoding, (0.5, 1.25), tolerance=0
     ),
     "MiniLM, load to first result": minilm(1, 16, (0.7, 1.5), includes_load=True),
+    **{
+        f"{op_type}, 4,096 tokens": long_attention(op_type, 4096)
+        for op_type in ("GroupQueryAttention", "MultiHeadAttention", "Attention")
+    },
     "One-node model": one_node("Relu", {"a": (4,)}, None),
 }
