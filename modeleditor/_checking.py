@@ -5,11 +5,11 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from modeleditor._encoding import Describer, Encoder
+from modeleditor._encoding import Describer, Encoder, Place
 from modeleditor._errors import ModelError
 from modeleditor._graphs import Copier, model_nodes
 from modeleditor._inference import Inference
-from modeleditor._saving import stays_inline
+from modeleditor._saving import inline_rule
 from modeleditor._storage import SparseTensor
 
 
@@ -46,9 +46,11 @@ def check(model: ir.Model, describe: Describer) -> None:
         if isinstance(sparse := value.const_value, SparseTensor):
             value.const_value = sparse.dense()
 
-    def place(tensor: ir.TensorProtocol) -> tuple[str, int, int] | None:
+    stays_inline = inline_rule(copy)
+
+    def place(tensor: ir.TensorProtocol) -> Place | None:
         # The checker takes a location that starts with # for data held in memory, and does not open it.
-        return None if stays_inline(tensor) else ("#weights", 0, tensor.nbytes)
+        return None if stays_inline(tensor) else Place("#weights", 0, tensor.nbytes)
 
     proto = Encoder(place, lambda value: describe(originals[value])).model(copy)
     try:

@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from modeleditor._encoding import write_tensor
 from modeleditor._errors import ModelError
 from modeleditor._graphs import DESCRIBED, FIXED, QUANTIZATION, TRAINING, sort_graph
+from modeleditor._proto_text import name_in, name_pairs, prose, prose_pairs, with_valid_text
 from modeleditor._specs import read_type, set_spec, spec_of_tensor
 from modeleditor._tensor_reader import TensorReader
 from modeleditor._wire import Weights
@@ -22,12 +23,8 @@ _Scope = ChainMap[str, ir.Value]
 _PLAIN_FIELDS = {_Type.INT: "i", _Type.FLOAT: "f", _Type.INTS: "ints", _Type.FLOATS: "floats"}
 
 
-def _pairs(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str]:
-    return {entry.key: entry.value for entry in entries}
-
-
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+    return {"" if e.domain == "ai.onnx" else name_in(e.domain, "opset domain"): e.version for e in imports}
 
 
 def _text(data: bytes) -> str | bytes:
@@ -45,9 +42,9 @@ def _describe(value: ir.Value, info: onnx.ValueInfoProto) -> None:
     if declared.shape is not None:
         value.shape = declared.shape
     if info.doc_string:
-        value.doc_string = info.doc_string
+        value.doc_string = prose(info.doc_string)
     if info.metadata_props:
-        value.metadata_props.update(_pairs(info.metadata_props))
+        value.metadata_props.update(prose_pairs(info.metadata_props))
 
 
 def _tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
@@ -78,14 +75,17 @@ class Decoder:
         model = ir.Model(
             graph,
             ir_version=proto.ir_version,
-            producer_name=proto.producer_name or None,
-            producer_version=proto.producer_version or None,
-            domain=proto.domain or None,
+            producer_name=prose(proto.producer_name) or None,
+            producer_version=prose(proto.producer_version) or None,
+            domain=prose(proto.domain) or None,
             model_version=proto.model_version or None,
-            doc_string=proto.doc_string or None,
+            doc_string=prose(proto.doc_string) or None,
             functions=[self.function(function) for function in proto.functions],
-            metadata_props=_pairs(proto.metadata_props),
-            device_configurations=tuple(map(ir.serde.deserialize_model_configuration, proto.configuration)),
+            metadata_props=prose_pairs(proto.metadata_props),
+            device_configurations=tuple(
+                ir.serde.deserialize_model_configuration(with_valid_text(entry))
+                for entry in proto.configuration
+            ),
         )
         if proto.training_info:
             model.meta[TRAINING] = [self._self_contained(info) for info in proto.training_info]
@@ -107,9 +107,7 @@ class Decoder:
 
     @staticmethod
     def _define(scope: _Scope, name: str) -> ir.Value:
-        if not isinstance(name, str):
-            raise ModelError(f"The name {name!r} is not valid UTF-8")
-        if name in scope.maps[0]:
+        if name_in(name, "value name") in scope.maps[0]:
             raise ModelError(f"The value {name!r} is defined more than once")
         value = ir.Value(name=name)
         if name:
@@ -133,8 +131,8 @@ class Decoder:
             described = own.get(info.name)
             if described is not None and described.const_value is not None:
                 described.meta[DESCRIBED] = True
-                described.metadata_props.update(_pairs(info.metadata_props))
-                described.doc_string = info.doc_string or described.doc_string
+                described.metadata_props.update(prose_pairs(info.metadata_props))
+                described.doc_string = prose(info.doc_string) or described.doc_string
             elif described is not None and described.type is None:
                 _describe(described, info)
         outputs = [self._output(info.name, scope, nodes) for info in proto.output]
@@ -143,7 +141,7 @@ class Decoder:
                 _describe(value, info)
         for annotation in proto.quantization_annotation:
             if annotation.tensor_name in own:
-                own[annotation.tensor_name].meta[QUANTIZATION] = _pairs(
+                own[annotation.tensor_name].meta[QUANTIZATION] = name_pairs(
                     annotation.quant_parameter_tensor_names
                 )
         return ir.Graph(
@@ -151,9 +149,9 @@ class Decoder:
             outputs,
             nodes=nodes,
             initializers=initializers,
-            name=proto.name,
-            doc_string=proto.doc_string or None,
-            metadata_props=_pairs(proto.metadata_props),
+            name=prose(proto.name),
+            doc_string=prose(proto.doc_string) or None,
+            metadata_props=prose_pairs(proto.metadata_props),
         )
 
     def _initializer(self, tensor: ir.TensorProtocol, scope: _Scope) -> ir.Value:
@@ -170,7 +168,7 @@ class Decoder:
         return value
 
     def _output(self, name: str, scope: _Scope, nodes: list[ir.Node]) -> ir.Value:
-        if name in scope.maps[0]:
+        if name_in(name, "output name") in scope.maps[0]:
             return scope[name]
         if name not in scope:
             raise ModelError(f"The output {name!r} is not made by any node, input or initializer")
@@ -191,23 +189,24 @@ class Decoder:
         try:
             inputs = [scope[name] if name else None for name in proto.input]
         except KeyError as error:
+            name_in(error.args[0], "value name")
             raise ModelError(
                 f"{proto.op_type} node {proto.name!r} reads {error.args[0]!r}, which no node, input or "
                 "initializer defines"
             ) from None
         self._unsorted |= not self._awaited.isdisjoint(inputs)
         node = ir.Node(
-            proto.domain,
-            proto.op_type,
+            name_in(proto.domain, "domain"),
+            name_in(proto.op_type, "operator name"),
             inputs,
             [self.attribute(attribute, scope) for attribute in proto.attribute],
-            overload=proto.overload,
+            overload=name_in(proto.overload, "overload"),
             outputs=outputs,
-            name=proto.name,
-            doc_string=proto.doc_string or None,
-            metadata_props=_pairs(proto.metadata_props) or None,
+            name=name_in(proto.name, "node name"),
+            doc_string=prose(proto.doc_string) or None,
+            metadata_props=prose_pairs(proto.metadata_props) or None,
             device_configurations=tuple(
-                ir.serde.deserialize_node_device_configuration(configuration, values=scope)
+                ir.serde.deserialize_node_device_configuration(with_valid_text(configuration), values=scope)
                 for configuration in proto.device_configurations
             ),
         )
@@ -222,7 +221,11 @@ class Decoder:
             else self._attribute_value(proto, kind, ChainMap() if scope is None else scope)
         )
         return ir.Attr(
-            proto.name, kind, value, proto.ref_attr_name or None, doc_string=proto.doc_string or None
+            name_in(proto.name, "attribute name"),
+            kind,
+            value,
+            name_in(proto.ref_attr_name, "attribute name") or None,
+            doc_string=prose(proto.doc_string) or None,
         )
 
     def _attribute_value(self, proto: onnx.AttributeProto, kind: ir.AttributeType, scope: _Scope) -> Any:
@@ -263,12 +266,14 @@ class Decoder:
             [self._output(name, scope, nodes) for name in proto.output],
             nodes=nodes,
             name=proto.name,
-            doc_string=proto.doc_string or None,
+            doc_string=prose(proto.doc_string) or None,
             opset_imports=_opsets(proto.opset_import),
-            metadata_props=_pairs(proto.metadata_props),
+            metadata_props=prose_pairs(proto.metadata_props),
         )
         attributes = [self.attribute(attribute) for attribute in proto.attribute_proto]
-        attributes += [ir.Attr(name, _Type.UNDEFINED, None) for name in proto.attribute]
-        return ir.Function(
-            proto.domain, proto.name, proto.overload, graph=self._sorted(graph), attributes=attributes
-        )
+        attributes += [
+            ir.Attr(name_in(name, "attribute name"), _Type.UNDEFINED, None) for name in proto.attribute
+        ]
+        domain, name = name_in(proto.domain, "domain"), name_in(proto.name, "function name")
+        overload = name_in(proto.overload, "overload")
+        return ir.Function(domain, name, overload, graph=self._sorted(graph), attributes=attributes)

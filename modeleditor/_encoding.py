@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
 
 from modeleditor._graphs import DESCRIBED, QUANTIZATION, TRAINING
+from modeleditor._markers import STAMP
 from modeleditor._specs import write_type
 from modeleditor._storage import SparseTensor, TextTensor, as_tensor, stored_bytes
 
-# Returns location, offset and length for a tensor that is stored elsewhere, or None to inline it.
-Placer = Callable[[ir.TensorProtocol], tuple[str, int, int] | None]
+
+class Place(NamedTuple):
+    location: str
+    offset: int
+    length: int
+    stamp: str | None = None  # of a live buffer
+
+
+# Returns where a tensor is stored, or None to inline it.
+Placer = Callable[[ir.TensorProtocol], Place | None]
 # Returns the type to write for a value, or None to leave it to inference.
 Describer = Callable[[ir.Value], ir.Value | ir.TypeAndShape | None]
 
@@ -47,16 +56,17 @@ def write_tensor(
         proto.string_data.extend(text.encoded())
     elif place is not None and (where := place(tensor)) is not None:
         proto.data_location = onnx.TensorProto.EXTERNAL
-        _put_pairs(
-            proto.external_data, dict(zip(("location", "offset", "length"), map(str, where), strict=True))
-        )
+        extent = {"location": where.location, "offset": str(where.offset), "length": str(where.length)}
+        _put_pairs(proto.external_data, extent)
+        if where.stamp:
+            proto.metadata_props.add(key=STAMP, value=where.stamp)
     else:
         proto.raw_data = stored_bytes(tensor).tobytes()
 
 
 class Encoder:
     def __init__(self, place: Placer | None = None, describe: Describer = lambda value: value) -> None:
-        self._place = place
+        self._place = self._place_initializer = place
         self._describe = describe
 
     def model(self, model: ir.Model) -> onnx.ModelProto:
@@ -93,7 +103,7 @@ class Encoder:
             if isinstance(tensor, SparseTensor):
                 self._sparse(proto.sparse_initializer.add(), tensor, name)
             else:
-                write_tensor(proto.initializer.add(), tensor, name, self._place)
+                write_tensor(proto.initializer.add(), tensor, name, self._place_initializer)
             listed = value.is_graph_input() or value.is_graph_output()
             if DESCRIBED in value.meta or (not listed and (value.metadata_props or value.doc_string)):
                 self._value_info(proto.value_info.add(), value, value)
@@ -193,11 +203,13 @@ class Encoder:
         proto.output.extend([value.name or "" for value in function.outputs])
         # A function's types are exactly those that its file declared.
         encoder = Encoder(self._place)
+        # In a function, `onnx.load` reads external data neither for initializers nor for defaults.
+        encoder._place_initializer = None
         for attribute in function.attributes.values():
             if attribute.value is None:
                 proto.attribute.append(attribute.name)
             else:
-                encoder.attribute(proto.attribute_proto.add(), attribute)
+                Encoder().attribute(proto.attribute_proto.add(), attribute)
         for node in function:
             encoder.node(proto.node.add(), node)
         made = [value for node in function for value in node.outputs]

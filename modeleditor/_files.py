@@ -1,35 +1,40 @@
-"""Reading and writing files safely."""
+"""Safe paths, and replacing a file in one step."""
 
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
-import numpy as np
-
 from modeleditor._errors import ModelFileError, UnsafePathError
 
 StrPath = str | os.PathLike[str]
-
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def temporary_beside(path: Path) -> Path:
     return path.with_name(f".{path.name[:40]}.{secrets.token_hex(6)}.tmp")
 
 
+def is_temporary(path: Path) -> bool:
+    return re.fullmatch(r"\..*\.[0-9a-f]{12}\.tmp", path.name, re.DOTALL) is not None
+
+
+def real_place(path: Path) -> Path:
+    """Where the name itself stands: links are followed in its folders, but not at its end."""
+    return Path(os.path.realpath(path.parent)) / path.name
+
+
 @contextlib.contextmanager
-def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
+def atomic_write(path: StrPath, temporary: Path | None = None) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` only if the block succeeds."""
     path = Path(path)
     require_writable_place(path)
-    temporary = temporary_beside(path)
+    temporary = temporary or temporary_beside(path)
     try:
         with temporary.open("xb") as file:
             if path.exists():
@@ -83,18 +88,3 @@ def resolve_inside(model_path_or_folder: StrPath, location: str) -> Path:
             f"The data location {location!r} leads to {target}, outside the model's folder {roots[0]}"
         )
     return target
-
-
-def refuse_lfs_pointer(start: bytes, label: object) -> None:
-    if start.startswith(_LFS_POINTER):
-        raise ModelFileError(f"{label} is a Git LFS pointer, not the file itself; run `git lfs pull`")
-
-
-def map_file(path: Path) -> np.ndarray:
-    """Map a file read-only, as bytes. The mapping outlives the file being replaced or deleted."""
-    if path.exists() and not path.is_file():
-        raise ModelFileError(f"{path} is not a regular file")
-    with path.open("rb") as file:
-        start = file.read(len(_LFS_POINTER))
-        refuse_lfs_pointer(start, path)
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if start else b"", np.uint8)

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from modeleditor._errors import ModelError
 from modeleditor._schemas import Parameter
 from modeleditor._specs import as_data_type, dtype_name, ir_shape, ir_type, read_type, type_string
-from modeleditor._storage import SparseTensor, as_array, as_tensor
+from modeleditor._storage import SparseTensor, as_array, as_tensor, shared_tensor
 from modeleditor._tensor_reader import TensorReader
 from modeleditor._types import Type, to_spec
 
@@ -88,7 +88,7 @@ def make_tensor(data: Any, dtype: Any = None) -> ir.TensorProtocol:
     if isinstance(data, onnx.SparseTensorProto):
         return TensorReader().read_sparse(data)
     wanted = None if dtype is None else as_data_type(dtype)
-    tensor = as_tensor(literal_array(data, wanted) if is_literal(data) else data)
+    tensor = as_tensor(literal_array(data, wanted)) if is_literal(data) else shared_tensor(data)
     if wanted not in (None, tensor.dtype):
         raise ModelError(
             f"The array is {dtype_name(tensor.dtype)}, not {dtype_name(as_data_type(dtype))}; arrays are "
@@ -102,7 +102,7 @@ def make_sparse(values: Any, indices: Any, shape: Sequence[int], name: str | Non
     stored.name = name
     positions = as_array(indices)
     if positions.dtype.kind in "iu" or not positions.size:
-        positions = positions.astype(np.int64, copy=False)
+        positions = positions.astype(np.int64)
     tensor = SparseTensor(stored, as_tensor(positions), [int(size) for size in shape])
     flat = positions if positions.ndim == 1 else np.ravel_multi_index(tuple(positions.T), tuple(shape))
     if (np.diff(flat) <= 0).any():

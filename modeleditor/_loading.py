@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,17 +13,20 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from modeleditor import _text_formats
 from modeleditor._decoding import Decoder
 from modeleditor._errors import ModelError, ModelFileError
-from modeleditor._files import StrPath, map_file, refuse_lfs_pointer
+from modeleditor._files import StrPath
 from modeleditor._graphs import densify_constants
+from modeleditor._mapping import map_file, refuse_lfs_pointer
+from modeleditor._storage import own_copy
 from modeleditor._tensor_reader import TensorReader
-from modeleditor._wire import Weights, detach_weights
+from modeleditor._wire import MAX_PROTO_BYTES, Weights, detach_weights, starts_like_a_model
 
 Source = StrPath | bytes | bytearray | memoryview | onnx.ModelProto
 
-MAX_PROTO_BYTES = 2**31 - 1
 MAX_NESTING = 30  # protobuf parses 100 levels of messages, and a subgraph takes three
+_ATTEMPTS = 8
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
@@ -52,30 +57,52 @@ def read_exact(
     replacements: Mapping[str, Any] | None = None,
 ) -> tuple[ir.Model, bool]:
     """Read a model as it is stored, and tell whether it has external data files."""
-    anchor = None if base_dir is None else Path(base_dir)
-    if anchor is not None and not anchor.is_dir():
-        raise FileNotFoundError(f"The data folder {anchor} does not exist")
-    prefix = ""
-    weights: Weights = {}
+    folder = None if base_dir is None else Path(base_dir)
+    if folder is not None and not folder.is_dir():
+        raise FileNotFoundError(f"The data folder {folder} does not exist")
+
+    def decode(proto: onnx.ModelProto, weights: Weights, path: Path | None = None) -> tuple[ir.Model, bool]:
+        prefix = "" if path is None else f"{path}: "
+        tensors = TensorReader(folder or path, proto is source, mounts or {}, replacements or {})
+        try:
+            model = Decoder(tensors).model(proto, weights)
+        except ModelError as error:
+            raise type(error)(f"{prefix}{error}") from None
+        if unknown := sorted(tensors.replacements.keys() - tensors.replaced):
+            raise ModelError(f"{prefix}There is no initializer {unknown[0]!r} to replace")
+        if unused := tensors.misplaced_mounts():
+            warnings.warn(
+                f"{prefix}No tensor reads the mounted {unused}; the data is in {sorted(tensors.files)}",
+                stacklevel=2,
+            )
+        return model, bool(tensors.files)
+
     if isinstance(source, onnx.ModelProto):
-        proto = source
-        if not proto.HasField("graph"):
+        if not source.HasField("graph"):
             raise ModelError("The ModelProto has no graph")
-    elif isinstance(source, bytes | bytearray | memoryview):
-        proto, weights = _parse(memoryview(source).cast("B"), "The model's data")
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        (proto, weights), anchor, prefix = _parse(_read_file(path), str(path)), anchor or path, f"{path}: "
-    else:
+        return decode(source, {})
+    if isinstance(source, bytes | bytearray | memoryview):
+        return decode(*_parse(memoryview(source).cast("B")))
+    if not isinstance(source, str | os.PathLike):
         raise TypeError(f"A model comes from a path, bytes or a ModelProto, not {type(source).__name__}")
-    tensors = TensorReader(anchor, proto is source, mounts or {}, replacements or {})
-    try:
-        model = Decoder(tensors).model(proto, weights)
-    except ModelError as error:
-        raise type(error)(f"{prefix}{error}") from None
-    if unknown := sorted(tensors.replacements.keys() - tensors.replaced):
-        raise ModelError(f"{prefix}There is no initializer {unknown[0]!r} to replace")
-    return model, bool(tensors.files)
+    path = Path(source)
+    # A save replaces the model file before it touches the old data. So if that file stands, both match.
+    for _ in range(_ATTEMPTS):
+        edition = _edition(path)
+        try:
+            loaded = decode(*_parse(_read_file(path), path), path)
+        except ModelError:
+            if _edition(path) == edition:
+                raise
+        else:
+            if _edition(path) == edition:
+                return loaded
+    raise ModelFileError(f"{path} was saved again each of the {_ATTEMPTS} times that it was read")
+
+
+def _edition(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _read_file(path: Path) -> memoryview:
@@ -91,15 +118,25 @@ def _read_file(path: Path) -> memoryview:
     return map_file(path).data
 
 
-def _parse(data: memoryview, label: str) -> tuple[onnx.ModelProto, Weights]:
+def _parse(data: memoryview, path: Path | None = None) -> tuple[onnx.ModelProto, Weights]:
+    label = str(path or "The model's data")
     if not data:
         raise ModelFileError(f"{label} is empty")
     refuse_lfs_pointer(bytes(data[:64]), label)
-    rest, weights = detach_weights(data)
-    try:
-        proto = onnx.ModelProto.FromString(rest)
-    except DecodeError as error:
-        raise ModelFileError(f"{label} {_diagnose(data, error)}") from None
+    if data[4:8] == b"ORTM":
+        raise ModelFileError(
+            f"{label} is in onnxruntime's own .ort format; use the ONNX file it was made from"
+        )
+    weights: Weights = {}
+    if path is not None and _text_formats.format_of(path) and not starts_like_a_model(data):
+        proto = _text_formats.parse(data, path)
+    else:
+        rest, views = detach_weights(data)
+        try:
+            proto = onnx.ModelProto.FromString(rest)
+        except DecodeError as error:
+            raise ModelFileError(f"{label} {_diagnose(data, error)}") from None
+        weights = {position: own_copy(view) for position, view in views.items()}
     if not proto.HasField("graph"):
         raise ModelFileError(f"{label} holds no graph: it is truncated, or not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
@@ -112,6 +149,8 @@ def _diagnose(data: memoryview, error: DecodeError) -> str:
         return f"nests subgraphs or types too deeply; the limit is {MAX_NESTING} levels"
     if data[8:10] == b'{"':
         return "is a safetensors file, not an ONNX model; read it with load_safetensors()"
+    if re.match(rb'(\xef\xbb\xbf)?\s*[<{]?\s*"?ir_?[vV]ersion', data):
+        return "is ONNX in a text format; load it from a file that ends in .onnxtxt, .txtpb or .json, as fits"
     for start, description in _OTHER_FORMATS.items():
         if data[: len(start)] == start:
             return f"is {description}, not an ONNX model"

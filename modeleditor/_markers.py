@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import secrets
 import weakref
 
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor._storage import stored_bytes
+from modeleditor._guards import Guard
+from modeleditor._storage import guard_of, require_unchanged, stored_bytes
 
 MARKER = "*/_ORT_MEM_ADDR_/*"
 MARKERS = (MARKER, "*/_ORT_NATIVE_ENDIAN_MEM_ADDR_/*")
 # Shape inference cannot read external data, and the tensors it needs are small.
 MIN_REFERENCE_BYTES = 128
+# A freed address soon serves another array, so a marked tensor's metadata also says which buffer is meant.
+STAMP = "modeleditor.buffer"
 
 _HELD = "modeleditor.live_buffers"
 
@@ -21,23 +25,29 @@ _HELD = "modeleditor.live_buffers"
 @dataclasses.dataclass(eq=False)
 class LiveBuffer:
     data: np.ndarray
+    guard: Guard | None
+    stamp: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))
 
 
 _LIVE: weakref.WeakValueDictionary[tuple[int, int], LiveBuffer] = weakref.WeakValueDictionary()
 
 
-def publish(tensor: ir.TensorProtocol) -> tuple[int, int]:
-    """Return the address and length under which the tensor's bytes can be found while it lives."""
+def publish(tensor: ir.TensorProtocol) -> LiveBuffer:
+    """Enter the tensor's bytes in the table for as long as it lives."""
+    require_unchanged(tensor)
     if _HELD not in tensor.meta:
         data = stored_bytes(tensor)
-        hold(tensor, _LIVE.setdefault((data.ctypes.data, data.size), LiveBuffer(data)))
-    data = tensor.meta[_HELD].data
-    return data.ctypes.data, data.size
+        live = _LIVE.get(key := (data.ctypes.data, data.size))
+        if live is None or (live.guard is not None and live.guard.is_broken()):
+            live = _LIVE[key] = LiveBuffer(data, guard_of(tensor))
+        hold(tensor, live)
+    return tensor.meta[_HELD]
 
 
 def hold(tensor: ir.TensorProtocol, buffer: LiveBuffer) -> None:
     tensor.meta[_HELD] = buffer
 
 
-def find(address: int, length: int) -> LiveBuffer | None:
-    return _LIVE.get((address, length))
+def find(address: int, length: int, stamp: str | None) -> LiveBuffer | None:
+    live = _LIVE.get((address, length))
+    return live if live is not None and stamp in (None, live.stamp) else None

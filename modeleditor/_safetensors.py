@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
+import warnings
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx_ir as ir
 
 from modeleditor._errors import ModelFileError
-from modeleditor._files import StrPath, map_file
+from modeleditor._files import StrPath
+from modeleditor._mapping import map_file
+from modeleditor._storage import own_copy, tensor_over
 
 _DTYPES: dict[str, type] = {
     "BOOL": np.bool_,
@@ -35,7 +39,7 @@ _DTYPES: dict[str, type] = {
 
 
 def load_safetensors(path: StrPath) -> dict[str, np.ndarray]:
-    """Map a safetensors file as read-only arrays. Nothing is read until an array is used."""
+    """Map a safetensors file as read-only arrays. Only 4-bit ones, which are unpacked, are read now."""
     import safetensors
 
     data = map_file(Path(path))
@@ -50,10 +54,14 @@ def load_safetensors(path: StrPath) -> dict[str, np.ndarray]:
     header.pop("__metadata__", None)
     arrays: dict[str, np.ndarray] = {}
     for name, entry in header.items():
-        if entry["dtype"] not in _DTYPES:
-            raise ModelFileError(f"{path}: {name!r} has the type {entry['dtype']}, which NumPy cannot map")
         first, last = entry["data_offsets"]
-        arrays[name] = (
-            data[start + first : start + last].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
-        )
+        stored = data[start + first : start + last]
+        if entry["dtype"] in _DTYPES:
+            arrays[name] = stored.view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        elif entry["dtype"] == "F4":
+            arrays[name] = own_copy(tensor_over(stored, ir.DataType.FLOAT4E2M1, entry["shape"]).numpy())
+        else:
+            warnings.warn(
+                f"{path}: {name!r} is left out, as its type {entry['dtype']} is not supported", stacklevel=2
+            )
     return arrays

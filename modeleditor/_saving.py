@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
-import shutil
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,60 +14,91 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
-from modeleditor import _markers
-from modeleditor._encoding import Describer, Encoder
-from modeleditor._errors import ModelError, ModelFileError, UnsafePathError
-from modeleditor._files import (
-    StrPath,
-    atomic_write,
-    require_relative,
-    require_writable_place,
-    temporary_beside,
-)
+from modeleditor import _markers, _text_formats
+from modeleditor._encoding import Describer, Encoder, Place
+from modeleditor._errors import ModelError, ModelFileError
+from modeleditor._file_sets import Companion, default_location, write_set
+from modeleditor._files import StrPath, require_writable_place
 from modeleditor._graphs import all_graphs, model_nodes
-from modeleditor._loading import MAX_PROTO_BYTES
-from modeleditor._storage import SparseTensor, stored_chunks
+from modeleditor._storage import SparseTensor, require_unchanged, stored_chunks, stored_size
+from modeleditor._wire import MAX_PROTO_BYTES
 
 MIN_EXTERNAL_BYTES = 1024
 _PAGE = 4096
+_ONE_TENSOR = (ir.AttributeType.TENSOR, ir.AttributeType.SPARSE_TENSOR)
+_TENSORS = (ir.AttributeType.TENSORS, ir.AttributeType.SPARSE_TENSORS)
 _TOO_BIG = "The model is over protobuf's limit of 2 GB"
+# The inputs that shape inference reads although they can be of any length.
+_READ_BY_INFERENCE = {"Split": 1, "SplitToSequence": 1, "OneHot": 0}
 
 
 def _as_known(value: ir.Value) -> ir.Value:
     return value
 
 
+def named_tensors(model: ir.Model) -> Iterator[tuple[str | None, ir.TensorProtocol]]:
+    """Every tensor that saving writes, with the name of the value that it makes."""
+    functions = list(model.functions.values())
+    found: list[tuple[str | None, ir.TensorProtocol]] = []
+    for root in (model.graph, *(function.graph for function in functions)):
+        for graph in all_graphs(root):
+            found += graph.initializers.tensor_items()
+    holders = [(next((v.name for v in node.outputs), None), node.attributes) for node in model_nodes(model)]
+    for name, attributes in (*holders, *((None, function.attributes) for function in functions)):
+        for attribute in attributes.data.values():
+            if attribute.type in _ONE_TENSOR and attribute.value is not None:
+                found.append((name, attribute.value))
+            elif attribute.type in _TENSORS and attribute.value is not None:
+                found += ((name, tensor) for tensor in attribute.value)
+    for name, tensor in found:
+        for part in (tensor.values, tensor.indices) if isinstance(tensor, SparseTensor) else (tensor,):
+            yield name, part
+
+
 def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    """Every tensor that saving writes."""
-    for graph in all_graphs(model.graph):
-        for tensor in graph.initializers.tensors():
-            yield from (tensor.values, tensor.indices) if isinstance(tensor, SparseTensor) else (tensor,)
-    for node in model_nodes(model):
-        for attribute in node.attributes.data.values():
-            if attribute.value is None:
-                continue
-            if attribute.type is ir.AttributeType.TENSOR:
-                yield attribute.value
-            elif attribute.type is ir.AttributeType.TENSORS:
-                yield from attribute.value
-            elif attribute.type is ir.AttributeType.SPARSE_TENSOR:
-                yield from (attribute.value.values, attribute.value.indices)
+    return (tensor for _, tensor in named_tensors(model))
 
 
 def weight_bytes(model: ir.Model) -> int:
     return sum(tensor.nbytes for tensor in stored_tensors(model))
 
 
-def stays_inline(tensor: ir.TensorProtocol) -> bool:
-    # Shape inference cannot read external data, and a Split's sizes can pass the usual threshold.
-    sizes = tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1 and tensor.size <= 4096
-    return sizes or tensor.nbytes < MIN_EXTERNAL_BYTES
+def inline_rule(model: ir.Model) -> Callable[[ir.TensorProtocol], bool]:
+    """Which tensors stay in the model file. Shape inference fails on one that it reads from elsewhere."""
+    read = set(map(id, _read_by_inference(model)))
+
+    def stays_inline(tensor: ir.TensorProtocol) -> bool:
+        sizes = tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1 and tensor.size <= 4096
+        return sizes or tensor.nbytes < MIN_EXTERNAL_BYTES or id(tensor) in read
+
+    return stays_inline
 
 
-def _place_in_memory(tensor: ir.TensorProtocol) -> tuple[str, int, int] | None:
+def _read_by_inference(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    pending: list[ir.Value | None] = []
+    arguments: dict[ir.Value, list[ir.Value | None]] = {}
+    for node in model_nodes(model):
+        if function := model.functions.get(node.op_identifier()):
+            for parameter, argument in zip(function.inputs, node.inputs, strict=False):
+                arguments.setdefault(parameter, []).append(argument)
+        elif not node.domain and (position := _READ_BY_INFERENCE.get(node.op_type)) is not None:
+            pending += node.inputs[position : position + 1]
+    while pending:
+        if (value := pending.pop()) is None:
+            continue
+        pending += arguments.pop(value, ())
+        maker = value.producer()
+        if maker is not None and maker.op_type == "Constant" and "value" in maker.attributes:
+            yield maker.attributes["value"].value
+        elif value.const_value is not None:
+            yield value.const_value
+
+
+def _place_in_memory(tensor: ir.TensorProtocol) -> Place | None:
     if tensor.nbytes < _markers.MIN_REFERENCE_BYTES:
         return None
-    return (_markers.MARKER, *_markers.publish(tensor))
+    live = _markers.publish(tensor)
+    return Place(_markers.MARKER, live.data.ctypes.data, live.data.size, live.stamp)
 
 
 def ir_to_proto(
@@ -79,12 +112,8 @@ def ir_to_proto(
     return Encoder(None, describe).model(model)
 
 
-def _serialize(proto: onnx.ModelProto) -> bytes | None:
-    try:
-        data = proto.SerializeToString()
-    except EncodeError:
-        return None
-    return data if len(data) <= MAX_PROTO_BYTES else None
+class _TooBig(ModelFileError):
+    pass
 
 
 def write_ir(
@@ -93,100 +122,83 @@ def write_ir(
     *,
     external_data: bool | StrPath | None = None,
     describe: Describer = _as_known,
+    payloads: Sequence[tuple[Companion, Callable[[str], None]]] = (),
 ) -> None:
-    """Save atomically. `external_data`: True, a file name, False for never, None for when it is needed."""
+    """Save atomically. `external_data`: True, a file name, False for never, None for when it is needed.
+
+    `payloads` are further files, each with a call that enters its location in the model.
+    """
     path = Path(path)
     require_writable_place(path)
+    if path.suffix.lower() == ".ort":
+        raise ModelFileError(
+            f"Cannot write {path}: onnxruntime takes a .ort file for its own format; use .onnx"
+        )
+    for name, tensor in named_tensors(model):
+        require_unchanged(tensor, name)
+
+    def write(data: _DataFile | None) -> None:
+        @functools.cache
+        def encode(*locations: str) -> bytes:
+            for (_, enter), location in zip(payloads, locations, strict=False):
+                enter(location)
+            place = None if data is None else functools.partial(data.place, locations[-1])
+            return _serialize(Encoder(place, describe).model(model), path)
+
+        companions = [companion for companion, _ in payloads] + ([] if data is None else [data.companion])
+        # This lays the data out, and finds what cannot be saved before any file is touched.
+        encoded = encode(*(companion.location for companion in companions))
+        if data is not None and not data.tensors:
+            data = None
+            companions.pop()
+        write_set(path, companions, encode if companions else lambda: encoded)
+
     if external_data is None or external_data is False:
-        fits = weight_bytes(model) <= MAX_PROTO_BYTES
-        data = _serialize(Encoder(None, describe).model(model)) if fits else None
-        if data is not None:
-            with atomic_write(path) as file:
-                file.write(data)
-            return
+        if weight_bytes(model) <= MAX_PROTO_BYTES:
+            with contextlib.suppress(_TooBig):
+                return write(None)
         if external_data is False:
             raise ModelFileError(f"{_TOO_BIG}, so {path} cannot be saved with external_data=False")
     named = isinstance(external_data, str | os.PathLike)
-    location = Path(external_data).as_posix() if named else f"{path.name}.data"  # type: ignore[arg-type]
-    _write_with_data(model, path, location, describe)
+    location = Path(external_data).as_posix() if named else default_location(path)  # type: ignore[arg-type]
+    if re.search("[\ud800-\udfff]", location):
+        raise ModelFileError(f"The data file's name {location!r} is not UTF-8, so a model cannot hold it")
+    write(_DataFile(model, location, named))
 
 
-def _data_path(path: Path, location: str) -> Path:
-    require_relative(location)
-    data_path = path.parent / location
-    if not data_path.parent.resolve().is_relative_to(path.parent.resolve()):
-        raise UnsafePathError(f"The data location {location!r} leads outside the model's folder")
-    if data_path.parent.resolve() / data_path.name == path.parent.resolve() / path.name:
-        raise ModelFileError(f"The data file {location!r} cannot be the model file itself")
-    if any(marker in location for marker in _markers.MARKERS):
-        raise ModelFileError(f"{location!r} is an address marker, not a file name")
-    data_path.parent.mkdir(parents=True, exist_ok=True)
-    require_writable_place(data_path)
-    return data_path
+def _serialize(proto: onnx.ModelProto, path: Path) -> bytes:
+    try:
+        data = (
+            _text_formats.render(proto, path) if _text_formats.format_of(path) else proto.SerializeToString()
+        )
+    except EncodeError:
+        data = None
+    if data is None or len(data) > MAX_PROTO_BYTES:
+        raise _TooBig(f"{_TOO_BIG} even without its weights, so {path} cannot be saved")
+    return data
 
 
 class _DataFile:
-    """Appends each tensor once, and remembers where."""
+    """Gives each tensor one place, and then streams them there."""
 
-    def __init__(self, file: BinaryIO, location: str) -> None:
-        self.location = location
-        self.extents: dict[int, tuple[int, int]] = {}
-        self._file = file
+    def __init__(self, model: ir.Model, location: str, is_exact: bool) -> None:
+        self.companion = Companion(location, self._write, is_exact)
+        self.tensors: dict[int, tuple[ir.TensorProtocol, int]] = {}
+        self._stays_inline = inline_rule(model)
+        self._size = 0
 
-    def place(self, tensor: ir.TensorProtocol) -> tuple[str, int, int] | None:
-        if stays_inline(tensor):
+    def place(self, location: str, tensor: ir.TensorProtocol) -> Place | None:
+        if self._stays_inline(tensor):
             return None
-        if id(tensor) not in self.extents:
-            self._file.write(bytes(-self._file.tell() % (_PAGE if tensor.nbytes >= 16 * _PAGE else 64)))
-            offset = self._file.tell()
+        length = stored_size(tensor.dtype, tensor.shape.numpy())
+        if id(tensor) not in self.tensors:
+            offset = self._size + -self._size % (_PAGE if length >= 16 * _PAGE else 64)
+            self.tensors[id(tensor)], self._size = (tensor, offset), offset + length
+        return Place(location, self.tensors[id(tensor)][1], length)
+
+    def _write(self, file: BinaryIO) -> None:
+        for tensor, offset in self.tensors.values():
+            file.write(bytes(offset - file.tell()))
             for chunk in stored_chunks(tensor):
-                self._file.write(chunk.data)
-            self.extents[id(tensor)] = (offset, self._file.tell() - offset)
-        return (self.location, *self.extents[id(tensor)])
-
-
-def _write_with_data(model: ir.Model, path: Path, location: str, describe: Describer) -> None:
-    data_path = _data_path(path, location)
-    staged = temporary_beside(data_path)
-
-    def encode() -> bytes:
-        encoded = _serialize(Encoder(data.place, describe).model(model))
-        if encoded is None:
-            raise ModelFileError(f"{_TOO_BIG} even without its weights, so {path} cannot be saved")
-        return encoded
-
-    def write_model(encoded: bytes) -> None:
-        with atomic_write(path) as model_file:
-            model_file.write(encoded)
-
-    try:
-        with atomic_write(staged) as file:
-            if data_path.exists():
-                shutil.copymode(data_path, file.name)
-            data = _DataFile(file, location)
-            final = encode()
-        if not data.extents:
-            write_model(final)
-        elif not (path.exists() and data_path.exists()):
-            with atomic_write(path) as model_file:
-                model_file.write(final)
-                staged.replace(data_path)
-        else:
-            # Two files cannot be swapped in one step. So the model first moves to the staged data,
-            # and whenever the process stops, the model on disk matches the data that it names.
-            data.location = Path(location).with_name(staged.name).as_posix()
-            write_model(encode())
-            in_use, staged = staged, temporary_beside(data_path)
-            _duplicate(in_use, staged)
-            staged.replace(data_path)
-            write_model(final)
-            in_use.unlink()
-    finally:
-        staged.unlink(missing_ok=True)
-
-
-def _duplicate(source: Path, target: Path) -> None:
-    try:
-        target.hardlink_to(source)
-    except OSError:  # FAT and some network file systems have no hard links
-        shutil.copy(source, target)
+                file.write(chunk.data)
+            require_unchanged(tensor)

@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
+from modeleditor._proto_text import name_in, prose
 
 Dim = int | str | None
 Dims = tuple[Dim, ...]
@@ -166,7 +167,9 @@ def read_type(proto: onnx.TypeProto) -> ir.TypeAndShape:
             type_ = make(as_data_type(tensor.elem_type))
         if tensor.HasField("shape"):
             dims = tensor.shape.dim
-            shape = ir.Shape([_read_dim(d) for d in dims], [d.denotation or None for d in dims], frozen=True)
+            shape = ir.Shape(
+                [_read_dim(d) for d in dims], [prose(d.denotation) or None for d in dims], frozen=True
+            )
     elif field in ("sequence_type", "optional_type"):
         inner = read_type(getattr(proto, field).elem_type)
         if inner.type is not None:
@@ -176,9 +179,11 @@ def read_type(proto: onnx.TypeProto) -> ir.TypeAndShape:
         value = spec_of(read_type(proto.map_type.value_type))
         type_ = IrMapType(as_data_type(proto.map_type.key_type), value)
     elif field == "opaque_type":
-        type_ = ir.OpaqueType(proto.opaque_type.domain, proto.opaque_type.name)
+        type_ = ir.OpaqueType(
+            name_in(proto.opaque_type.domain, "domain"), name_in(proto.opaque_type.name, "type name")
+        )
     if type_ is not None and proto.denotation:
-        type_.denotation = proto.denotation
+        type_.denotation = prose(proto.denotation)
     return ir.TypeAndShape(type_, shape)
 
 
@@ -186,7 +191,7 @@ def _read_dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     # Some exporters write -1 for a free dimension, and runtimes read it so.
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    return dim.dim_param or None
+    return name_in(dim.dim_param, "dimension name") or None
 
 
 def write_type(proto: onnx.TypeProto, type_: Any, shape: ir.Shape | None) -> None:

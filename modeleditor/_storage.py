@@ -11,8 +11,10 @@ import onnx
 import onnx_ir as ir
 
 from modeleditor._dlpack import from_dlpack
-from modeleditor._errors import ModelError
-from modeleditor._specs import as_data_type
+from modeleditor._errors import ModelError, ModelFileError
+from modeleditor._guards import Guard, guard_for
+from modeleditor._mapping import FileWatch
+from modeleditor._specs import as_data_type, spec_of_tensor
 
 MAX_RANK = 64  # NumPy's own limit
 MAX_DENSE_BYTES = 2**34  # of a sparse tensor, whose size no data backs
@@ -30,10 +32,24 @@ class TextTensor(ir.Tensor):
         return sum(map(len, self.encoded()))
 
 
+class SharedTensor(ir.Tensor):
+    """Over memory that someone else could change. It refuses to be read once that has happened."""
+
+    def __init__(self, array: np.ndarray, dtype: ir.DataType, guard: Guard, name: str | None = None) -> None:
+        super().__init__(array, dtype, name=name)
+        self.guard = guard
+
+    def numpy(self) -> np.ndarray:
+        require_unchanged(self)
+        return super().numpy()
+
+
 class PackedTensor(ir.LazyTensor):
     """Stored bytes that NumPy cannot use in place: elements under a byte, or at a misaligned address."""
 
-    def __init__(self, packed: np.ndarray, dtype: ir.DataType, dims: Sequence[int]) -> None:
+    def __init__(
+        self, packed: np.ndarray, dtype: ir.DataType, dims: Sequence[int], guard: Guard | None
+    ) -> None:
         def unpack() -> ir.TensorProtocol:
             if dtype.bitwidth >= 8:
                 return ir.Tensor(packed.copy().view(dtype.numpy()).reshape(dims))
@@ -42,6 +58,27 @@ class PackedTensor(ir.LazyTensor):
 
         super().__init__(unpack, dtype=dtype, shape=ir.Shape(dims), cache=True)
         self.packed = packed
+        self.guard = guard
+
+    def numpy(self) -> np.ndarray:
+        require_unchanged(self)
+        return super().numpy()
+
+
+def guard_of(tensor: ir.TensorProtocol) -> Guard | None:
+    return tensor.guard if isinstance(tensor, SharedTensor | PackedTensor) else None
+
+
+def weight_label(tensor: ir.TensorProtocol, name: str | None = None) -> str:
+    name = name or tensor.name
+    return f"the weight {name!r}" if name else f"a weight of type {spec_of_tensor(tensor)}"
+
+
+def require_unchanged(tensor: ir.TensorProtocol, name: str | None = None) -> None:
+    guard = guard_of(tensor)
+    if guard is not None and guard.is_broken():
+        kind = ModelFileError if isinstance(guard, FileWatch) else ModelError
+        raise kind(guard.complaint(weight_label(tensor, name)))
 
 
 class SparseTensor(ir.LazyTensor):
@@ -108,6 +145,24 @@ def as_tensor(array: Any, name: str | None = None) -> ir.TensorProtocol:
     return ir.Tensor(array, as_data_type(array.dtype), name=name)
 
 
+def shared_tensor(data: Any, name: str | None = None) -> ir.TensorProtocol:
+    """`as_tensor` for the user's own memory, which must stay as it is for as long as the tensor lives."""
+    array = as_array(data)
+    is_copied = array.dtype.kind in "OUST" or not array.dtype.isnative
+    dtype = None if is_copied else as_data_type(array.dtype)
+    if dtype is None or (guard := guard_for(array)) is None:
+        return as_tensor(array, name)
+    # A view of its own, since even a read-only array's shape can be assigned.
+    return SharedTensor(array.view(), dtype, guard, name)
+
+
+def own_copy(data: Any) -> np.ndarray:
+    """A copy that nobody can write to, and that so needs no guard."""
+    array = np.array(data)
+    array.flags.writeable = False
+    return array
+
+
 def _as_text(array: np.ndarray) -> np.ndarray:
     text = np.empty(array.size, object)
     for position, item in enumerate(array.ravel().tolist()):
@@ -121,18 +176,21 @@ def stored_size(dtype: ir.DataType, dims: Sequence[int]) -> int:
     return (math.prod(dims) * dtype.bitwidth + 7) // 8
 
 
-def tensor_over(data: np.ndarray, dtype: ir.DataType, dims: Sequence[int]) -> ir.TensorProtocol:
+def tensor_over(
+    data: np.ndarray, dtype: ir.DataType, dims: Sequence[int], guard: Guard | None = None
+) -> ir.TensorProtocol:
     """A tensor over bytes in ONNX's layout. Nothing is read until its elements are needed."""
     if dtype.bitwidth >= 8:
         array = data.view(dtype.numpy()).reshape(dims)
         if array.flags.aligned:
-            return ir.Tensor(array, dtype)
-    return PackedTensor(data, dtype, dims)
+            return ir.Tensor(array, dtype) if guard is None else SharedTensor(array, dtype, guard)
+    return PackedTensor(data, dtype, dims, guard)
 
 
 def stored_bytes(tensor: ir.TensorProtocol) -> np.ndarray:
     """A numeric tensor's bytes in ONNX's layout, shared with it where the layouts agree."""
     if isinstance(tensor, PackedTensor):
+        require_unchanged(tensor)
         return tensor.packed
     if tensor.dtype.bitwidth < 8:
         return np.frombuffer(tensor.tobytes(), np.uint8)

@@ -16,9 +16,12 @@ import onnx_ir as ir
 
 from modeleditor import _markers
 from modeleditor._errors import ModelError, ModelFileError
-from modeleditor._files import map_file, resolve_inside
+from modeleditor._files import resolve_inside
+from modeleditor._guards import guard_for
+from modeleditor._mapping import map_file
+from modeleditor._proto_text import name_in, prose, prose_pairs
 from modeleditor._specs import as_data_type, spec_of_tensor
-from modeleditor._storage import MAX_RANK, SparseTensor, as_tensor, stored_size, tensor_over
+from modeleditor._storage import MAX_RANK, SparseTensor, as_tensor, shared_tensor, stored_size, tensor_over
 
 
 @dataclasses.dataclass
@@ -42,11 +45,12 @@ class TensorReader:
         except ModelError as error:
             kind = type(error) if isinstance(error, ModelFileError) else ModelFileError
             raise kind(f"Tensor {proto.name!r}: {error}") from None
-        tensor.name = proto.name or None
+        tensor.name = name_in(proto.name, "tensor name") or None
         if proto.doc_string:
-            tensor.doc_string = proto.doc_string
-        for entry in proto.metadata_props:
-            tensor.metadata_props[entry.key] = entry.value
+            tensor.doc_string = prose(proto.doc_string)
+        if proto.metadata_props:
+            tensor.metadata_props.update(prose_pairs(proto.metadata_props))
+            tensor.metadata_props.pop(_markers.STAMP, None)
         return tensor
 
     def read_sparse(self, proto: onnx.SparseTensorProto) -> ir.TensorProtocol:
@@ -73,7 +77,7 @@ class TensorReader:
                 raise ModelError(f"its shape is {dims}, but it holds {len(proto.string_data)} inline strings")
             return as_tensor(np.array(list(proto.string_data), object).reshape(dims))
         if external:
-            return self._external({e.key: e.value for e in proto.external_data}, dtype, dims)
+            return self._external(proto, dtype, dims)
         if proto.HasField("raw_data"):
             data = np.frombuffer(proto.raw_data, np.uint8) if raw is None else raw
             _require_size(dtype, dims, data.size, "it holds")
@@ -85,26 +89,30 @@ class TensorReader:
             raise ModelError(f"its shape is {dims}, but it holds {count} numbers") from None
 
     def _replacement(self, name: str, dtype: ir.DataType, dims: list[int]) -> ir.TensorProtocol:
-        tensor = as_tensor(self.replacements[name])
+        tensor = shared_tensor(self.replacements[name])
         if spec_of_tensor(tensor) != (dtype, tuple(dims)):
             declared = spec_of_tensor(tensor)._replace(kind=dtype, dims=tuple(dims))
             raise ModelError(f"it is {declared}, but its replacement is {spec_of_tensor(tensor)}")
         self.replaced.add(name)
         return tensor
 
-    def _external(self, entries: dict[str, str], dtype: ir.DataType, dims: list[int]) -> ir.TensorProtocol:
+    def _external(self, proto: onnx.TensorProto, dtype: ir.DataType, dims: list[int]) -> ir.TensorProtocol:
+        entries = {
+            name_in(entry.key, "external data key"): name_in(entry.value, f"external data {entry.key}")
+            for entry in proto.external_data
+        }
         location = entries.get("location", "")
         offset, length = _count(entries, "offset"), _count(entries, "length")
         size = stored_size(dtype, dims)
         if location in _markers.MARKERS:
-            live = _markers.find(offset, length)
+            live = _markers.find(offset, length, prose_pairs(proto.metadata_props).get(_markers.STAMP))
             if live is None:
                 raise ModelError(
                     f"its in-memory address marker (address {offset}, length {length}) matches no live "
                     "buffer; keep the Model that made this proto alive, in the same process"
                 )
             _require_size(dtype, dims, length, "its address marker has a length of")
-            tensor = tensor_over(live.data, dtype, dims)
+            tensor = tensor_over(live.data, dtype, dims, live.guard)
             _markers.hold(tensor, live)
             return tensor
         if length:
@@ -115,7 +123,13 @@ class TensorReader:
                 f"it needs bytes {offset} to {offset + size} of {location!r}, which has only {data.size}; "
                 "the data file is truncated or belongs to another model"
             )
-        return tensor_over(data[offset : offset + size], dtype, dims)
+        data = data[offset : offset + size]
+        return tensor_over(data, dtype, dims, guard_for(data, lock_all=True))
+
+    def misplaced_mounts(self) -> list[str]:
+        """Unread mounts, if a file on disk was read: perhaps the one that they were to stand for."""
+        read = set(map(posixpath.normpath, self.files))
+        return sorted(self.mounts.keys() - read) if read - self.mounts.keys() else []
 
     def _file(self, location: str) -> np.ndarray:
         if location not in self.files:

@@ -1,14 +1,18 @@
-"""Takes the main graph's large weights out of a serialised model before protobuf parses it.
+"""Reads a serialised model around the main graph's large weights.
 
-Parsing copies each weight into the message, and reading it from there copies it again. This copies it once.
+Protobuf would copy each weight into the message, and reading it from there would copy it again.
 """
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Iterator
 
 import numpy as np
 import onnx
+
+MAX_PROTO_BYTES = 2**31 - 1
 
 _GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 _INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
@@ -16,6 +20,9 @@ _RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _LARGE_BYTES = 1 << 16
+_LONGEST_LOCATION = 4096
+# An external data entry or an EPContext attribute, up to the length of its text.
+_BEFORE_LOCATION = re.compile(rb'\n(?:\x08location\x12|\x10ep_cache_context")')
 
 Weights = dict[int, np.ndarray]
 """The bytes of `raw_data`, by the initializer's position."""
@@ -25,8 +32,26 @@ class _Unusual(Exception):
     """Damaged or oddly encoded. Protobuf itself reads it, or says what is wrong."""
 
 
+def starts_like_a_model(data: bytes | memoryview) -> bool:
+    """Protobuf writes the IR version first. Its tag is a control code, with which no text begins."""
+    return data[:1] == bytes([onnx.ModelProto.IR_VERSION_FIELD_NUMBER << 3])
+
+
+def locations_in(data: memoryview) -> set[str]:
+    """The files that a model names, found without parsing it or reading its weights."""
+    rest, found = memoryview(detach_weights(data)[0]), set()
+    for match in _BEFORE_LOCATION.finditer(rest):
+        with contextlib.suppress(_Unusual, UnicodeDecodeError):
+            size, start = _varint(rest, match.end())
+            if 0 < size <= _LONGEST_LOCATION and "\0" not in (
+                text := str(rest[start : start + size], "utf-8")
+            ):
+                found.add(text)
+    return found
+
+
 def detach_weights(data: memoryview) -> tuple[bytes | memoryview, Weights]:
-    """The model with each large `raw_data` emptied, and what those held."""
+    """The model with each large `raw_data` emptied, and views of what those held."""
     if len(data) < _LARGE_BYTES:
         return data, {}
     try:
@@ -54,8 +79,7 @@ def _without_weights(graph: memoryview) -> tuple[bytes, Weights]:
         fields = list(_fields(tensor, limit=1000)) if len(tensor) >= _LARGE_BYTES else []
         raw = [content for number, _, content in fields if number == _RAW_DATA and content is not None]
         if len(raw) == 1:
-            weights[position] = np.frombuffer(raw[0], np.uint8).copy()
-            weights[position].flags.writeable = False
+            weights[position] = np.frombuffer(raw[0], np.uint8)
             rest = b"".join(
                 _delimited(_RAW_DATA, b"") if content is raw[0] else field for _, field, content in fields
             )

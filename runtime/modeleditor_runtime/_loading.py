@@ -11,8 +11,10 @@ import onnx
 import onnx_ir as ir
 
 from modeleditor import Model, ModelError, ModelFileError
+from modeleditor._guards import Watch
 from modeleditor._loading import read_ir
-from modeleditor._storage import as_tensor
+from modeleditor._saving import named_tensors
+from modeleditor._storage import guard_of, shared_tensor, weight_label
 
 from ._errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
 from ._options import SessionOptions
@@ -54,12 +56,17 @@ def replace_initializers(model: ir.Model, arrays: Mapping[str, np.ndarray]) -> N
         value = model.graph.initializers.get(name)
         if value is None or value.const_value is None:
             raise InvalidArgument(f"the model has no initializer {name!r}")
-        old, new = value.const_value, as_tensor(array, name)
+        old, new = value.const_value, shared_tensor(array, name)
         if (old.dtype, old.shape) != (new.dtype, new.shape):
             raise InvalidArgument(
                 f"initializer {name!r} is {old.dtype}{old.shape}, and cannot take {new.dtype}{new.shape}"
             )
         value.const_value = new
+
+
+def watch_weights(model: ir.Model) -> Watch:
+    guarded = ((guard_of(tensor), name, tensor) for name, tensor in named_tensors(model))
+    return Watch({guard: weight_label(tensor, name) for guard, name, tensor in guarded if guard is not None})
 
 
 def release_weights(model: ir.Model) -> None:

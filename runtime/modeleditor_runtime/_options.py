@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from modeleditor._storage import own_copy
+
 from ._errors import InvalidArgument
 from ._values import OrtValue
 
@@ -95,7 +97,7 @@ class SessionOptions:
         self, names: Sequence[str], values: Sequence[OrtValue | np.ndarray]
     ) -> None:
         """Use copies of these arrays for the initializers, whose data files then need not exist."""
-        self._external.update({name: np.array(value) for name, value in zip(names, values, strict=True)})
+        self._external.update({name: own_copy(value) for name, value in zip(names, values, strict=True)})
 
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -136,6 +137,10 @@ class Provider(ABC):
     def save_context(self, partitions: Mapping[str, Executable]) -> bytes:
         """One payload for these compiled partitions, by name."""
         raise ContextNotSupported(f"provider {self.name!r} cannot save a compiled context")
+
+    def context_digest(self, payload: memoryview) -> bytes:
+        """Tells one payload from another. The context model records it, and runs no other."""
+        return hashlib.sha256(payload).digest()
 
     def load_context(self, payload: memoryview) -> Mapping[str, Executable]:
         """The inverse of `save_context`. Raises `CorruptContext` or `IncompatibleContext`."""

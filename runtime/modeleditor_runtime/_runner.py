@@ -15,7 +15,7 @@ import onnx_ir as ir
 from ._capture import CapturedGraph
 from ._context.writing import ContextWriter
 from ._errors import Fail, InvalidArgument
-from ._loading import release_weights
+from ._loading import release_weights, watch_weights
 from ._options import GraphOptimizationLevel, RunOptions, SessionOptions, parse_flag
 from ._preparation import Prepared
 from ._profiling import Profiler
@@ -45,6 +45,8 @@ class Runner:
         """Takes `model` for its own."""
         weakref.finalize(self, release_weights, model).atexit = False
         self.model, self.providers, self.options, self._path = model, providers, options, path
+        self._watch = watch_weights(model)
+        self._require_same_weights()
         self.signature = Signature(model)
         self._captures = parse_flag(
             "enable_graph_capture", providers.session_options.get("enable_graph_capture", False)
@@ -64,6 +66,10 @@ class Runner:
         self._variants: dict[frozenset[str], Prepared] = {}
         self._variants_lock = threading.Lock()
 
+    def _require_same_weights(self) -> None:
+        if complaint := self._watch.complaint():
+            raise Fail(complaint)
+
     def _preferred_locations(self, default: str) -> list[str]:
         preferred, names = self.options.preferred_output_location or default, self.signature.output_names
         by_name = dict.fromkeys(names, preferred) if isinstance(preferred, str) else preferred
@@ -81,7 +87,10 @@ class Runner:
         signature = self.signature
         positions, feeds = signature.positions(names), signature.check(input_feed)
         overridden = signature.overridden(feeds)
-        program = (self._variant(overridden) if overridden else self.prepared).program
+        self._require_same_weights()
+        # Held to the end of the run, as other threads may push a variant out and so close it.
+        prepared = self._variant(overridden) if overridden else self.prepared
+        program = prepared.program
         inputs = [feeds.get(name) for name in program.inputs]
         targets = {p: bound.get(signature.output_names[p]) or self._locations[p] for p in positions}
         context = RunContext(
@@ -99,6 +108,8 @@ class Runner:
             return [values[position] for position in positions]
         on_device = {p for p, target in targets.items() if getattr(target, "location", target) == DEVICE}
         results = program.run(inputs, on_device, context)
+        if self._watch.has_files:
+            self._require_same_weights()
         if self._unverified:
             self._verify(feeds, results)
         for position, target in targets.items():

@@ -14,6 +14,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from modeleditor._storage import own_copy
+
 from ._binding import IOBinding
 from ._context.writing import ContextWriter
 from ._errors import Fail
@@ -136,11 +138,11 @@ class InferenceSession:
     # Changing and closing
 
     def update_initializer(self, name: str, array: np.ndarray | OrtValue) -> None:
-        """Give an initializer new contents of the same type and shape, for every later run."""
+        """Give an initializer a copy of an array of the same type and shape, for every later run."""
         with self._lock:
             old = self._runner
             model = old.model.clone()
-            replace_initializers(model, {name: np.asarray(array)})
+            replace_initializers(model, {name: own_copy(array)})
             new = Runner(model, old.providers, old.options, self._model_path)
             new.captured = old.captured
             self._open = new

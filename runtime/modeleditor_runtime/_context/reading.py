@@ -10,7 +10,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from modeleditor import ModelFileError, UnsafePathError
-from modeleditor._files import map_file, resolve_inside
+from modeleditor._files import resolve_inside
+from modeleditor._mapping import map_file
 
 from .._errors import (
     AmbiguousContextSource,
@@ -24,6 +25,8 @@ from .._errors import (
 from .._options import SessionOptions
 from .._placement import is_context
 from .._provider import Executable, Provider
+
+DIGEST_NOTE = "modeleditor.payload-digest:"
 
 
 @contextlib.contextmanager
@@ -42,13 +45,14 @@ def load_contexts(
         for node in mains:
             payload = _payload(node, model_path, options)
             key = (owners[node], hashlib.sha256(payload).digest() if len(mains) > 1 else b"")
-            if key not in loaded:
-                try:
+            try:
+                _require_own_payload(node, owners[node], payload)
+                if key not in loaded:
                     loaded[key] = owners[node].load_context(payload)
-                except ContextError as error:
-                    raise type(error)(f"EPContext node {node.name!r}: {error}") from None
-                for executable in loaded[key].values():
-                    on_failure.callback(executable.close)
+                    for executable in loaded[key].values():
+                        on_failure.callback(executable.close)
+            except ContextError as error:
+                raise type(error)(f"EPContext node {node.name!r}: {error}") from None
             own_payload[node] = loaded[key]
         resolved = {}
         for node, owner in owners.items():
@@ -63,6 +67,13 @@ def load_contexts(
     used = [executable for _, executable in resolved.values()]
     for executable in (e for partitions in loaded.values() for e in partitions.values() if e not in used):
         executable.close()
+
+
+def _require_own_payload(node: ir.Node, provider: Provider, payload: memoryview) -> None:
+    recorded = str(node.attributes.get_string("notes", ""))
+    if recorded.startswith(DIGEST_NOTE) and recorded != DIGEST_NOTE + provider.context_digest(payload).hex():
+        location = node.attributes["ep_cache_context"].value
+        raise CorruptContext(f"{location!r} is not the payload that this model was compiled with")
 
 
 def _owner(node: ir.Node, providers: Sequence[Provider]) -> Provider:

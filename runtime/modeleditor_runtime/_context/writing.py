@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
 
 import onnx_ir as ir
 
-from modeleditor._files import atomic_write
+from modeleditor import ModelFileError
+from modeleditor._file_sets import Companion
 from modeleditor._saving import write_ir
 
 from .._errors import InvalidArgument, Unsupported
@@ -19,6 +21,7 @@ from .._passes.rewriter import detach
 from .._placement import is_context
 from .._program import Program, Step
 from .._provider import Provider
+from .reading import DIGEST_NOTE
 
 _DOMAIN = "com.microsoft"
 _MAX_EMBEDDED_BYTES = 2_000_000_000
@@ -69,27 +72,26 @@ class ContextWriter:
                 f"no provider compiled any part of the model, so {self.path} was not written", stacklevel=4
             )
             return
-        with contextlib.ExitStack() as payload_files:
-            for provider, steps in compiled.items():
-                payload = provider.save_context({step.name: step.executable for step in steps})
-                if self.embed and len(payload) > _MAX_EMBEDDED_BYTES:
-                    raise InvalidArgument(
-                        f"a payload of {len(payload):,} bytes is too large to embed in a model"
-                    )
-                location = f"{self.path.stem}_{provider.name}.bin"
-                if not self.embed:
-                    payload_files.enter_context(atomic_write(self.path.with_name(location))).write(payload)
-                for step in steps:
-                    self._replace(
-                        model.graph,
-                        step,
-                        members[step],
-                        (payload if self.embed else location) if step is steps[0] else None,
-                    )
-            _make_plain_onnx(model, source)
-            write_ir(model, self.path, external_data=self.initializers_file)
+        files = []
+        for provider, steps in compiled.items():
+            payload = provider.save_context({step.name: step.executable for step in steps})
+            if self.embed and len(payload) > _MAX_EMBEDDED_BYTES:
+                raise InvalidArgument(f"a payload of {len(payload):,} bytes is too large to embed in a model")
+            main, *_ = [self._replace(model.graph, step, members[step], step is steps[0]) for step in steps]
+            if self.embed:
+                _set_cache(main, payload)
+            else:
+                digest = provider.context_digest(memoryview(payload))
+                main.attributes.add(ir.AttrString("notes", DIGEST_NOTE + digest.hex()))
+                file = Companion(f"{self.path.stem}_{provider.name}.bin", methodcaller("write", payload))
+                files.append((file, functools.partial(_set_cache, main)))
+        _make_plain_onnx(model, source)
+        try:
+            write_ir(model, self.path, external_data=self.initializers_file, payloads=files)
+        except ModelFileError as error:
+            raise InvalidArgument(str(error)) from None
 
-    def _replace(self, graph: ir.Graph, step: Step, nodes: list[ir.Node], cache: bytes | str | None) -> None:
+    def _replace(self, graph: ir.Graph, step: Step, nodes: list[ir.Node], is_main: bool) -> ir.Node:
         touched = {value.name: value for node in nodes for value in (*node.inputs, *node.outputs) if value}
         old = [touched[name] for name in step.outputs]
         new = [ir.Value(name=value.name, type=value.type) for value in old]
@@ -97,18 +99,20 @@ class ContextWriter:
             ir.AttrString("source", step.provider.context_source or ""),
             ir.AttrString("partition_name", step.name),
             ir.AttrInt64("embed_mode", int(self.embed)),
-            ir.AttrInt64("main_context", int(cache is not None)),
+            ir.AttrInt64("main_context", int(is_main)),
         ]
-        if cache is not None:
-            attributes.append(ir.Attr("ep_cache_context", ir.AttributeType.STRING, cache))
         inputs = [touched[name] for name in step.inputs]
-        graph.insert_after(
-            nodes[-1], ir.Node(_DOMAIN, "EPContext", inputs, attributes, outputs=new, name=step.name)
-        )
+        context = ir.Node(_DOMAIN, "EPContext", inputs, attributes, outputs=new, name=step.name)
+        graph.insert_after(nodes[-1], context)
         for node in nodes:
             detach(node)
         ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
         graph.remove(nodes)
+        return context
+
+
+def _set_cache(node: ir.Node, cache: bytes | str) -> None:
+    node.attributes["ep_cache_context"] = ir.Attr("ep_cache_context", ir.AttributeType.STRING, cache)
 
 
 def _make_plain_onnx(model: ir.Model, source: ir.Model) -> None:

@@ -137,12 +137,13 @@ def _write_node(writer: PayloadWriter, node: Node) -> dict[str, Any]:
     }
 
 
-def _read_node(reader: PayloadReader, saved: Mapping[str, Any]) -> Node:
-    def attribute(value: Any) -> Any:
-        if isinstance(value, list):
-            return tuple(map(attribute, value))
-        return _read_array(reader, value) if isinstance(value, dict) else value
+def _read_attribute(reader: PayloadReader, value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_read_attribute(reader, item) for item in value)
+    return _read_array(reader, value) if isinstance(value, dict) else value
 
+
+def _read_node(reader: PayloadReader, saved: Mapping[str, Any]) -> Node:
     def value_type(kind: Any, dtype: str | None, shape: list[int | None] | None) -> ValueType:
         return ValueType(
             kind, None if dtype is None else np.dtype(dtype), None if shape is None else tuple(shape)
@@ -155,7 +156,7 @@ def _read_node(reader: PayloadReader, saved: Mapping[str, Any]) -> Node:
         saved["version"],
         tuple(saved["inputs"]),
         tuple(saved["outputs"]),
-        {name: attribute(value) for name, value in saved["attributes"].items()},
+        {name: _read_attribute(reader, value) for name, value in saved["attributes"].items()},
         tuple(entry and value_type(*entry) for entry in saved["input_types"]),
         tuple(entry and value_type(*entry) for entry in saved["output_types"]),
         saved["shape_arithmetic"],

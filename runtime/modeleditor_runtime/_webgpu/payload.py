@@ -30,6 +30,17 @@ _ALIGNMENT = 64
 Span = Sequence[int]
 
 
+def stated_checksum(payload: memoryview) -> bytes:
+    """The reader holds the contents to it, so they need not be hashed twice."""
+    return _prefix(payload)[1]
+
+
+def _prefix(payload: memoryview) -> tuple[int, bytes]:
+    if len(payload) < _PREFIX.size + _LENGTH.size or payload[: len(_MAGIC)] != _MAGIC:
+        raise CorruptContext("the payload is not a WebGPU context")
+    return _PREFIX.unpack_from(payload)[1:]
+
+
 class PayloadWriter:
     def __init__(self) -> None:
         self._chunks: list[Any] = []
@@ -59,9 +70,7 @@ class PayloadWriter:
 class PayloadReader:
     def __init__(self, payload: memoryview) -> None:
         start = _PREFIX.size + _LENGTH.size
-        if len(payload) < start or payload[: len(_MAGIC)] != _MAGIC:
-            raise CorruptContext("the payload is not a WebGPU context")
-        _, version, checksum = _PREFIX.unpack_from(payload)
+        version, checksum = _prefix(payload)
         if version > FORMAT_VERSION:
             raise IncompatibleContext(
                 f"the WebGPU context has format {version}; this release reads formats up to {FORMAT_VERSION}"

@@ -17,6 +17,7 @@ from .device_tensor import GpuTensor
 from .executable import GpuExecutable
 from .memory import Arena
 from .options import parse_options
+from .payload import stated_checksum
 from .registry import REGISTRY, decline, input_forms
 from .tiles import tiles_for
 from .weights import Weights
@@ -61,6 +62,9 @@ class WebGpuProvider(Provider):
     def save_context(self, partitions: Mapping[str, Executable]) -> bytes:
         with self.device.exclusive():
             return context.save(cast("Mapping[str, GpuExecutable]", partitions))
+
+    def context_digest(self, payload: memoryview) -> bytes:
+        return stated_checksum(payload)
 
     def load_context(self, payload: memoryview) -> Mapping[str, Executable]:
         with self.device.exclusive():
