@@ -16,6 +16,7 @@ from modeleditor import Model, ModelError, _summary, diff, load
 from modeleditor._graphs import all_graphs
 from modeleditor._saving import stored_tensors
 from modeleditor._specs import dtype_name, spec_of, spec_of_tensor
+from modeleditor._terminal import printable
 
 _MODEL = click.Path(exists=True, dir_okay=False, path_type=Path)
 _STYLES = {"-": "red", "+": "green", "~": "yellow"}
@@ -29,18 +30,13 @@ def _load(path: Path) -> Model:
     try:
         return load(path)
     except (ModelError, OSError) as error:
-        raise _CouldNotRun(_printable(str(error))) from None
-
-
-def _printable(text: str) -> str:
-    """A model's text must not reach the terminal as control codes."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+        raise _CouldNotRun(str(error)) from None
 
 
 def _table(console: Console, headers: list[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(_printable(str(cell))) for cell in row))
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
     if table.row_count:
         console.print(table, "")
 
@@ -91,7 +87,7 @@ def diff_command(first: Path, second: Path) -> None:
     """List what differs between two models. Exits with 1 if anything does."""
     lines = diff(_load(first), _load(second))
     for line in lines:
-        click.secho(_printable(line), fg=_STYLES[line[0]])
+        click.secho(printable(line), fg=_STYLES[line[0]])
     if lines:
         raise SystemExit(1)
     click.echo("The models are the same.")

@@ -1,8 +1,13 @@
 """The editor's exceptions."""
 
+from modeleditor._terminal import printable
+
 
 class ModelError(ValueError):
     """A model, or a change to one, is not valid."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
 
 
 class ModelFileError(ModelError):

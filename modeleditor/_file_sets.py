@@ -182,7 +182,11 @@ def _neighbours(path: Path, files: Collection[Path]) -> Iterator[Path]:
     model = real_place(path)
     for folder in {up for file in files for up in file.parents if up.is_relative_to(model.parent)}:
         for other in folder.iterdir():
-            if model not in (other, Path(os.path.realpath(other))) and not is_temporary(other):
+            if (
+                model not in (other, Path(os.path.realpath(other)))
+                and not is_temporary(other)
+                and os.access(other, os.R_OK)
+            ):
                 yield other
 
 
@@ -204,6 +208,6 @@ def _named_by(model: Path) -> set[Path]:
             locations = _text_formats.locations_in(map_file(model).data, model)
         else:
             return set()
-    except (OSError, ModelFileError):
+    except (FileNotFoundError, ModelFileError):
         return set()
     return {real_place(model.parent / location) for location in locations}

@@ -15,6 +15,7 @@ from modeleditor._graphs import subgraphs
 from modeleditor._inference._constants import constant_of
 from modeleditor._specs import Dims, spec_of
 from modeleditor._state import Journal, require_text
+from modeleditor._terminal import printable
 from modeleditor._types import Type, from_spec
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ class Value(_Handle[ir.Value]):
         raise TypeError(f"{self.name!r} is one value; for more of an operator's outputs, pass outputs=")
 
     def __repr__(self) -> str:
-        return f"Value({self.name!r}: {spec_of(self._ir)})"
+        return printable(f"Value({self.name!r}: {spec_of(self._ir)})")
 
     def _apply(self, op_type: str, left: Any, right: Any) -> Value:
         return _arithmetic.binary(self._builder, op_type, left, right)
@@ -284,7 +285,7 @@ class Node(_Handle[ir.Node]):
         inputs = ", ".join("None" if value is None else str(value.name) for value in self._ir.inputs)
         outputs = ", ".join(f"{value.name}: {spec_of(value)}" for value in self._ir.outputs if value.name)
         bodies = "".join(f", <{len(body)} nodes>" for body in subgraphs(self._ir))
-        return f"Node({self.name!r}: {self.op_type}({inputs}{bodies}) -> {outputs})"
+        return printable(f"Node({self.name!r}: {self.op_type}({inputs}{bodies}) -> {outputs})")
 
 
 class Subgraph(_Handle[ir.Graph]):

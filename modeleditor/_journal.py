@@ -41,10 +41,14 @@ class Journal:
 
     def sweep(self) -> bool:
         """Remove the listed files that no model names, and tell whether that was possible."""
-        listed = dict(self._listed())
-        nameable = [path for path, is_staged in listed.items() if not is_staged]
+        try:
+            listed = dict(self._listed())
+            nameable = [path for path, is_staged in listed.items() if not is_staged]
+            needed = self._needed(nameable) if nameable else ()
+        except OSError:
+            return False
         is_clean = True
-        for path in listed.keys() - (self._needed(nameable) if nameable else ()):
+        for path in listed.keys() - needed:
             try:
                 path.unlink(missing_ok=True)
             except OSError:  # Windows keeps a file that is mapped
@@ -55,7 +59,7 @@ class Journal:
         self._file.seek(0)
         for line in self._file.read().splitlines():
             # The last line may be cut short, and the file may be gone.
-            with contextlib.suppress(ValueError, TypeError, OSError):
+            with contextlib.suppress(ValueError, TypeError, FileNotFoundError, NotADirectoryError):
                 name, identity = json.loads(line)
                 path = real_place(self._folder / name)
                 is_ours = is_temporary(path) if identity is None else _identity(path) == identity

@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor._guards import Guard
+from modeleditor._guards import Guard, guard_for
 from modeleditor._storage import guard_of, require_unchanged, stored_bytes
 
 MARKER = "*/_ORT_MEM_ADDR_/*"
@@ -39,7 +39,7 @@ def publish(tensor: ir.TensorProtocol) -> LiveBuffer:
         data = stored_bytes(tensor)
         live = _LIVE.get(key := (data.ctypes.data, data.size))
         if live is None or (live.guard is not None and live.guard.is_broken()):
-            live = _LIVE[key] = LiveBuffer(data, guard_of(tensor))
+            live = _LIVE[key] = LiveBuffer(data, guard_of(tensor) or guard_for(data))
         hold(tensor, live)
     return tensor.meta[_HELD]
 

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from modeleditor._graphs import FIXED, walk
 from modeleditor._saving import weight_bytes
 from modeleditor._specs import spec_of
+from modeleditor._terminal import printable
 
 _SHOWN = 6
 
@@ -33,14 +34,14 @@ def fed_inputs(model: ir.Model) -> list[ir.Value]:
 
 def _some(items: Sequence[str]) -> str:
     more = f", and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
-    return ", ".join(items[:_SHOWN]) + more or "none"
+    return printable(", ".join(items[:_SHOWN])) + more or "none"
 
 
 def brief(model: ir.Model) -> str:
     counts = operator_counts(model)
     operators = _some([f"{count} {name}" for name, count in counts.most_common()])
     return (
-        f"Model({model.graph.name!r}, {opsets_text(model)})\n"
+        f"Model({model.graph.name!r}, {printable(opsets_text(model))})\n"
         f"  inputs:  {_some([f'{value.name}: {spec_of(value)}' for value in fed_inputs(model)])}\n"
         f"  outputs: {_some([f'{value.name}: {spec_of(value)}' for value in model.graph.outputs])}\n"
         f"  nodes:   {f'{counts.total()} ({operators})' if counts else 'none'}\n"

@@ -16,6 +16,11 @@ class _CouldNotRun(click.ClickException):
     exit_code = 2
 
 
+def _printable(text: str) -> str:
+    """Results come from anywhere, and must not reach the terminal as control codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 @click.command()
 @click.argument("results", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
@@ -36,10 +41,10 @@ def report(results: tuple[Path, ...], out: Path, history: tuple[Path, ...]) -> N
         merged = merge_results(map(read_results, results))
         index = render_report(merged, out, history=history)
     except (ResultsError, OSError) as error:
-        raise _CouldNotRun(str(error)) from error
+        raise _CouldNotRun(_printable(str(error))) from error
     overview = Overview(merged)
     for line in (overview.headline.text, *overview.cautions, f"Report: {index.resolve()}"):
-        click.echo(line)
+        click.echo(_printable(line))
     if overview.headline.tone == "bad":
         raise SystemExit(1)
 

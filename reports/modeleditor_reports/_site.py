@@ -6,7 +6,6 @@ import io
 import os
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import UTC
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
@@ -16,14 +15,12 @@ import jinja2
 from . import _display, _exports
 from ._coverage import drawn, edge_columns
 from ._drawing import draw
+from ._folder import replace_report
 from ._format import FAILURES, VERDICTS, Results
 from ._history import History
 from ._overview import Overview, drill_down, file_name, first_line, plural, spread_over_targets, words
 from ._paths import check_page, finding_folder, operator_page, reproducer_files
-from ._storage import write_atomically, write_results
-
-_MANIFEST = ".report-files"
-_MANIFEST_HEADER = "modeleditor-report-files 1"
+from ._storage import RESULTS_FORMAT, encode
 
 
 def render_report(
@@ -35,44 +32,18 @@ def render_report(
     """Write the site, `results.json` and the CI outputs into `out`, and return the path of `index.html`.
 
     `history` gives earlier runs for the trends: results, results files, report folders or `history.json`
-    files. Pages left by an earlier report in `out` are removed, and other files are left alone.
+    files. Pages left by an earlier report in `out` are removed, and other files are left alone: one
+    that stands in the way is a `ResultsError`.
     """
     folder = Path(out)
     overview = Overview(results)
     past = History(overview, history)
-    write_results(results, folder / "results.json")
-    earlier = _listed_files(folder)
-    written = set()
-    try:
-        for name, content in _contents(overview, past):
-            written.add(name)
-            write_atomically(
-                folder / name, content.encode(errors="replace") if isinstance(content, str) else content
-            )
-        _remove(folder, earlier - written)
-        earlier.clear()
-    finally:
-        write_atomically(
-            folder / _MANIFEST, "\n".join([_MANIFEST_HEADER, *sorted(written | earlier)]).encode()
-        )
+    pages = (
+        (name, content.encode(errors="replace") if isinstance(content, str) else content)
+        for name, content in _contents(overview, past)
+    )
+    replace_report(folder, encode(results, RESULTS_FORMAT), pages)
     return folder / "index.html"
-
-
-def _listed_files(folder: Path) -> set[str]:
-    manifest = folder / _MANIFEST
-    lines = manifest.read_text("utf-8", errors="replace").splitlines() if manifest.is_file() else []
-    return set(lines[1:]) if lines[:1] == [_MANIFEST_HEADER] else set()
-
-
-def _remove(folder: Path, names: set[str]) -> None:
-    folder = folder.resolve()
-    for name in names:
-        path = (folder / name).resolve()
-        if path.is_relative_to(folder) and path.is_file():
-            path.unlink()
-            with suppress(OSError):  # Stops at the first folder that still holds something.
-                for parent in path.relative_to(folder).parents[:-1]:
-                    (folder / parent).rmdir()
 
 
 def _contents(overview: Overview, history: History) -> Iterator[tuple[str, str | bytes]]:

@@ -5,7 +5,6 @@ Each takes the node's inputs followed by the outer values that its bodies read, 
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from ._errors import InvalidArgument
 from ._node import Node, ValueType
 from ._program import Program
 from ._provider import Executable, RunContext, on_host
+from ._sequences import unshared
 
 
 class ControlFlow(Executable):
@@ -30,11 +30,7 @@ class ControlFlow(Executable):
         results = drive(list(inputs[:count]), list(inputs[count:]), keep_on_device, context)
         given = {id(value) for value in inputs}
         return [
-            copy.deepcopy(on_host(value))
-            if id(value) in given
-            else value
-            if i in keep_on_device
-            else on_host(value)
+            unshared(value) if id(value) in given else value if i in keep_on_device else on_host(value)
             for i, value in enumerate(results[: len(self._node.outputs)])
         ]
 
@@ -126,9 +122,9 @@ class ControlFlow(Executable):
     ) -> list[Any]:
         rows = [
             self._bodies["body"].run(
-                [x[index] if isinstance(x, list) else x for x in inputs] + outer, (), context
+                [x[index] if isinstance(x, Sequence) else x for x in inputs] + outer, (), context
             )
-            for index in range(self._common_length([x for x in inputs if isinstance(x, list)]))
+            for index in range(self._common_length([x for x in inputs if isinstance(x, Sequence)]))
         ]
         return [[row[i] for row in rows] for i in range(len(self._result_types))]
 

@@ -1,8 +1,13 @@
 """The runtime's exceptions. Those that onnxruntime has too keep its names."""
 
+from modeleditor._terminal import printable
+
 
 class Error(Exception):
     """Base of every error that the runtime raises."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
 
 
 class Fail(Error):

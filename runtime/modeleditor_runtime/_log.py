@@ -2,6 +2,8 @@
 
 import logging
 
+from modeleditor._terminal import printable
+
 from ._errors import InvalidArgument
 from ._options import SessionOptions
 
@@ -24,6 +26,5 @@ def set_default_logger_severity(severity: int) -> None:
 
 def log(options: SessionOptions, severity: int, message: str, *arguments: object) -> None:
     if severity >= (_default_severity if options.log_severity_level < 0 else options.log_severity_level):
-        _logger.log(
-            logging.DEBUG + 10 * severity, f"[%s] {message}", options.logid or "modeleditor", *arguments
-        )
+        line = f"[{options.logid or 'modeleditor'}] {message % arguments}"
+        _logger.log(logging.DEBUG + 10 * severity, printable(line))

@@ -12,6 +12,7 @@ import numpy as np
 
 from modeleditor._storage import own_copy
 
+from ._config_keys import check_run_key
 from ._errors import InvalidArgument
 from ._values import OrtValue
 
@@ -140,6 +141,7 @@ class RunOptions:
     _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        check_run_key(key)
         self._config[key] = str(value)
 
     def get_run_config_entry(self, key: str) -> str:

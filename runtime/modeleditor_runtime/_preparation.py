@@ -9,6 +9,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from modeleditor._terminal import printable
+
 from . import _passes
 from ._context.reading import load_contexts
 from ._context.writing import ContextWriter
@@ -99,7 +101,7 @@ class Prepared:
     def _fallback_message(self) -> str:
         named = [f"{entry.op_type} {entry.node!r} ({entry.reason})" for entry in self.fallen[:_NODES_NAMED]]
         more = f" and {len(self.fallen) - len(named)} more" if len(self.fallen) > len(named) else ""
-        return f"these nodes can run only on the CPU: {', '.join(named)}{more}"
+        return printable(f"these nodes can run only on the CPU: {', '.join(named)}{more}")
 
 
 def _close(program: Program, providers: ProviderList) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ._errors import Unsupported
 from ._provider import DeviceTensor, Executable, Provider, RunContext, on_host
+from ._sequences import unshared
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +40,12 @@ class Program(Executable):
         self._release: list[list[str]] = [[] for _ in steps]
         for name in last_use.keys() - {"", *outputs}:
             self._release[last_use[name]].append(name)
-        unshared = {name for step in steps for name in step.outputs}
+        made = {name for step in steps for name in step.outputs}
         self._shared: list[int] = []
         for position, name in enumerate(outputs):
-            if name not in unshared:
+            if name not in made:
                 self._shared.append(position)
-            unshared.discard(name)
+            made.discard(name)
 
     def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
         values = dict(self._constants)
@@ -63,7 +63,7 @@ class Program(Executable):
         outputs = [values[name] for name in self.outputs]
         # An input, a weight or a repeated output: the caller must be free to write to each result.
         for position in self._shared:
-            outputs[position] = copy.deepcopy(on_host(outputs[position]))
+            outputs[position] = unshared(outputs[position])
         return [value if i in keep_on_device else on_host(value) for i, value in enumerate(outputs)]
 
     def capture(self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor]) -> Callable[[], None]:

@@ -85,8 +85,8 @@ class Executable(ABC):
     def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
         """Compute the outputs, leaving the inputs unchanged.
 
-        An input is a host value (array, list, dict or None) or any provider's `DeviceTensor`. The outputs
-        whose positions are in `keep_on_device` may be device tensors; the rest are host values.
+        An input is a host value (array, `Sequence`, dict or None) or any provider's `DeviceTensor`. The
+        outputs whose positions are in `keep_on_device` may be device tensors; the rest are host values.
         No later run changes an output.
         """
 

@@ -11,9 +11,11 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ._config_keys import WEBGPU_PREFIX
 from ._errors import FallbackWarning, InvalidArgument, ProviderUnavailable
 from ._provider import Provider
 from ._webgpu import forks
+from ._webgpu.options import parse_options
 
 ProviderRequest = str | tuple[str, Mapping[str, Any]] | Provider
 
@@ -29,6 +31,7 @@ _SESSION_OPTIONS = {
     "forceCpuNodeNames": "force_cpu_nodes",
     "enable_graph_capture": "enable_graph_capture",
     "enableGraphCapture": "enable_graph_capture",
+    "verify": "verify",
 }
 
 
@@ -100,13 +103,17 @@ class ProviderList:
         *,
         threads: int,
         may_fall_back: bool,
+        webgpu_options: Mapping[str, Any] | None = None,
     ) -> None:
+        """`webgpu_options` go to WebGPU if it is among the providers, and yield to those beside its name."""
+        self._webgpu_options = webgpu_options or {}
         self.session_options: dict[str, Any] = {}
         self.started: list[Provider] = []
         self._threads = {"threads": threads} if threads else {}
         cpu = provider_class("cpu")
         with contextlib.ExitStack() as self._owned:
-            for request in _with_options(requests, options):
+            listed = _with_options(requests, options)
+            for position, request in enumerate(listed):
                 try:
                     self.started.append(request if isinstance(request, Provider) else self._start(*request))
                 except ProviderUnavailable as error:
@@ -117,6 +124,7 @@ class ProviderList:
                 if self.started and isinstance(self.started[-1], cpu):
                     if len(self.started) > 1 and not may_fall_back:
                         raise InvalidArgument("the CPU is listed as a fallback, but fallback is disabled")
+                    _warn_of_unreached(listed[position + 1 :])
                     break
             else:
                 self.started.append(self._start("cpu", {}))
@@ -126,15 +134,35 @@ class ProviderList:
         cls = provider_class(name)
         is_cpu = cls is provider_class("cpu")
         own = dict(self._threads) if is_cpu else {}
-        # The options of "auto" are for the GPU that it may choose.
-        for key, value in () if is_cpu and name.lower() == "auto" else options.items():
-            if (shared := _SESSION_OPTIONS.get(key.removeprefix("ep.webgpuexecutionprovider."))) is not None:
-                self.session_options[shared] = value
-            else:
-                own[key] = value
+        if cls.name == "webgpu":
+            options = {**self._webgpu_options, **options}
+        shared, given = _sorted_out(options)
+        if is_cpu and name.strip().lower() == "auto":
+            # These are for the GPU that it may choose, and a mistake must not wait for a machine with one.
+            parse_options(given)
+            shared.pop("enable_graph_capture", None)
+        else:
+            own.update(given)
+        self.session_options.update(shared)
         provider = cls(own)
         self._owned.callback(provider.close)
         return provider
+
+
+def _warn_of_unreached(requests: Sequence[tuple[str, Mapping[str, Any]] | Provider]) -> None:
+    """A bare name is no mistake: applications pass the list of all that are available."""
+    for request in requests:
+        if not isinstance(request, Provider) and request[1]:
+            warnings.warn(
+                f"{request[0]!r} comes after the CPU, so it and its options are unused", stacklevel=5
+            )
+
+
+def _sorted_out(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that the session acts on, and the provider's own."""
+    names = {key: _SESSION_OPTIONS.get(str(key).removeprefix(WEBGPU_PREFIX)) for key in options}
+    shared = {name: options[key] for key, name in names.items() if name and options[key] is not None}
+    return shared, {key: options[key] for key, name in names.items() if not name}
 
 
 def _with_options(
@@ -150,6 +178,10 @@ def _with_options(
         match request:
             case str():
                 paired.append((request, given or {}))
+            case Provider() if given:
+                raise InvalidArgument(
+                    f"provider {request.name!r} is started, and cannot take {sorted(given)}"
+                )
             case Provider():
                 paired.append(request)
             case (str() as name, Mapping() as own):

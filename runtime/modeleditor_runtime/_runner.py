@@ -15,12 +15,14 @@ import onnx_ir as ir
 from ._capture import CapturedGraph
 from ._context.writing import ContextWriter
 from ._errors import Fail, InvalidArgument
+from ._forking import no_fork
 from ._loading import release_weights, watch_weights
 from ._options import GraphOptimizationLevel, RunOptions, SessionOptions, parse_flag
 from ._preparation import Prepared
 from ._profiling import Profiler
 from ._provider import DeviceTensor, RunContext, on_host
 from ._providers import ProviderList
+from ._sequences import handed_out
 from ._signature import Signature
 from ._values import CPU, DEVICE, OrtValue, location_of, upload
 from ._verification import verify
@@ -62,7 +64,9 @@ class Runner:
             self.prepared.close()
             raise Fail(f"the graph cannot be captured: {obstacle}")
         self.captured: dict[int, CapturedGraph] = {}
-        self._unverified = options.verify
+        self._unverified = options.verify or parse_flag(
+            "verify", providers.session_options.get("verify", False)
+        )
         self._variants: dict[frozenset[str], Prepared] = {}
         self._variants_lock = threading.Lock()
 
@@ -107,7 +111,7 @@ class Runner:
                 self._verify(feeds, [value._content for value in values])
             return [values[position] for position in positions]
         on_device = {p for p, target in targets.items() if getattr(target, "location", target) == DEVICE}
-        results = program.run(inputs, on_device, context)
+        results = list(map(handed_out, program.run(inputs, on_device, context)))
         if self._watch.has_files:
             self._require_same_weights()
         if self._unverified:
@@ -119,7 +123,7 @@ class Runner:
 
     def _variant(self, overridden: frozenset[str]) -> Prepared:
         """The program for runs that feed these initializers. The usual one has them folded and packed."""
-        with self._variants_lock:
+        with no_fork, self._variants_lock:
             prepared = self._variants.pop(overridden, None) or Prepared(
                 self.model, self.providers, self.options, overridden=overridden, path=self._path
             )
@@ -145,13 +149,22 @@ class Runner:
             cause = "draws random numbers" if self.prepared.is_random else "is compiled for one provider"
             warnings.warn(f"the model {cause}, so it cannot be verified against the CPU", stacklevel=4)
         else:
-            cpu = ProviderList(["cpu"], None, threads=self.options.intra_op_num_threads, may_fall_back=False)
-            plain = SessionOptions(GraphOptimizationLevel.ORT_DISABLE_ALL)
-            reference = Prepared(self.model, cpu, plain, overridden=self.signature.overridden(feeds))
+            threads, plain = (
+                self.options.intra_op_num_threads,
+                SessionOptions(GraphOptimizationLevel.ORT_DISABLE_ALL),
+            )
+            with no_fork:
+                cpu = ProviderList(["cpu"], None, threads=threads, may_fall_back=False)
+                reference = Prepared(self.model, cpu, plain, overridden=self.signature.overridden(feeds))
             expected = reference.program.run(
                 [feeds.get(name) for name in reference.program.inputs], (), RunContext()
             )
-            verify(self.signature.output_names, results, expected, self.options.verify_tolerance)
+            verify(
+                self.signature.output_names,
+                results,
+                list(map(handed_out, expected)),
+                self.options.verify_tolerance,
+            )
         self._unverified = False
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
 import functools
 import gc
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +18,10 @@ import numpy as np
 from modeleditor._storage import own_copy
 
 from ._binding import IOBinding
+from ._config_keys import check_session_keys, webgpu_entries
 from ._context.writing import ContextWriter
 from ._errors import Fail
+from ._forking import no_fork
 from ._loading import ModelSource, load_model, replace_initializers, source_path
 from ._options import RunOptions, SessionOptions
 from ._placement import NodePlacement
@@ -43,13 +46,15 @@ class InferenceSession:
         enable_fallback: bool = True,
     ) -> None:
         options = (sess_options or SessionOptions())._copy()
+        check_session_keys(options._config)
         self._model_path = source_path(path_or_bytes)
         self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         self._lock = threading.Lock()
+        self._webgpu_options = webgpu_entries(options._config)
         self._threads = options.intra_op_num_threads
         self._may_change_provider = bool(int(enable_fallback)) and not options._flag(NO_FALLBACK)
         writer = ContextWriter.from_options(options, self._model_path)
-        with _collector_paused():
+        with no_fork, _collector_paused():
             with self._span("model_loading_uri" if self._model_path else "model_loading_array"):
                 model = load_model(path_or_bytes, options)
             with self._span("session_initialization"):
@@ -60,7 +65,13 @@ class InferenceSession:
     def _start(
         self, requests: Sequence[ProviderRequest] | None, options: Sequence[Mapping[str, Any]] | None
     ) -> ProviderList:
-        return ProviderList(requests, options, threads=self._threads, may_fall_back=self._may_change_provider)
+        return ProviderList(
+            requests,
+            options,
+            threads=self._threads,
+            webgpu_options=self._webgpu_options,
+            may_fall_back=self._may_change_provider,
+        )
 
     @property
     def _runner(self) -> Runner:
@@ -139,7 +150,7 @@ class InferenceSession:
 
     def update_initializer(self, name: str, array: np.ndarray | OrtValue) -> None:
         """Give an initializer a copy of an array of the same type and shape, for every later run."""
-        with self._lock:
+        with no_fork, self._lock:
             old = self._runner
             model = old.model.clone()
             replace_initializers(model, {name: own_copy(array)})
@@ -152,7 +163,7 @@ class InferenceSession:
         providers: Sequence[ProviderRequest] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        with self._lock:
+        with no_fork, self._lock:
             old, started = self._runner, self._start(providers, provider_options)
             self._open = Runner(old.model.clone(), started, old.options, self._model_path)
         self._runner.prepared.report(old.options)
@@ -174,7 +185,7 @@ class InferenceSession:
 
     def close(self) -> None:
         """Let go of weights and device memory, as soon as the runs in flight have ended."""
-        with self._lock:
+        with no_fork, self._lock:
             self._open = None
 
     def __enter__(self) -> Self:
@@ -236,5 +247,9 @@ def _collector_paused() -> Iterator[None]:
 
 
 @functools.cache
-def _background() -> concurrent.futures.ThreadPoolExecutor:
-    return concurrent.futures.ThreadPoolExecutor(thread_name_prefix="modeleditor-run")
+def _background() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="modeleditor-run")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_background.cache_clear)  # its threads stay in the parent

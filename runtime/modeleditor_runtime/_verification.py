@@ -41,7 +41,8 @@ def _difference(got: Any, wanted: Any, tolerance: float | None) -> str | None:
     if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
         return f"{got.dtype}{list(got.shape)} against {wanted.dtype}{list(wanted.shape)}"
     if "float" in wanted.dtype.name:
-        share = tolerance or max(_LEAST_TOLERANCE, _STEPS_ALLOWED * float(ml_dtypes.finfo(wanted.dtype).eps))
+        usual = max(_LEAST_TOLERANCE, _STEPS_ALLOWED * float(ml_dtypes.finfo(wanted.dtype).eps))
+        share = usual if tolerance is None else tolerance
         got, wanted = got.astype(np.float64), wanted.astype(np.float64)
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         wrong = ~np.isclose(got, wanted, rtol=0, atol=share * largest, equal_nan=True)

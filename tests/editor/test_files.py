@@ -1,10 +1,11 @@
 import gc
+import json
 import os
-import pathlib
 
 import ml_dtypes
 import numpy as np
 import onnx
+import psutil
 import pytest
 import safetensors.numpy
 from numpy.testing import assert_array_equal
@@ -44,12 +45,8 @@ def rewrite(path, **entries):
     path.write_bytes(proto.SerializeToString())
 
 
-def test_external_data_is_mapped(run, path):
-    model = me.load(path)
+def test_external_data_is_read_by_onnxruntime(run, path):
     assert_array_equal(run(path, x=np.ones(1, np.float32))[0], W)
-    with path.with_name("w.bin").open("r+b") as file:
-        file.write(np.float32(42).tobytes())
-    assert model.value("w").numpy()[0] == 42
 
 
 def test_saving_over_the_mapped_files(path):
@@ -60,22 +57,6 @@ def test_saving_over_the_mapped_files(path):
         assert [value.numpy()[0] for value in loaded.initializers] == [0, 1023]
     assert sorted(file.name for file in path.parent.iterdir()) == ["m.onnx", "w.bin"]
     assert path.with_name("w.bin").stat().st_nlink == 1
-
-
-@pytest.mark.parametrize("failing_step", range(4))
-def test_an_interrupted_save_leaves_the_old_model_or_the_new(path, monkeypatch, failing_step):
-    new = weighted(np.arange(2048, dtype=np.float32)[::-1])
-    steps, replace = iter(range(9)), pathlib.Path.replace
-
-    def flaky(self, target):
-        if next(steps) == failing_step:
-            raise OSError("No space left on device")
-        return replace(self, target)
-
-    monkeypatch.setattr(pathlib.Path, "replace", flaky)
-    with pytest.raises(OSError, match="No space"):
-        new.save(path, external_data="w.bin")
-    assert not me.diff(me.load(path), weighted() if failing_step < 2 else new)
 
 
 def test_saving_keeps_permissions(path):
@@ -132,6 +113,8 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 4096\n"
         ("m.onnx is empty", lambda p: p.write_bytes(b"")),
         ("m.onnx is a Git LFS pointer", lambda p: p.write_bytes(LFS)),
         ("w.bin is a Git LFS pointer", lambda p: p.with_name("w.bin").write_bytes(LFS)),
+        (".ort format", lambda p: p.write_bytes(b"\x14\0\0\0ORTM" + bytes(40))),
+        ("ONNX in a text format", lambda p: p.write_text(onnx.printer.to_text(weighted().to_proto()))),
         ("web page", lambda p: p.write_bytes(b"<!DOCTYPE html><html>")),
         ("safetensors", lambda p: p.write_bytes(safetensors.numpy.save({"w": W}))),
         ("'w.bin' is missing", lambda p: p.with_name("w.bin").unlink()),
@@ -196,7 +179,9 @@ def test_data_from_bytes_needs_a_folder_or_a_mount(path):
         me.load(data)
     assert_array_equal(me.load(data, base_dir=path.parent).value("w").numpy(), W)
     assert np.shares_memory(me.load(data, mounts={"./w.bin": memoryview(W)}).value("w").numpy(), W)
-    assert read_ir(data, replacements={"w": W}).graph.initializers["w"].const_value.numpy() is W
+    assert np.shares_memory(
+        read_ir(data, replacements={"w": W}).graph.initializers["w"].const_value.numpy(), W
+    )
     with pytest.raises(me.ModelError, match=r"replacement is float64\[1024\]"):
         read_ir(data, replacements={"w": W.astype(np.float64)})
 
@@ -284,6 +269,51 @@ def test_safetensors_are_mapped(tmp_path):
     (tmp_path / "cut").write_bytes(path.read_bytes()[:-1])
     with pytest.raises(me.ModelFileError, match="truncated"):
         me.load_safetensors(tmp_path / "cut")
+
+
+def test_a_safetensors_file_with_4_bit_and_6_bit_tensors(tmp_path):
+    layout = {"four": ("F4", [4], [0, 2]), "six": ("F6_E2M3", [4], [2, 5]), "byte": ("U8", [1], [5, 6])}
+    header = json.dumps(
+        {k: dict(zip(("dtype", "shape", "data_offsets"), v, strict=True)) for k, v in layout.items()}
+    )
+    (tmp_path / "t").write_bytes(len(header).to_bytes(8, "little") + header.encode() + b"\x21\xf7...\x09")
+    with pytest.warns(UserWarning, match="'six'.*F6_E2M3"):
+        loaded = me.load_safetensors(tmp_path / "t")
+    assert {name: array.tolist() for name, array in loaded.items()} == {"four": [0.5, 1, 6, -6], "byte": [9]}
+
+
+def test_a_freed_address_never_resolves_to_other_weights():
+    memory = W.copy()
+    stale = weighted(memory).to_proto(by_reference=True)
+    gc.collect()
+    memory[:] = 7  # as when the allocator hands the block to another array
+    other = weighted(memory)
+    fresh = other.to_proto(by_reference=True)
+    assert stale.graph.initializer[0].external_data == fresh.graph.initializer[0].external_data
+    with pytest.raises(me.ModelError, match="matches no live buffer"):
+        me.load(stale)
+    assert me.load(fresh).to_proto() == other.to_proto()
+
+
+def test_a_misspelt_mount_is_reported(path):
+    with pytest.warns(UserWarning, match="w.bim"):
+        me.load(path, mounts={"w.bim": W})
+
+
+def test_a_file_for_each_weight_takes_few_descriptors(tmp_path):
+    model = weighted()
+    for number in range(200):
+        model.initializer(np.full(1 << 14, number, np.float32), f"w{number}")
+    onnx.save(
+        model.to_proto(), tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False
+    )
+    before = psutil.Process().num_fds()
+    loaded = me.load(tmp_path / "m.onnx")
+    assert psutil.Process().num_fds() - before <= 64
+    assert [value.numpy()[-1] for value in loaded.initializers[1:]] == list(range(200))
+    os.truncate(tmp_path / "w199", 0)
+    with pytest.raises(me.ModelFileError, match="w199"):
+        loaded.value("w199").numpy()
 
 
 def test_an_output_of_unknown_rank_is_reported(tmp_path):

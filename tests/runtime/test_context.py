@@ -140,3 +140,28 @@ def test_compile_command(tmp_path):
     assert run("--provider", "cpu") == (2, "Error: provider 'cpu' cannot save a compiled context\n")
     assert run() == run("--force") == (0, f"{tmp_path / 'm_ctx.onnx'}\n")
     assert run()[0] == run("--force", "--out", str(tmp_path / "m.onnx"))[0] == 2
+
+
+def test_a_context_model_runs_only_its_own_payload(tmp_path):
+    first = compile_in(tmp_path, linear()).rename(tmp_path / "first.onnx")
+    second = compile_in(tmp_path, linear(2 * WEIGHTS))
+    for path, factor in ((first, 1), (second, 2)):
+        (y,) = rt.InferenceSession(path, providers=["webgpu"]).run(["y"], {"x": X})
+        np.testing.assert_array_equal(y, factor * X @ WEIGHTS)
+    (tmp_path / "m_ctx_webgpu.1.bin").replace(tmp_path / "m_ctx_webgpu.bin")
+    with pytest.raises(rt.CorruptContext, match="not the payload that this model was compiled with"):
+        rt.InferenceSession(first, providers=["webgpu"])
+
+
+def test_compiling_again_replaces_the_model_with_its_payload(tmp_path):
+    compile_in(tmp_path, linear())
+    path = compile_in(tmp_path, linear(2 * WEIGHTS), overwrite="1")
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["m_ctx.onnx", "m_ctx_webgpu.bin"]
+    (y,) = rt.InferenceSession(path, providers=["webgpu"]).run(["y"], {"x": X})
+    np.testing.assert_array_equal(y, 2 * X @ WEIGHTS)
+
+
+def test_a_context_model_that_records_no_digest_runs(tmp_path):
+    path = with_attribute(compile_in(tmp_path, linear()), 0, "notes", "")
+    (y,) = rt.InferenceSession(path, providers=["webgpu"]).run(["y"], {"x": X})
+    np.testing.assert_array_equal(y, X @ WEIGHTS)

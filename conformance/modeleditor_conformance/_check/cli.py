@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from .._cli.terminal import echo
+
 if TYPE_CHECKING:
     from modeleditor_reports import Check
 
@@ -73,13 +75,15 @@ def command(
     from rich.console import Console
     from rich.text import Text
 
+    from modeleditor._terminal import printable
     from modeleditor_reports import render_report
+    from modeleditor_reports._folder import prepare_folder
     from modeleditor_reports._format import FAILURES
-    from modeleditor_reports._site import finding_folder
+    from modeleditor_reports._paths import finding_folder
 
     from .checking import check
 
-    out.mkdir(parents=True, exist_ok=True)
+    prepare_folder(out)
     with Console(stderr=True).status("loading") as status:
         results = check(
             model,
@@ -90,16 +94,16 @@ def command(
             seed=seed,
             timeout=timeout,
             memory=memory * 2**20,
-            progress=lambda step: status.update(Text(step)),
+            progress=lambda step: status.update(Text(printable(step))),
         )
     results.runs[0].command = shlex.join(["modeleditor", *sys.argv[1:]])
     index = render_report(results, out)
     findings = {(finding.target, finding.key): finding for finding in results.findings}
     for report in results.checks:
-        click.echo(_summary(report))
+        echo(_summary(report))
         if (finding := findings.get((report.target, report.finding))) and finding.script:
-            click.echo(f"  reproducer: {out / finding_folder(finding)}")
-    click.echo(f"Report: {index}")
+            echo(f"  reproducer: {out / finding_folder(finding)}")
+    echo(f"Report: {index}")
     verdicts = {report.verdict for report in results.checks}
     raise click.exceptions.Exit(
         1 if verdicts.intersection(FAILURES) else 2 if "unsupported" in verdicts else 0

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import pkgutil
+import signal
 from typing import Any
 
 import click
 
 from .._errors import ConformanceError
+from .signals import handling_stops
+from .terminal import as_text, echo
 
 # Name -> where the command, or a list that holds it, lives; and the line that --help shows for it.
 _COMMANDS = {
@@ -47,7 +50,8 @@ class _LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Exit status 1 means findings, so nothing else may end with it."""
         try:
-            return super().invoke(ctx)
+            with handling_stops(signal.default_int_handler):
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
         except (KeyboardInterrupt, click.Abort):
@@ -56,10 +60,11 @@ class _LazyGroup(click.Group):
             import traceback
 
             from modeleditor import ModelError
+            from modeleditor_reports import ResultsError
 
-            if not isinstance(error, ConformanceError | ModelError | OSError):
-                traceback.print_exc()
-            raise CouldNotRun(str(error)) from error
+            if not isinstance(error, ConformanceError | ModelError | ResultsError | OSError):
+                echo(traceback.format_exc(), err=True)
+            raise CouldNotRun(as_text(str(error))) from error
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

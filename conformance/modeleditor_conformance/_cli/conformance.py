@@ -8,7 +8,6 @@ import secrets
 import shlex
 import signal
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -85,11 +84,13 @@ def command(out: Path, list_only: bool, **given: Any) -> None:
     runtime:PROVIDER, a plugin's name or MODULE:CALLABLE. Options follow in brackets: 'webgpu[core_only=1]'.
     """
     from modeleditor_reports import render_report
+    from modeleditor_reports._folder import prepare_folder
 
     from .._errors import ConformanceError
     from .._running.plan import select_labels
     from .._running.suite import Suite
     from .display import print_summary, showing_progress
+    from .signals import handling_stops
 
     plan = _plan(**given)
     if list_only:
@@ -100,19 +101,12 @@ def command(out: Path, list_only: bool, **given: Any) -> None:
         suite = Suite(plan, progress)
         seed = [] if given["seed"] is not None else ["--seed", str(plan.seed)]
         suite.record.command = shlex.join(["modeleditor", *sys.argv[1:], *seed])
-        # An unwritable folder must not be discovered after the run.
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-        # CI systems cancel a job with SIGTERM.
-        before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        prepare_folder(out)
         try:
             suite.run()
         except ConformanceError as error:
             failure = error
-        for number in before:
-            signal.signal(number, signal.SIG_IGN)
-    try:
+    with handling_stops(signal.SIG_IGN):
         results = suite.results()
         if failure and not results.coverage:
             raise failure
@@ -120,9 +114,6 @@ def command(out: Path, list_only: bool, **given: Any) -> None:
         complete = not suite.record.interrupted and not suite.problems
         if plan.update_baseline and not suite.record.interrupted:
             suite.update_baselines(results)
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
     print_summary(results, suite, out, index)
     if failure:
         raise failure

@@ -6,17 +6,18 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import click
 from rich import progress
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from modeleditor._terminal import printable
 from modeleditor_reports import Results
 from modeleditor_reports._format import VERDICTS
 from modeleditor_reports._paths import finding_folder
 
 from .._running.suite import Progress, Suite
+from .terminal import echo
 
 _MOST_LISTED = 20
 
@@ -51,7 +52,7 @@ def print_summary(results: Results, suite: Suite, out: Path, index: Path) -> Non
     totals = results.totals()
     table = Table("verdict", box=None, pad_edge=False)
     for target in totals:
-        table.add_column(Text(target), justify="right", overflow="fold")
+        table.add_column(Text(printable(target)), justify="right", overflow="fold")
     for verdict in VERDICTS:
         if verdict == "pass" or any(counts[verdict] for counts in totals.values()):
             table.add_row(verdict.replace("_", " "), *(f"{counts[verdict]:,}" for counts in totals.values()))
@@ -60,31 +61,28 @@ def print_summary(results: Results, suite: Suite, out: Path, index: Path) -> Non
     by_status = {s: [f for f in results.findings if f.status == s] for s in ("new", "known", "fixed")}
     for status in ("new", "fixed"):
         for finding in by_status[status][:_MOST_LISTED]:
-            click.echo(f"{status}: {finding.target} {finding.key} (x{finding.occurrences})")
+            echo(f"{status}: {finding.target} {finding.key} (x{finding.occurrences})")
             if status == "new":
-                click.echo(f"  {one_line(finding.message)}\n  {out / finding_folder(finding)}")
+                echo(f"  {one_line(finding.message)}\n  {out / finding_folder(finding)}")
         if len(by_status[status]) > _MOST_LISTED:
-            click.echo(f"... and {len(by_status[status]) - _MOST_LISTED} more {status} in the report")
+            echo(f"... and {len(by_status[status]) - _MOST_LISTED} more {status} in the report")
     for problem in suite.problems[:_MOST_LISTED]:
-        click.echo(f"The suite itself failed on {problem}", err=True)
+        echo(f"The suite itself failed on {problem}", err=True)
     for target, counts in totals.items():
         if not counts["pass"] and any(counts.values()):
-            click.echo(f"No case passed on {target}.")
+            echo(f"No case passed on {target}.")
 
     run, cases = suite.record, sum(coverage.cases for coverage in results.coverage.values())
     tally = ", ".join(f"{len(findings)} {status}" for status, findings in by_status.items())
-    click.echo(
+    echo(
         f"{'Stopped after ' if run.interrupted else ''}{cases:,} cases in {run.seconds:.0f} s "
         f"({cases / max(run.seconds, 0.1):.0f} a second), seed {run.seed}. Findings: {tally}."
     )
     if suite.plan.update_baseline:
-        click.echo(
-            f"Baselines {'left as they were' if run.interrupted else 'updated'} in {suite.plan.baseline}"
-        )
-    click.echo(f"Report: {index.resolve()}")
+        echo(f"Baselines {'left as they were' if run.interrupted else 'updated'} in {suite.plan.baseline}")
+    echo(f"Report: {index.resolve()}")
 
 
 def one_line(message: str, width: int = 200) -> str:
-    """A target's words without control characters, which a terminal would obey."""
-    line = "".join(c if c.isprintable() else " " for c in message.partition("\n")[0])
+    line = message.partition("\n")[0]
     return line if len(line) <= width else f"{line[: width // 3]} ... {line[-2 * width // 3 :]}"

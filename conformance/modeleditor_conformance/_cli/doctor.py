@@ -8,6 +8,8 @@ from importlib import metadata
 
 import click
 
+from .terminal import echo
+
 _PACKAGES = ("modeleditor", "onnx", "numpy", "wgpu", "hypothesis")
 _PROBE = '<ir_version: 10, opset_import: ["": 21]> probe (float[4] x) => (float[4] y) { y = Relu(x) }'
 
@@ -24,19 +26,19 @@ def command(targets: tuple[str, ...]) -> None:
     from .._targets import target_names
 
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES)
-    click.echo(f"{versions}\nPython {platform.python_version()} on {platform.platform()}\n\nWebGPU adapters")
+    echo(f"{versions}\nPython {platform.python_version()} on {platform.platform()}\n\nWebGPU adapters")
     adapters = list_adapters()
     for position, adapter in enumerate(adapters):
         facts = (adapter.get(key) for key in ("device", "adapter_type", "backend_type", "description"))
-        click.echo(f"  {position}: {', '.join(map(str, filter(None, facts)))}")
-    click.echo("  none\n\nTargets" if not adapters else "\nTargets")
+        echo(f"  {position}: {', '.join(map(str, filter(None, facts)))}")
+    echo("  none\n\nTargets" if not adapters else "\nTargets")
 
     names = targets or target_names()
     all_work = True
     with ThreadPoolExecutor(4) as pool:
         for name, (works, details) in zip(names, pool.map(_try_target, names), strict=True):
             all_work &= works
-            click.echo(f"  {name:<12}{'ok' if works else 'unusable':<10}{details}")
+            echo(f"  {name:<12}{'ok' if works else 'unusable':<10}{details}")
     raise click.exceptions.Exit(2 if targets and not all_work else 0)
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from .terminal import echo
+
 
 @click.command("replay")
 @click.argument("case", type=click.Path(exists=True, path_type=Path))
@@ -44,7 +46,7 @@ def command(case: Path, targets: tuple[str, ...], timeout: float) -> None:
             except OracleFailure as error:
                 raise ConformanceError(f"{case} has no valid result: {error}") from None
         failed |= result.failed
-        click.echo(f"{target.name}: {result.verdict.replace('_', ' ')}")
+        echo(f"{target.name}: {result.verdict.replace('_', ' ')}")
         for line in result.message.splitlines():
-            click.echo(f"  {line}")
+            echo(f"  {line}")
     raise click.exceptions.Exit(int(failed))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from typing import Any
 
@@ -35,6 +36,16 @@ class BlasLimit:
         with _lock:
             _limits.remove(self._threads)
             _apply()
+
+
+def _forget_other_threads() -> None:
+    if _limits:
+        _limits.clear()
+        _apply()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def _apply() -> None:

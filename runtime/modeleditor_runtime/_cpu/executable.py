@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import OutOfMemory
+from .._forking import forks_waiting, let_forks_pass, no_fork
 from .._node import Node
 from .._provider import Executable, Partition, RunContext, on_host
 from .kernels import as_outputs, failure
@@ -86,14 +87,14 @@ class CpuExecutable(Executable):
         for slot, value in zip(self._input_slots, inputs, strict=True):
             slots[slot] = value
         seen_shapes: dict[int, Any] = {}
-        with np.errstate(all="ignore"), self._threading_scope():
+        with no_fork, np.errstate(all="ignore"), self._threading_scope():
             if plan is None:
                 steps = self._steps if signature is None else self._learning_steps(seen_shapes)
                 self._execute(steps, slots, context)
             elif (position := self._execute(plan.steps, slots, context)) is not None:
                 self._execute(self._steps[position:], slots, context)
-        if plan is None and signature is not None:
-            self._remember(signature, slots, seen_shapes)
+            if plan is None and signature is not None:
+                self._remember(signature, slots, seen_shapes)
         try:
             return owned_outputs([slots[slot] for slot in self._output_slots], inputs)
         except MemoryError as error:
@@ -109,6 +110,8 @@ class CpuExecutable(Executable):
         for kernel, read, targets, released, position in steps:
             if stoppable:
                 context.check_stop()
+            if forks_waiting:
+                let_forks_pass()
             if record:
                 start = time.perf_counter_ns()
             try:

@@ -72,6 +72,6 @@ def failure(node: Node, inputs: Sequence[Any], error: Exception) -> Error:
 def _describe(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"{'string' if value.dtype == object else value.dtype}{list(value.shape)}"
-    if isinstance(value, list | dict):
-        return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    if isinstance(value, Sequence | dict):
+        return f"{'map' if isinstance(value, dict) else 'sequence'} of {len(value)}"
     return "none" if value is None else type(value).__name__

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,18 +19,21 @@ def read_only(value: Any) -> Any:
 
 
 def owned_outputs(outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
-    """The outputs as contiguous, writable arrays whose memory nothing else refers to."""
-    taken: set[int] = set()
-    _note_owners(inputs, taken)
+    """The tensors as contiguous, writable arrays whose memory no other tensor refers to.
+
+    Sequences go on sharing their items until the run ends. An item that is taken out is read-only.
+    """
+    taken = {id(_owner(value)) for value in inputs if isinstance(value, np.ndarray)}
     return [_owned(value, taken) for value in outputs]
 
 
-def _note_owners(values: Iterable[Any], taken: set[int]) -> None:
-    for value in values:
-        if isinstance(value, np.ndarray):
-            taken.add(id(_owner(value)))
-        elif isinstance(value, list):
-            _note_owners(value, taken)
+def compact(array: np.ndarray) -> np.ndarray:
+    return array if _fills(array, _owner(array)) else array.copy()
+
+
+def _fills(array: np.ndarray, owner: np.ndarray) -> bool:
+    """A small view would keep a large buffer alive."""
+    return owner.nbytes <= 2 * array.nbytes + 64
 
 
 def _owner(array: np.ndarray) -> np.ndarray:
@@ -40,16 +43,13 @@ def _owner(array: np.ndarray) -> np.ndarray:
 
 
 def _owned(value: Any, taken: set[int]) -> Any:
-    if isinstance(value, list):
-        return [_owned(item, taken) for item in value]
     if isinstance(value, dict):
         return dict(value)
     if not isinstance(value, np.ndarray):
         return value
     owner, flags = _owner(value), value.flags
     is_private = owner.base is None and id(owner) not in taken and flags.writeable
-    # A small view would keep a large buffer alive.
-    if is_private and flags.c_contiguous and owner.nbytes <= 2 * value.nbytes + 64:
+    if is_private and flags.c_contiguous and _fills(value, owner):
         taken.add(id(owner))
         return value
     return np.array(value, order="C")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import platform
 from collections.abc import Callable, Mapping
@@ -13,10 +14,12 @@ import numpy as np
 from .._errors import InvalidArgument
 from .._node import Node
 from .._provider import Executable, Partition, Provider
+from .._sequences import appended
 from .blas import BlasLimit
 from .executable import CpuExecutable
 from .fast.site import PLANNERS, Resources, Site
 from .kernels import REGISTRY, bind
+from .ownership import compact
 
 _MOST_THREADS, _MOST_DEFAULT_THREADS = 1024, 16
 _LARGE_MODEL_BYTES = 1 << 22  # with this many weights, loading the compiler pays for the small nodes too
@@ -26,6 +29,8 @@ _CHOICES: dict[str, dict[str, Any]] = {
     "pack_weights": _SWITCH,
     "vector_lanes": {"0": 0, "4": 4, "8": 8, "16": 16},
 }
+# onnxruntime's programs pass these for its allocator. They change no result.
+_WITHOUT_EFFECT = ("use_arena", "arena_extend_strategy")
 
 
 def _choice(options: Mapping[str, Any], name: str) -> Any:
@@ -43,12 +48,21 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _inserted(insert: Callable[..., Any], items: Any, item: np.ndarray, position: Any = None) -> Any:
+    if position is None or (position.size == 1 and position.item() == len(items)):
+        return appended(items, compact(item))
+    return insert(items, compact(item), position)
+
+
 class CpuProvider(Provider):
     name = "cpu"
     onnxruntime_name = "CPUExecutionProvider"
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
+        known = ["threads", *_CHOICES]
+        for name in options.keys() - {*known, *_WITHOUT_EFFECT}:
+            raise InvalidArgument(f"unknown CPU option {name!r}; the options are {', '.join(known)}")
         threads = str(options.get("threads", 0))
         if not threads.isdecimal() or int(threads) > _MOST_THREADS:
             raise InvalidArgument(
@@ -72,6 +86,8 @@ class CpuProvider(Provider):
         sites: list[Site] = []
 
         def kernel_for(node: Node) -> Callable[..., Any]:
+            if (node.domain, node.op_type) == ("", "SequenceInsert"):
+                return functools.partial(_inserted, bind(node))
             planner = None if self._compiles is False or node.shape_arithmetic else PLANNERS.find(node)
             if planner is None or planner.decline(node):
                 return bind(node)

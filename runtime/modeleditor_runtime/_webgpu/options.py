@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._config_keys import WEBGPU_PREFIX
 from .._errors import InvalidArgument
 
 FAMILIES = ("software", "hardware")
@@ -61,16 +62,12 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "core_only": _flag,
     "kernel_family": _one_of("auto", *FAMILIES),
 }
-_ONNXRUNTIME_PREFIX = "ep.webgpuexecutionprovider."
 _ONNXRUNTIME_SPELLINGS = {
     "powerPreference": "power_preference",
     "forceFallbackAdapter": "force_fallback_adapter",
     "deviceId": "adapter_index",
     "device_id": "adapter_index",
 }
-_READ_BY_THE_SESSION = {
-    "enable_graph_capture", "enableGraphCapture", "force_cpu_nodes", "forceCpuNodeNames", "verify",
-}  # fmt: skip
 # These tune onnxruntime's internals, and change no result here.
 _WITHOUT_EFFECT = {
     "preferredLayout", "enableInt64", "validationMode", "storageBufferCacheMode", "uniformBufferCacheMode",
@@ -82,9 +79,9 @@ _WITHOUT_EFFECT = {
 def parse_options(given: Mapping[str, Any]) -> Options:
     parsed = {}
     for key, value in given.items():
-        name = str(key).removeprefix(_ONNXRUNTIME_PREFIX)
+        name = str(key).removeprefix(WEBGPU_PREFIX)
         name = _ONNXRUNTIME_SPELLINGS.get(name, name)
-        if value is None or name in _READ_BY_THE_SESSION or name in _WITHOUT_EFFECT:
+        if value is None or name in _WITHOUT_EFFECT:
             continue
         if name not in _PARSERS:
             raise InvalidArgument(f"unknown WebGPU option {key!r}; the options are {', '.join(_PARSERS)}")

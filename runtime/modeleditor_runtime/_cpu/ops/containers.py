@@ -8,6 +8,7 @@ import numpy as np
 
 from ..kernels import operator
 from ..operands import Array, axis_index, int_list, scalar
+from ..ownership import read_only
 from .movement import split_into
 
 
@@ -35,7 +36,7 @@ def sequence_length(items: list[Array]) -> Array:
 
 @operator("SequenceAt")
 def sequence_at(items: list[Array], position: Array) -> Array:
-    return items[_position(position, len(items), len(items) - 1)]
+    return read_only(items[_position(position, len(items), len(items) - 1)])
 
 
 @operator("SequenceInsert")
@@ -54,7 +55,7 @@ def sequence_erase(items: list[Array], position: Array | None = None) -> list[Ar
 def concat_from_sequence(items: list[Array], *, axis: int, new_axis: int = 0) -> Array:
     if not items:
         raise ValueError("the sequence is empty")
-    return np.stack(items, axis) if new_axis else np.concatenate(items, axis)
+    return (np.stack if new_axis else np.concatenate)(list(items), axis)
 
 
 @operator("SplitToSequence")

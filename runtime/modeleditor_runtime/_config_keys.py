@@ -1,0 +1,62 @@
+"""The keys of config entries: those that the runtime reads, and what becomes of the others."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+from collections.abc import Collection, Mapping
+
+from ._errors import InvalidArgument
+
+WEBGPU_PREFIX = "ep.webgpuexecutionprovider."
+
+_SESSION_KEYS = (
+    "session.disable_cpu_ep_fallback",
+    "session.force_cpu_nodes",
+    "session.disabled_passes",
+    "session.model_external_initializers_file_folder_path",
+    "ep.context_enable",
+    "ep.context_file_path",
+    "ep.context_embed_mode",
+    "ep.context_node_name_prefix",
+    "ep.context_model_external_initializers_file_name",
+    "ep.context_overwrite",
+    "ep.share_ep_contexts",
+)
+_RUN_KEYS = ("gpu_graph_id",)
+# How the keys begin that tune onnxruntime's threads, allocators and math library, or ask for what we do.
+_WITHOUT_EFFECT = (
+    "session.intra_op.",
+    "session.inter_op.",
+    "session.force_spinning_stop",
+    "session.dynamic_block_base",
+    "session.use_env_allocators",
+    "session.use_device_allocator_for_initializers",
+    "session.use_external_initializer_file_buffers_directly",
+    "session.record_ep_graph_assignment_info",
+    "memory.enable_memory_arena_shrinkage",
+    "mlas.",
+)
+
+
+def webgpu_entries(config: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in config.items() if key.startswith(WEBGPU_PREFIX)}
+
+
+def check_session_keys(config: Mapping[str, str]) -> None:
+    for key in config:
+        if not key.startswith(WEBGPU_PREFIX):
+            _check(key, _SESSION_KEYS)
+
+
+def check_run_key(key: str) -> None:
+    _check(key, _RUN_KEYS)
+
+
+def _check(key: str, known: Collection[str]) -> None:
+    """Programs written for onnxruntime set many more, so only a near miss of one of ours is an error."""
+    if key in known or key.startswith(_WITHOUT_EFFECT):
+        return
+    for meant in difflib.get_close_matches(key, known, n=1, cutoff=0.9):
+        raise InvalidArgument(f"there is no config entry {key!r}; did you mean {meant!r}?")
+    warnings.warn(f"the config entry {key!r} has no effect in this runtime", stacklevel=4)
