@@ -85,7 +85,9 @@ def _move_to_wanted(
                 _add(journal, target, functools.partial(shutil.copyfileobj, data, length=1 << 22), source)
             moved[position] = companion.location
         elif companion.is_exact and source != target:
-            raise ModelFileError(f"{path} was saved, but with its data in {source}: {target} is in use")
+            raise ModelFileError(
+                f"{path} was saved, but with its data in {source}: the old {target} could not be removed"
+            )
     if moved != locations:
         _commit(journal, path, encode(*moved))
 
