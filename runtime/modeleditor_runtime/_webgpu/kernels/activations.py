@@ -14,10 +14,13 @@ class Activation(NamedTuple):
 
 ACTIVATIONS = {
     "Celu": Activation(
-        "select(min_f32({alpha} * exp_minus_one(x / {alpha}), 0.0), x, x > 0.0)", {"alpha": 1.0}
+        "select(min_f32({alpha} * exp_minus_one(bounded_quotient(x, {alpha})), 0.0), x, x > 0.0)",
+        {"alpha": 1.0},
     ),
     "Elu": Activation("select(x, {alpha} * exp_minus_one(x), x < 0.0)", {"alpha": 1.0}),
-    "HardSigmoid": Activation("clip({alpha} * x + {beta}, 0.0, 1.0)", {"alpha": 0.2, "beta": 0.5}),
+    "HardSigmoid": Activation(
+        "clip(bounded_product({alpha}, x) + {beta}, 0.0, 1.0)", {"alpha": 0.2, "beta": 0.5}
+    ),
     "HardSwish": Activation("x * clip(clamp(x + 3.0, 0.0, 6.0) / 6.0, 0.0, 1.0)"),
     "LeakyRelu": Activation("select(x, {alpha} * x, x < 0.0)", {"alpha": 0.01}),
     "Mish": Activation("x * stable_tanh(softplus(x))"),
@@ -28,6 +31,6 @@ ACTIVATIONS = {
     "Sigmoid": Activation("sigmoid(x)"),
     "Softplus": Activation("softplus(x)"),
     "Softsign": Activation("divide_exactly(x, 1.0 + abs(x))"),
-    "Swish": Activation("x * sigmoid({alpha} * x)", {"alpha": 1.0}),
+    "Swish": Activation("x * sigmoid(bounded_product({alpha}, x))", {"alpha": 1.0}),
     "ThresholdedRelu": Activation("select(0.0, x, less_f32({alpha}, x))", {"alpha": 1.0}),
 }

@@ -23,7 +23,7 @@ _FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     "Exp": ("exponential({0})", {}),
     "Gelu": ("gelu({0})", {}),
     "Gelu:tanh": ("gelu_tanh({0})", {}),
-    "HardSigmoid": ("clip({alpha} * {0} + {beta}, 0.0, 1.0)", {"alpha": 0.2, "beta": 0.5}),
+    "HardSigmoid": ("clip(bounded_product({alpha}, {0}) + {beta}, 0.0, 1.0)", {"alpha": 0.2, "beta": 0.5}),
     "HardSwish": ("{0} * clip(({0} + 3.0) / 6.0, 0.0, 1.0)", {}),
     "LeakyRelu": ("select({0}, {alpha} * {0}, {0} < 0.0)", {"alpha": 0.01}),
     "Mul": ("{0} * {1}", {}),

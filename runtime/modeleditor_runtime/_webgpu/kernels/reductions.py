@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..builder import Builder
-from ..elements import BOOL, F32, F32_PAIR, I64, U32_QUAD, U64, DType
+from ..elements import BOOL, F32, F32_PAIR, I64, U32, U32_QUAD, U64, DType
 from ..tensors import Tensor, View
 from .reduce import Reduction, reduce
 from .typed import computing_type, converted, is_float, limits, literal, suffix, typed
@@ -23,11 +23,22 @@ def product(dtype: DType) -> Reduction:
     return Reduction(computing_type(dtype), typed("one_T()", dtype), typed("mul_T(a, b)", dtype))
 
 
+def _float_extreme(flip: str) -> Reduction:
+    rank_of_minus_infinity = "0x007fffffu"
+    return Reduction(
+        U32, rank_of_minus_infinity, "max(a, b)", f"rank_state(x, {flip})", f"value_of_rank(a, {flip})"
+    )
+
+
 def largest(dtype: DType) -> Reduction:
+    if computing_type(dtype) == F32:
+        return _float_extreme("0u")
     return Reduction(computing_type(dtype), literal(limits(dtype)[0], dtype), typed("max_T(a, b)", dtype))
 
 
 def smallest(dtype: DType) -> Reduction:
+    if computing_type(dtype) == F32:
+        return _float_extreme("0x80000000u")
     return Reduction(computing_type(dtype), literal(limits(dtype)[1], dtype), typed("min_T(a, b)", dtype))
 
 
@@ -57,7 +68,11 @@ def norm(p: float) -> Reduction:
 
 
 LOG_SUM_EXP = Reduction(
-    F32_PAIR, "vec2(-infinity(), 0.0)", "merge_exponentials(a, b)", "vec2(x, 1.0)", "log_of_exponentials(a)"
+    F32_PAIR,
+    "vec2(lowest_float(), 0.0)",
+    "merge_exponentials(a, b)",
+    "vec2(x, 1.0)",
+    "log_of_exponentials(a)",
 )
 
 

@@ -59,8 +59,6 @@ def literal(value: float, dtype: DType) -> str:
     words = np.array([value], computing_type(dtype)).view(np.uint32).tolist()
     if len(words) == 2:
         return f"vec2({words[0]}u, {words[1]}u)"
-    if np.isinf(value):
-        return "infinity()" if value > 0 else "-infinity()"
     return f"bitcast<{ELEMENTS[dtype].wgsl}>({words[0]}u)"
 
 

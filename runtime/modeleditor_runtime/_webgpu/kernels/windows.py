@@ -4,12 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ..._cpu.windows import Windows
 from ..builder import Builder
-from ..elements import DType
+from ..elements import F32, U32, DType
 from ..tensors import Tensor, View
+from .map import elementwise, filled, zeros
 from .padding import pad_constant
 from .reduce import Reduction, reduce
+from .reductions import largest
+from .typed import computing_type, limits
+
+
+def window_maxima(b: Builder, x: View, windows: Windows) -> Tensor:
+    dtype, rule = x.dtype, largest(x.dtype)
+    if computing_type(dtype) != F32:
+        return reduce_windows(b, x, windows, rule, dtype, filled(b, np.array(limits(dtype)[0], dtype), ()))
+    if tuple(windows.padded) != x.shape[2:]:  # ranks can be padded without an infinity
+        x, rule = elementwise(b, rule.lift, U32, {"x": x}).view(), rule._replace(lift="x")
+    return reduce_windows(b, x, windows, rule, dtype, zeros(b, x.dtype, ()))
 
 
 def reduce_windows(

@@ -118,4 +118,4 @@ def gelu_gate(b: Builder, gate: View, x: View, *, approximate: str = "none") -> 
 
 @operator("SwiGLU", types=FLOATS)
 def swish_gate(b: Builder, gate: View, x: View, *, alpha: float = 1.0) -> Tensor:
-    return _gated(b, "gate * sigmoid(u.alpha * gate)", gate, x, alpha)
+    return _gated(b, "gate * sigmoid(bounded_product(u.alpha, gate))", gate, x, alpha)

@@ -8,7 +8,8 @@ from ..builder import Builder
 from ..elements import F32, F32_PAIR, FLOATS, I32, I64, DType
 from ..kernels.checks import require_one_of, require_rank, require_shape
 from ..kernels.map import Operand, Ramp, cast, dense, elementwise, filled, with_axis
-from ..kernels.reduce import Reduction, reduce
+from ..kernels.reduce import reduce
+from ..kernels.reductions import mean, total
 from ..kernels.rows import softmax
 from ..kernels.typed import converted, typed
 from ..registry import operator
@@ -56,8 +57,15 @@ def _loss(
     )
     if reduction == "none":
         return losses
-    rule = Reduction(F32_PAIR, "vec2(0.0)", "a + b", finish="a.x / a.y" if reduction == "mean" else "a.x")
-    return reduce(b, losses, range(losses.ndim), rule, dtype)
+    if reduction == "sum":
+        return reduce(b, losses, range(losses.ndim), total(F32, "x.x"), dtype)
+    # Either sum may overflow where their quotient does not.
+    rules = {
+        name: mean(F32)._replace(lift=f"sum_state(x.{part})", finish="scaled_sum(a)")
+        for name, part in (("loss", "x"), ("weight", "y"))
+    }
+    sums = {name: reduce(b, losses, range(losses.ndim), rule, F32_PAIR) for name, rule in rules.items()}
+    return elementwise(b, "scale_by(divide_exactly(loss.x, weight.x), i32(loss.y - weight.y))", dtype, sums)
 
 
 @operator("NegativeLogLikelihoodLoss", types=_TYPES)

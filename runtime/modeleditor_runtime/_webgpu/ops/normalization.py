@@ -121,12 +121,15 @@ def lp_normalization(b: Builder, x: View, *, axis: int = -1, p: int = 2) -> Tens
     # The norm stays a pair, since it may overflow where no quotient does.
     rule, quotient = {
         1: (
-            reductions.mean(F32)._replace(lift="sum_state(abs(x))"),
-            "select(scale_by(divide_exactly(x, a.y), -32), divide_exactly(x, a.x), is_finite(a.x))",
+            reductions.mean(F32)._replace(lift="sum_state(abs(x))", finish="scaled_sum(a)"),
+            "scale_by(divide_exactly(x, a.x), -i32(a.y))",
         ),
-        2: (reductions.norm(2), "divide_exactly(scale_by(x, -i32(a.y)), square_root(a.x))"),
+        2: (
+            reductions.norm(2)._replace(finish="a"),
+            "divide_exactly(scale_by(x, -i32(a.y)), square_root(a.x))",
+        ),
     }[p]
-    norms = reduce(b, x, [normalize_axis(axis, x.ndim)], rule._replace(finish="a"), F32_PAIR, keepdims=True)
+    norms = reduce(b, x, [normalize_axis(axis, x.ndim)], rule, F32_PAIR, keepdims=True)
     return elementwise(b, f"select(0.0, {quotient}, nonzero_f32(a.x))", x.dtype, {"x": x, "a": norms})
 
 
@@ -140,10 +143,12 @@ def local_response_normalization(
     image = reshape(b, x, [x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])])
     before, after = (min(reach, x.shape[1]) for reach in ((size - 1) // 2, size // 2))
     windows = sliding_windows(image.shape[2:], (before + after + 1, 1), (), (), (before, 0, after, 0))
-    sums = reduce_windows(b, image, windows, reductions.total(F32, "x * x"), F32, zeros(b, x.dtype, ()))
+    sums = reduce_windows(
+        b, image, windows, reductions.norm(2)._replace(finish="a"), F32_PAIR, zeros(b, x.dtype, ())
+    )
     return elementwise(
         b,
-        "x * power(u.bias + u.weight * sums, -u.beta)",
+        "damped(x, sums, u.bias, u.weight, u.beta)",
         x.dtype,
         {"x": x, "sums": sums.reshape(x.shape)},
         {"bias": float(bias), "weight": alpha / size, "beta": float(beta)},

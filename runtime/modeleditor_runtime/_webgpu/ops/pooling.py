@@ -14,10 +14,10 @@ from ..elements import FLOATS, I64, REALS, U32, U32_QUAD
 from ..kernels import reductions
 from ..kernels.checks import listed, require_rank, require_shape
 from ..kernels.indexed import out_of_range, scatter_rows
-from ..kernels.map import Ramp, elementwise, filled, zeros
+from ..kernels.map import Ramp, elementwise, zeros
 from ..kernels.reduce import Reduction, reduce
-from ..kernels.typed import limits, typed
-from ..kernels.windows import reduce_windows
+from ..kernels.typed import typed
+from ..kernels.windows import reduce_windows, window_maxima
 from ..registry import operator
 from ..tensors import Host, Tensor, View, row_major_strides
 
@@ -28,8 +28,7 @@ def max_pool(
     dilations: Sizes = (), pads: Sizes = (), storage_order: int = 0, strides: Sizes = (),
 ) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
     windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    lowest = filled(b, np.array(limits(x.dtype)[0], x.dtype), ())
-    y = reduce_windows(b, x, windows, reductions.largest(x.dtype), x.dtype, lowest)
+    y = window_maxima(b, x, windows)
     return y if len(node.outputs) == 1 else (y, _places_of_maxima(b, x, windows, storage_order))
 
 

@@ -69,11 +69,15 @@ def quantize(
     working = _working_type(node)
     working = working if working in _ROUNDINGS else F32
     rounded = _ROUNDINGS.get(working, "{}").format
-    top, bottom = (rounded(converted(name, operands[name].dtype, working)) for name in ("x", "scale"))
-    formula = _stored(
-        rounded(f"divide_exactly({top}, {bottom})"), output_type(node), "zero" in operands, saturate
-    )
-    return elementwise(b, formula, output_type(node), operands)
+    top, bottom = (converted(name, operands[name].dtype, working) for name in ("x", "scale"))
+    overflows = " | overflows_f16(given) | overflows_f16(exact)" if working == F16 else ""
+    statements = f"""let given = {top};
+      let top = {rounded("given")};
+      let bottom = {rounded(bottom)};
+      let exact = divide_exactly(top, bottom);
+      let quotient = bounded({rounded("exact")}, is_far_quotient(top, bottom){overflows}, given, bottom);"""
+    formula = _stored("quotient", output_type(node), "zero" in operands, saturate)
+    return elementwise(b, formula, output_type(node), operands, statements=statements)
 
 
 @operator("DequantizeLinear", types=_TYPES)
@@ -139,7 +143,7 @@ def matmul_integer(
 
 
 def _requantize(b: Builder, sums: Tensor, first: View, second: View, scale: View, zero: View) -> Tensor:
-    formula = _stored("f32(sums) * divide_exactly(first * second, scale)", zero.dtype, True)
+    formula = _stored("bounded_product(f32(sums), divide_exactly(first * second, scale))", zero.dtype, True)
     operands: dict[str, Operand] = {
         "sums": sums,
         "first": first,

@@ -25,7 +25,9 @@ _NAMES = ("Elu", "HardSigmoid", "LeakyRelu", "Sigmoid", "Softplus", "Softsign", 
 _ACTIVATIONS = {name.lower(): ACTIVATIONS[name] for name in _NAMES} | {
     "affine": Activation("{alpha} * x + {beta}", {"alpha": 1.0, "beta": 0.0}),
     "relu": Activation("relu(x)"),
-    "scaledtanh": Activation("{alpha} * stable_tanh({beta} * x)", {"alpha": 1.0, "beta": 1.0}),
+    "scaledtanh": Activation(
+        "{alpha} * stable_tanh(bounded_product({beta}, x))", {"alpha": 1.0, "beta": 1.0}
+    ),
     "tanh": Activation("stable_tanh(x)"),
 }
 

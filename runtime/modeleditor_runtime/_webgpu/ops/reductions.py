@@ -42,13 +42,7 @@ _reduction("ReduceSumSquare", lambda dtype: reductions.total(dtype, "mul_T(x, x)
 # On integers these three would need more digits than an f32 has.
 _reduction("ReduceL2", lambda dtype: reductions.norm(2), FLOATS)
 _reduction("ReduceLogSumExp", lambda dtype: reductions.LOG_SUM_EXP, FLOATS)
-_reduction(
-    "ReduceLogSum",
-    lambda dtype: reductions.mean(F32)._replace(
-        finish="select(logarithm(a.y) + 22.18070978, logarithm(a.x), is_finite(a.x))"
-    ),
-    FLOATS,
-)
+_reduction("ReduceLogSum", lambda dtype: reductions.mean(F32)._replace(finish="log_of_sum(a)"), FLOATS)
 
 
 def _position(op_type: str, lowest: bool) -> None:

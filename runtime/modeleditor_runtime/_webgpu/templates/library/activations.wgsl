@@ -8,10 +8,19 @@ fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
 
 fn clip(x: f32, low: f32, high: f32) -> f32 { return keep_nan(x, min(max(x, low), high)); }
 
-// a / b for a function that levels off: 2^20 stands for any finite quotient beyond it.
-fn bounded_quotient(a: f32, b: f32) -> f32 {
-  return select(a / b, 0x1p20f * sign(a) * sign(b), is_finite(a) & (abs(a) * 0x1p-20f > abs(b)));
+// For what levels off or saturates later: where `result`, of a and b, `is_far`, 2^100 stands for it.
+fn bounded(result: f32, is_far: bool, a: f32, b: f32) -> f32 {
+  let far = bitcast<f32>(0x71800000u | ((sign_bit(a) ^ sign_bit(b)) << 31u));
+  return select(result, far, is_far & is_finite(a) & is_finite(b));
 }
+
+fn bounded_product(a: f32, b: f32) -> f32 { return bounded(a * b, exponent_field(a) + exponent_field(b) > 354u, a, b); }
+
+fn is_far_quotient(a: f32, b: f32) -> bool {
+  return (exponent_field(a) > exponent_field(b) + 100u) | (nonzero_f32(a) & !nonzero_f32(b));
+}
+
+fn bounded_quotient(a: f32, b: f32) -> f32 { return bounded(a / b, is_far_quotient(a, b), a, b); }
 
 fn relu(x: f32) -> f32 { return keep_nan(x, max(x, 0.0)); }
 
@@ -51,6 +60,6 @@ fn gelu(x: f32) -> f32 {
 
 // (1 + tanh(z)) / 2 is sigmoid(2z), which does not cancel.
 fn gelu_tanh(x: f32) -> f32 {
-  let bounded = clamp(x, -20.0, 20.0);
-  return x * sigmoid(bounded * (1.59576912 + 0.07135482 * bounded * bounded));
+  let near = clamp(x, -20.0, 20.0);
+  return x * sigmoid(near * (1.59576912 + 0.07135482 * near * near));
 }

@@ -40,6 +40,8 @@ fn encode_f16(value: f32) -> u32 {
   return select(number, 0x7e00u, magnitude > 0x7f800000u) | ((bits >> 16u) & 0x8000u);
 }
 
+fn overflows_f16(value: f32) -> bool { return (magnitude_bits(value) >= 0x477ff000u) & !is_nan(value); }
+
 fn encode_bf16(value: f32) -> u32 {
   let bits = bitcast<u32>(value);
   return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 0x40u, is_nan(value));

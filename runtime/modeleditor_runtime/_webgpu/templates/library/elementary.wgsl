@@ -77,7 +77,8 @@ fn unflushed(x: f32) -> f32 { return select(x, copy_sign(1e-30, x), nonzero_f32(
 // C's pow. The caller says whether y is odd, as an integer exponent may have lost its last bit on the way.
 fn power_with_parity(x: f32, y: f32, odd: bool) -> f32 {
   let parts = split_logarithm(x);
-  let scaled = clamp(y * (parts.x + parts.y * 1.44269504), -300.0, 300.0);
+  let binades = parts.x + parts.y * 1.44269504;
+  let scaled = clamp(bounded_product(y, binades), -300.0, 300.0);
   var size = scale_by(exp2(scaled - floor(scaled)), i32(floor(scaled)));
   let whole = is_whole(y);
   if (whole && abs(y) < 64.0) {
@@ -89,7 +90,8 @@ fn power_with_parity(x: f32, y: f32, odd: bool) -> f32 {
       product *= select(1.0, square, (count & bit) != 0u);
       square *= square;
     }
-    size = select(size, select(product, 1.0 / product, y < 0.0), is_finite(product) & (product > 1e-37));
+    let fits = (count == 1u) | (abs(y) * binades < 127.9999);
+    size = select(size, select(product, 1.0 / product, y < 0.0), fits & (product > 1e-37));
   }
   if (!nonzero_f32(x) | is_inf(x) | is_inf(y)) {
     size = select(0.0, infinity(), (magnitude_bits(x) > 0x3f800000u) == (sign_bit(y) == 0u));

@@ -1,11 +1,31 @@
 // Partial results of reductions that would overflow, underflow or lose their place as plain numbers.
 
-// A sum, beside a scaled copy that stands in if the first overflows.
-fn sum_state(x: f32) -> vec2<f32> { return vec2(x, scale_by(x, -32)); }
+// (s, t) stands for s + t * 2^32. Terms from 2^96 on go to t, so that neither sum overflows.
+fn sum_state(x: f32) -> vec2<f32> { return select(vec2(x, 0.0), vec2(0.0, scale_by(x, -32)), exponent_field(x) >= 223u); }
+
+// As (s, e), which stands for s * 2^e.
+fn scaled_sum(a: vec2<f32>) -> vec2<f32> {
+  return select(vec2(a.x, 0.0), vec2(a.y + scale_by(a.x, -32), 32.0), nonzero_f32(a.y));
+}
 
 fn mean_of_sum(a: vec2<f32>, count: f32) -> f32 {
-  return select(scale_by(a.y / count, 32), divide_exactly(a.x, count), is_finite(a.x));
+  let sum = scaled_sum(a);
+  return scale_by(divide_exactly(sum.x, count), i32(sum.y));
 }
+
+fn log_of_sum(a: vec2<f32>) -> f32 {
+  let sum = scaled_sum(a);
+  return logarithm(sum.x) + sum.y * 0.69314718;
+}
+
+// A float as an unsigned number in the same order, for a maximum that needs no infinity to start from.
+// Every NaN has the highest. With `flip` as the sign bit, it serves for a minimum.
+fn rank_state(x: f32, flip: u32) -> u32 {
+  let bits = bitcast<u32>(x) ^ flip;
+  return select(bits ^ (u32(i32(bits) >> 31u) | 0x80000000u), 0xffffffffu, is_nan(x));
+}
+
+fn value_of_rank(a: u32, flip: u32) -> f32 { return bitcast<f32>(a ^ (u32(i32(~a) >> 31u) | 0x80000000u) ^ flip); }
 
 // (mantissa, exponent).
 fn product_state(x: f32) -> vec2<f32> {
@@ -31,6 +51,13 @@ fn merge_squares(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
 
 fn root_of_squares(a: vec2<f32>) -> f32 { return scale_by(square_root(a.x), i32(a.y)); }
 
+// x * (bias + weight * squares)^-beta, with a power of 4 taken out of a sum that would overflow.
+fn damped(x: f32, squares: vec2<f32>, bias: f32, weight: f32, beta: f32) -> f32 {
+  let shift = select(0, max(i32(squares.y) - 40, 0), nonzero_f32(weight));
+  let base = scale_by(bias, -2 * shift) + scale_by(weight * squares.x, 2 * (i32(squares.y) - shift));
+  return x * exp2(f32(-2 * shift) * beta) * power(base, -beta);
+}
+
 // (peak, s) stands for s * peak^p.
 fn merge_powers(a: vec2<f32>, b: vec2<f32>, p: f32) -> vec2<f32> {
   let swap = magnitude_bits(b.x) > magnitude_bits(a.x);
@@ -45,7 +72,7 @@ fn merge_exponentials(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
   let swap = less_f32(a.x, b.x) | is_nan(b.x);
   let high = select(a, b, swap);
   let low = select(b, a, swap);
-  return vec2(high.x, high.y + select(0.0, low.y * exponential(low.x - high.x), is_finite(high.x)));
+  return vec2(high.x, high.y + select(0.0, low.y * exp_below(low.x, high.x), is_finite(high.x)));
 }
 
 fn log_of_exponentials(a: vec2<f32>) -> f32 { return select(a.x, a.x + logarithm(a.y), is_finite(a.x)); }
