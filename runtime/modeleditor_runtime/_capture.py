@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ._errors import InvalidArgument
+from ._errors import InvalidArgument, ProviderUnavailable
 from ._program import Program
 from ._provider import DeviceTensor, Provider, RunContext
 from ._values import DEVICE, OrtValue, upload
+from ._webgpu import forks
 
 
 class CapturedGraph:
@@ -38,6 +39,8 @@ class CapturedGraph:
                 raise InvalidArgument(
                     f"graph capture needs input {name!r} in a gpu-buffer, but it is on the CPU"
                 )
+        if forks.inherited and self._provider.name == "webgpu":
+            raise ProviderUnavailable(forks.ADVICE)
         with self._lock:
             if self._shapes is None:
                 self._learn_outputs(program, inputs, context)
@@ -52,10 +55,14 @@ class CapturedGraph:
                 for position, name in enumerate(names)
             ]
             tensors = [output._content for output in outputs]
-            for name, tensor in zip(names, tensors, strict=True):
-                if any(tensor is value for value in inputs):
-                    raise InvalidArgument(f"under graph capture, output {name!r} cannot be one of the inputs")
             if self._recorded is None or self._recorded[:2] != (program, [*inputs, *tensors]):
+                # An input that is also an output is copied last, so nothing may have overwritten it.
+                passed = [x.identity for name, x in zip(program.inputs, inputs, strict=True) if name in names]
+                for name, tensor in zip(names, tensors, strict=True):
+                    if tensor in inputs or tensor.identity in passed:
+                        raise InvalidArgument(
+                            f"under graph capture, output {name!r} cannot be one of the inputs"
+                        )
                 self._recorded = (program, [*inputs, *tensors], program.capture(inputs, tensors))
             context.check_stop()
             self._recorded[2]()

@@ -127,6 +127,10 @@ class Provider(ABC):
         """Facts about the device, for reports."""
         return {}
 
+    def device_numbers(self) -> dict[str, int]:
+        """The `device_id` and `vendor_id` by which onnxruntime's interface may name its device."""
+        return {}
+
     def upload(self, array: np.ndarray) -> DeviceTensor:
         raise InvalidArgument(f"provider {self.name!r} has no device memory")
 

@@ -56,7 +56,7 @@ def _plugins() -> dict[str, type[Provider]]:
 def provider_class(name: str) -> type[Provider]:
     key = name.strip().lower()
     if key == "auto":
-        if forks.inherited and forks.listed == "hardware":
+        if forks.inherited and forks.found_hardware:
             warnings.warn(f"falling back: {forks.ADVICE}", FallbackWarning, stacklevel=5)
         key = "webgpu" if _has_hardware_adapter() else "cpu"
     if key in _BUILT_IN:

@@ -107,11 +107,11 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        iobinding._results = []
+        iobinding._begin_run()
         bound = iobinding._outputs
         with self._span("model_run"):
             results = self._runner.run(list(bound), iobinding._inputs, bound, run_options, self._profiler)
-        iobinding._results = _as_ort_values(results)
+        iobinding._end_run(_as_ort_values(results))
 
     def run_async(
         self,

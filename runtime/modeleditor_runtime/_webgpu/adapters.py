@@ -30,7 +30,7 @@ def _adapters() -> tuple[Any, ...]:
 
 @functools.cache
 def _enumerate() -> tuple[Any, ...]:
-    forks.listed = "in part"
+    forks.started = True
     import wgpu
 
     look_up_c_types_directly()
@@ -40,7 +40,7 @@ def _enumerate() -> tuple[Any, ...]:
         return is_software(adapter), "GL" in info["backend_type"], info["adapter_type"] != "DiscreteGPU"
 
     adapters = tuple(sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank))
-    forks.listed = "software" if all(map(is_software, adapters)) else "hardware"
+    forks.found_hardware = not all(map(is_software, adapters))
     return adapters
 
 
@@ -52,6 +52,14 @@ def describe_adapter(adapter: Any) -> dict[str, str]:
         "backend": info["backend_type"],
         "adapter_type": "software" if is_software(adapter) else info["adapter_type"],
     }
+
+
+def number_adapter(adapter: Any) -> dict[str, int]:
+    """Its place in the list, and its maker's PCI number."""
+    listed = _adapters()
+    alike = (index for index, other in enumerate(listed) if other.info == adapter.info)
+    index = listed.index(adapter) if adapter in listed else next(alike, 0)
+    return {"device_id": index, "vendor_id": adapter.info["vendor_id"]}
 
 
 def list_adapters() -> list[dict[str, Any]]:

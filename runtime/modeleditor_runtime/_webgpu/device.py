@@ -15,6 +15,7 @@ from .._errors import DeviceLost, EPFail, Error, OutOfMemory, ProviderUnavailabl
 from . import forks
 from .adapters import choose_adapter
 from .batches import batch_work
+from .guard import Aborted, Guard
 from .memory import Part, Pool
 from .native import Native, is_out_of_memory
 from .options import Options
@@ -237,7 +238,7 @@ def open_device(options: Options) -> Device:
     """The shared device for these options; a new one if that was lost."""
     if forks.inherited:
         raise ProviderUnavailable(forks.ADVICE)
-    forks.opened = True
+    forks.started = True
     with _opening:
         source = options.device or choose_adapter(options)
         # Ours stay, for their compiled shaders. What the user brought goes with its last session.
@@ -250,13 +251,16 @@ def open_device(options: Options) -> Device:
 
 
 def _request(adapter: Any, core_only: bool) -> Any:
+    wishes: dict[str, Any] = {"required_features": sorted(_WANTED_FEATURES & adapter.features)}
+    if core_only:
+        wishes = {"required_limits": _CORE_LIMITS}
+    handles = []
     try:
-        if core_only:
-            return adapter.request_device_sync(required_limits=_CORE_LIMITS)
-        return adapter.request_device_sync(required_features=sorted(_WANTED_FEATURES & adapter.features))
-    except RuntimeError as error:
+        Guard().call(lambda: handles.append(adapter.request_device_sync(**wishes)))
+    except (RuntimeError, Aborted) as error:
         kind = OutOfMemory if is_out_of_memory(error) else ProviderUnavailable
         raise kind(f"{adapter.info['device']} gave no WebGPU device: {error}") from error
+    return handles[0]
 
 
 @atexit.register

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,7 +22,7 @@ class GpuTensor(DeviceTensor):
         self.device = memory.device
         self._memory = memory
         self._shared = not memory.owned
-        """Whether the user has its buffer, and so may submit work on it at any time."""
+        """Whether the user has its buffer, and so may submit work on it, or destroy it, at any time."""
         self._release = weakref.finalize(self, memory.device.pool.give_back, memory)
 
     @classmethod
@@ -48,8 +46,6 @@ class GpuTensor(DeviceTensor):
         usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
         if buffer.usage & usage != usage:
             raise InvalidArgument("the buffer's usage must include STORAGE and COPY_SRC")
-        if any(size < 0 for size in shape):
-            raise InvalidArgument(f"shape {shape} has a negative size")
         size = round_up(packed_size(dtype, math.prod(shape)), 4)
         if buffer.size < size:
             raise InvalidArgument(f"{dtype}{list(shape)} needs {size} bytes; the buffer has {buffer.size}")
@@ -57,10 +53,13 @@ class GpuTensor(DeviceTensor):
 
     @property
     def memory(self) -> Memory:
-        if not self._release.alive:
-            raise InvalidArgument("the tensor was disposed")
-        if self._shared and self._memory.buffers[0].map_state != "unmapped":
+        """Only while the device is held."""
+        buffer = self.identity
+        # wgpu would notice only when the work is submitted, which costs the device.
+        if self._shared and buffer.map_state != "unmapped":
             raise InvalidArgument("the tensor's buffer is mapped: unmap it first")
+        if self._shared and self.device.native.is_destroyed(buffer):
+            raise InvalidArgument("the tensor's buffer was destroyed")
         return self._memory
 
     @property
@@ -69,16 +68,18 @@ class GpuTensor(DeviceTensor):
 
     @property
     def buffer(self) -> Any:
-        if len(self.memory.buffers) > 1:
+        if len(self._memory.buffers) > 1:
             raise InvalidArgument(f"a tensor of {self.nbytes:,} bytes spans several of this device's buffers")
         with self.device.exclusive():
             self.device.queue.flush()
         self._shared = True
-        return self.memory.buffers[0]
+        return self.identity
 
     @property
-    def identity(self) -> object:
-        return self.memory.buffers[0]
+    def identity(self) -> Any:
+        if not self._release.alive:
+            raise InvalidArgument("the tensor was disposed")
+        return self._memory.buffers[0]
 
     def wait(self) -> None:
         with self.device.exclusive():
@@ -96,31 +97,23 @@ class GpuTensor(DeviceTensor):
             raise InvalidArgument(
                 f"cannot put {source.dtype}{list(source.shape)} in a tensor of {self.dtype}{list(self.shape)}"
             )
-        if not self.memory.buffers[0].usage & wgpu.BufferUsage.COPY_DST:
+        if not self.identity.usage & wgpu.BufferUsage.COPY_DST:
             raise InvalidArgument("the buffer's usage must include COPY_DST")
+        queue = self.device.queue
+        # Copies wait for the next batch, unless the user could tell.
         if not (isinstance(source, GpuTensor) and source.device is self.device):
             data = to_bytes(on_host(source))
-            with self._copying(self):
+            with self.device.exclusive():
                 self.memory.write(data)
+                if self._shared:
+                    queue.flush()
         elif source.identity is not self.identity:
-            with self._copying(self, source):
+            with self.device.exclusive():
                 spans = zip(source.memory.spans(self.nbytes), self.memory.spans(self.nbytes), strict=True)
                 for (old, size), (new, _) in spans:
-                    self.device.queue.copy((old.buffer, old.offset, new.buffer, new.offset, size))
-
-    @contextlib.contextmanager
-    def _copying(self, *tensors: GpuTensor) -> Iterator[None]:
-        """Copies wait for the next batch, unless the user could tell."""
-        queue, shared = self.device.queue, [tensor.identity for tensor in tensors if tensor._shared]
-        with self.device.exclusive():
-            try:
-                yield
-                if shared:
+                    queue.copy((old.buffer, old.offset, new.buffer, new.offset, size))
+                if self._shared or source._shared:
                     queue.flush()
-            except BaseException:
-                for buffer in shared:
-                    queue.withdraw(buffer)
-                raise
 
     def dispose(self) -> None:
         self.device.release(self._release)

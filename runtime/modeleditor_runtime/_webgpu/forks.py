@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
-from typing import Literal
 
 ADVICE = (
-    "WebGPU cannot be used in a process that was forked after WebGPU had started. "
+    "WebGPU cannot be used in a process that was forked after WebGPU had started or listed adapters. "
     'Start processes with "spawn", as in multiprocessing.get_context("spawn"), and make sessions in them'
 )
 
 inherited = False
 """Whether the driver belongs to an ancestor. Read it before taking any lock, which may never be released."""
-listed: Literal["nothing", "in part", "software", "hardware"] = "nothing"
-"""What listing the adapters found. A software driver starts its threads only with a device."""
-opened = False
-"""Whether a device was asked for."""
+started = False
+"""Whether this package has begun to load the drivers, which listing the adapters does."""
+found_hardware = False
 
 
 def _disown() -> None:
     global inherited
-    inherited |= opened or listed in ("in part", "hardware")
-    api = sys.modules.get("wgpu.backends.wgpu_native._api")
-    if api is None or not hasattr(api, "GPUQuerySet"):  # Not imported, or not yet whole.
-        return
+    helpers = sys.modules.get("wgpu.backends.wgpu_native._helpers")
     # The program may have used wgpu itself.
-    has_instance = sys.modules["wgpu.backends.wgpu_native._helpers"]._the_instance is not None
-    inherited |= "GPUDevice" in api.GPUDevice._ot.counts or (has_instance and listed == "nothing")
-    if inherited:
-        # Finalisers run in the child too, and at its exit.
+    has_instance = getattr(helpers, "_the_instance", None) is not None
+    if inherited or not (started or has_instance):
+        return
+    inherited = True
+    if has_instance:
+        # Finalisers run in the child too.
+        api = sys.modules["wgpu.backends.wgpu_native._api"]
         for owner in (api.GPUObjectBase, api.GPUAdapter, api.GPUDevice):
             owner._release = lambda _: None
+        _skip_inherited_exit_handlers()
+
+
+def _skip_inherited_exit_handlers() -> None:
+    """Mesa's would join threads that are gone, and hang or crash. The last one registered runs first."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc["_exit"], None)  # It is passed the exit status.
+        libc["__cxa_atexit"](libc.fflush, None, None)
 
 
 if sys.platform != "win32":

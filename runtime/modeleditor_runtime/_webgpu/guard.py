@@ -62,7 +62,7 @@ class _Worker(threading.Thread):
     def refuse_for_ever(self) -> None:
         while True:
             if self._job is not None:
-                self._job.error = Aborted()
+                self._job.error = Aborted("its driver failed, as wgpu has printed on standard error")
                 self._job.done.release()
             self._job = self.jobs.get()
 

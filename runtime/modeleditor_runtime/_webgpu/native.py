@@ -147,6 +147,14 @@ class Native:
     def unmap(self, buffer: Any) -> None:
         self._lib.wgpuBufferUnmap(buffer._internal)
 
+    def is_destroyed(self, unmapped: Any) -> bool:
+        """wgpu has no such question, but says so when it refuses to unmap the buffer."""
+        try:
+            self._libf.wgpuBufferUnmap(unmapped._internal)
+        except self._api.classes.GPUError as error:
+            return "destroyed" in str(error)
+        return False
+
     def probe(self) -> None:
         """Raise if the device is lost. wgpu reports a loss to its log only, so ask it for something."""
         import wgpu

@@ -11,7 +11,7 @@ import numpy as np
 from .._node import Node
 from .._provider import DeviceTensor, Executable, Partition, Provider
 from . import context
-from .adapters import describe_adapter
+from .adapters import describe_adapter, number_adapter
 from .device import open_device
 from .device_tensor import GpuTensor
 from .executable import GpuExecutable
@@ -77,6 +77,9 @@ class WebGpuProvider(Provider):
             "features": ", ".join(sorted(self.device.features)) or "core",
             "limits": "core" if self._options.core_only else "adapter's",
         }
+
+    def device_numbers(self) -> dict[str, int]:
+        return number_adapter(self.device.handle.adapter)
 
     def upload(self, array: np.ndarray) -> DeviceTensor:
         return GpuTensor.upload(self.device, array)

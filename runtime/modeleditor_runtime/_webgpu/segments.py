@@ -68,7 +68,7 @@ class Trace:
 
 
 class Segment:
-    """Nodes that run in one submission."""
+    """Nodes that run without the host seeing a result."""
 
     def __init__(self, calls: Sequence[_Call], weights: Collection[str], wanted: Collection[str]) -> None:
         self._calls = calls

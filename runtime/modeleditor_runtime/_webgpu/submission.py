@@ -95,10 +95,6 @@ class Queue:
     def will_copy(self, buffer: Any) -> bool:
         return buffer in self._touched
 
-    def withdraw(self, buffer: Any) -> None:
-        """Forget the copies from and to a buffer that wgpu refuses, or every later batch would fail."""
-        self._pending = [copy for copy in self._pending if buffer not in (copy[0], copy[2])]
-
     def flush(self) -> None:
         if self._pending:
             self.run([[]])
@@ -148,8 +144,8 @@ class Queue:
     def _guarded(self, work: Callable[[], None]) -> None:
         try:
             self._guard.call(work)
-        except Aborted:
-            raise self._device.lose("its driver failed, as wgpu has printed on standard error") from None
+        except Aborted as error:
+            raise self._device.lose(str(error)) from None
 
     # The rest runs on the guard's thread.
 
