@@ -26,6 +26,8 @@ class Expectation:
         self._walk = evaluate("ieee")
         self._estimates = {"ieee": [self._walk.read(output) for output in self._outputs]}
         self.names = [output.name or "" for output in self._outputs]
+        self.is_witnessed = self._walk.is_witnessed
+        """Every node had a witness that shares no code with the runtime."""
         self.dispute = self._walk.dispute
         """How onnx.reference disagrees, if no ruling settles it."""
         self.undefined = self._walk.undefined

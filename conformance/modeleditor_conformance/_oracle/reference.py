@@ -42,6 +42,7 @@ def find_dispute(node: ir.Node, opsets: Mapping[str, int], site: Site, ours: lis
         theirs = _run_reference(node, opsets, site)
     except Exception:
         return None
+    site.is_witnessed = True
     for index, (estimate, other) in enumerate(zip(ours, theirs, strict=False)):
         difference = node.outputs[index].name and _difference(site.results[index], estimate.error, other)
         if difference and find_ruling(site) is None:

@@ -31,6 +31,7 @@ class Site:
     dtypes: list[Any] = field(default_factory=list)
     """The declared element type of each result."""
     shape_open: bool = False
+    is_witnessed: bool = False
     undefined: str | None = None
     """Why a target may refuse to run this node at all."""
 

@@ -34,6 +34,7 @@ class Walk:
     bounded: bool = True
     """If False, only the values are computed."""
     known: dict[ir.Value, Estimate] = field(default_factory=dict)
+    is_witnessed: bool = True
     dispute: str | None = None
     undefined: str | None = None
 
@@ -68,6 +69,7 @@ class Walk:
         self.undefined = self.undefined or site.undefined
         if self.second_opinion and self.dispute is None:
             self.dispute = find_dispute(node, self.opsets, site, results)
+        self.is_witnessed &= site.is_witnessed
         return results
 
     def opened_unless(self, decided: bool, results: list[Estimate]) -> list[Estimate]:
