@@ -5,8 +5,10 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
+from modeleditor._declaring import declarations
 from modeleditor._encoding import Describer, Encoder, Place
 from modeleditor._errors import ModelError
+from modeleditor._expansion import require_densifiable, require_expandable
 from modeleditor._graphs import Copier, model_nodes
 from modeleditor._inference import Inference
 from modeleditor._saving import inline_rule
@@ -24,6 +26,8 @@ def unranked(model: ir.Model) -> list[str]:
 def check(model: ir.Model, describe: Describer) -> None:
     if not model.graph.outputs:
         raise ModelError("The model has no outputs")
+    # ONNX's checker follows every call.
+    require_expandable(model)
     copier = Copier()
     copy = copier.model(model)
     originals = {made: value for value, made in copier.values.items()}
@@ -41,6 +45,10 @@ def check(model: ir.Model, describe: Describer) -> None:
             for graph in (copy.graph, *(function.graph for function in copy.functions.values())):
                 graph.opset_imports.setdefault(node.domain, 1)
 
+    describe, objection = declarations(model, describe)
+    if objection:
+        raise ModelError(objection)
+    require_densifiable(value.const_value for value in originals if value.dtype == ir.DataType.STRING)
     for value in originals:
         # The checker would give a sparse initializer a sparse type, which no operator takes.
         if isinstance(sparse := value.const_value, SparseTensor):

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from modeleditor import _checking, _functions, _interchange, _summary
 from modeleditor._building import Builder
+from modeleditor._declaring import declarations
 from modeleditor._editing import _extraction, _interface, _merging
 from modeleditor._editing._methods import Editable
 from modeleditor._errors import ModelError
@@ -280,7 +281,10 @@ class Model(Editable):
         With `by_reference=True`, tensors of 128 bytes or more are addresses in place of data. Such a proto is
         valid only in this process, and only while this model keeps those weights.
         """
-        return ir_to_proto(self._state.arrange(), by_reference=by_reference, describe=self._builder.describe)
+        model = self._state.arrange()
+        return ir_to_proto(
+            model, by_reference=by_reference, describe=declarations(model, self._builder.describe)[0]
+        )
 
     def to_ir(self) -> ir.Model:
         """An independent `onnx_ir.Model` that shares this one's weights."""
@@ -299,7 +303,10 @@ class Model(Editable):
             warnings.warn(
                 f"onnx.checker will refuse {path}: the rank of {names[0]!r} is unknown", stacklevel=2
             )
-        write_ir(model, path, external_data=external_data, describe=self._builder.describe)
+        describe, objection = declarations(model, self._builder.describe)
+        if objection:
+            warnings.warn(f"onnxruntime and ONNX's full check may refuse {path}: {objection}", stacklevel=2)
+        write_ir(model, path, external_data=external_data, describe=describe)
 
     def _snapshot(self) -> ir.Model:
         """What a session runs: a clone that later edits do not reach."""

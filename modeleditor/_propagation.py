@@ -32,6 +32,12 @@ class Propagation(Inference):
         self._changed: set[ir.Value] = set()
         self._depths: dict[ir.Node, int] = {}  # how far changed elements have travelled to reach a node
         self._ranks_changed = False
+        self._restarted: set[ir.Value] = set()  # a loop's arguments that have taken their initial type anew
+
+    def outputs(self, node: ir.Node) -> tuple[Spec, ...] | None:
+        if not self._queued:
+            self._calls.work = 0  # each node that is built has the whole allowance
+        return super().outputs(node)
 
     def mark(self, node: ir.Node, *, stale: bool = True) -> None:
         graph = node.graph
@@ -103,6 +109,7 @@ class Propagation(Inference):
         for graph in list(self._queues):
             self.graph(graph)
         self._changed.clear()
+        self._restarted.clear()
 
     def graph(self, graph: ir.Graph) -> None:
         queue = self._queues.get(graph)
@@ -144,7 +151,9 @@ class Propagation(Inference):
             return
         for index, (value, spec) in enumerate(zip(body.inputs, arguments, strict=False)):
             if value.type is None or (index >= 2 and node.inputs[index] in self._changed):
-                self.retype(value, spec)
+                # Starting over in each round of an outer loop would double the work with every level.
+                self.retype(value, either(spec_of(value), spec) if value in self._restarted else spec)
+                self._restarted.add(value)
         self.graph(body)
         # Each round makes a size or a rank unknown, so this ends.
         while self._widen(body, len(arguments)):

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from modeleditor._building import Builder
 from modeleditor._editing import _wiring
 from modeleditor._errors import ModelError
+from modeleditor._expansion import require_expandable
 from modeleditor._graphs import FIXED, QUANTIZATION, Copier, all_values, subgraphs, walk
 from modeleditor._inference._engine import MAX_CALL_DEPTH
 from modeleditor._loading import MAX_NESTING
@@ -126,6 +127,7 @@ def substitute(builder: Builder, changes: Propagation, node: ir.Node, results: S
 def inline_functions(builder: Builder, changes: Propagation) -> None:
     state = builder.state
     functions = state.arrange().functions
+    require_expandable(state.model)
     calls = list(walk(state.graph))
     for _ in range(MAX_CALL_DEPTH + 1):
         made = []

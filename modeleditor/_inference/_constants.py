@@ -10,12 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor._graphs import FIXED
+from modeleditor._sizes import onnx_slice
 from modeleditor._specs import Dim, Dims, spec_of
 from modeleditor._storage import as_tensor
 
 MAX_CONSTANT_SIZE = 4096
 MAX_DEPTH = 24
 _MAX_ELEMENTS = 64
+_MAX_FOLLOWED = 256  # values, for the inputs of one node
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 _LITERAL_TYPES = {"int": np.int64, "float": np.float32, "string": object}
 
@@ -63,7 +65,8 @@ class Elements:
             dims = spec_of(value).dims
             size = dims[0] if dims else 1
             if isinstance(size, int) and size <= _MAX_ELEMENTS:
-                found = self._follow(value, depth) if depth < MAX_DEPTH else None
+                is_near = depth < MAX_DEPTH and len(self._seen) < _MAX_FOLLOWED
+                found = self._follow(value, depth) if is_near else None
                 self._seen[value] = found if found is not None and len(found) == size else (None,) * size
             else:
                 self._seen[value] = None
@@ -71,9 +74,11 @@ class Elements:
 
     def _follow(self, value: ir.Value, depth: int) -> Dims | None:
         if (tensor := constant_of(value)) is not None:
-            return tuple(map(int, tensor.numpy().ravel()))
+            return tuple(map(int, tensor.numpy().ravel())) if tensor.size <= _MAX_ELEMENTS else None
         node = value.producer()
         if node is None or not carries_elements(node) or not node.inputs or node.inputs[0] is None:
+            return None
+        if len(node.inputs) > _MAX_ELEMENTS:
             return None
         attributes = {name: attribute.value for name, attribute in node.attributes.items()}
         if node.op_type in ("Shape", "Size"):
@@ -128,7 +133,7 @@ def _slice(inputs: list[Any], attributes: dict[str, Any]) -> Dims | None:
     )
     if len(bounds) != 3 or not all_known(bounds) or bounds[2] == 0:
         return None
-    return data[slice(*bounds)]
+    return data[onnx_slice(len(data), *bounds)]
 
 
 def _elementwise(function: Callable[..., Dim]) -> Callable[[list[Any], dict[str, Any]], Dims | None]:
@@ -170,9 +175,10 @@ def _equal(a: Dim, b: Dim) -> Dim:
 
 
 def _fill(inputs: list[Any], attributes: dict[str, Any]) -> Dims | None:
-    if attributes.get("value") is None or not all_known(inputs[0]):
+    value = attributes.get("value")
+    if value is None or value.size != 1 or not all_known(inputs[0]) or math.prod(inputs[0]) > _MAX_ELEMENTS:
         return None
-    return (int(attributes["value"].numpy().item()),) * math.prod(inputs[0])
+    return (int(value.numpy().item()),) * math.prod(inputs[0])
 
 
 _RULES: dict[str, Callable[[list[Any], dict[str, Any]], Dims | None]] = {

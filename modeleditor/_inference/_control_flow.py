@@ -93,7 +93,7 @@ def node_outputs(call: Call, node: ir.Node) -> list[Spec]:
     if call.op_type == "If":
         found = _if(call, results("then_branch"), results("else_branch"))
     elif call.op_type == "Loop":
-        found = _loop(call, results("body"))
+        found = _loop(call, results("body"), _always_iterates(node))
     elif call.op_type == "Scan":
         found = _scan(call, results("body"))
     else:
@@ -113,7 +113,13 @@ def _if(call: Call, then: list[Spec], otherwise: list[Spec]) -> list[Spec]:
     return list(map(either, then, otherwise))
 
 
-def _loop(call: Call, results: list[Spec]) -> list[Spec]:
+def _always_iterates(loop: ir.Node) -> bool:
+    """Whether the trip count and the condition are each absent, or known to be above 0."""
+    starts = [Elements().of(value) or (None,) for value in loop.inputs[:2] if value is not None]
+    return all(isinstance(start[0], int) and start[0] > 0 for start in starts)
+
+
+def _loop(call: Call, results: list[Spec], iterates: bool) -> list[Spec]:
     states = [spec or UNKNOWN for spec in call.inputs[2:]]
     if len(results) < 1 + len(states):
         raise ModelError(
@@ -123,7 +129,14 @@ def _loop(call: Call, results: list[Spec]) -> list[Spec]:
     for index, (initial, result) in enumerate(zip(states, results[1:], strict=False)):
         _require_same(initial, result, f"the initial and next carried values at position {index}")
     finals = list(map(either, results[1:], states))
-    return [*finals, *(_stacked(spec, 0, None) for spec in results[1 + len(states) :])]
+    steps = results[1 + len(states) :]
+    if not iterates:
+        # What no iteration collects has 0 for each size that is not fixed, as in onnxruntime.
+        steps = [
+            Spec(kind, dims and tuple(d if isinstance(d, int) else None for d in dims))
+            for kind, dims in steps
+        ]
+    return [*finals, *(_stacked(spec, 0, None) for spec in steps)]
 
 
 def _scan(call: Call, results: list[Spec]) -> list[Spec]:

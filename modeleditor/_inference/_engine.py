@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
-from modeleditor._graphs import Copier, node_label, subgraphs
+from modeleditor._expansion import MAX_EXPANDED_NESTING
+from modeleditor._graphs import Copier, node_label, subgraphs, walk
 from modeleditor._inference import _control_flow
 from modeleditor._inference._call import Call, call_of, input_spec
 from modeleditor._inference._constants import MAX_CONSTANT_SIZE, constant_attribute, constant_of
 from modeleditor._inference._contrib_rules import CONTRIB_RULES
+from modeleditor._inference._corrections import corrected
 from modeleditor._inference._onnx_rules import infer_with_onnx
 from modeleditor._inference._refinements import refined
 from modeleditor._inference._validation import SignatureError, missing_operator, validate, validate_outputs
 from modeleditor._schemas import Signature, find_signature, latest_version
-from modeleditor._specs import UNKNOWN, Spec, conflicts, refine, set_spec, spec_of, spec_of_tensor
+from modeleditor._specs import UNKNOWN, Spec, conflicts, either, refine, set_spec, spec_of, spec_of_tensor
+from modeleditor._storage import MAX_RANK
 
 Functions = Mapping[ir.OperatorIdentifier, ir.Function]
 
 MAX_CALL_DEPTH = 64
+_BODY_VALUES, _BODY_VALUES_PER_STORED_NODE = 20_000, 10
 _ELEMENT_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 
 
@@ -46,7 +51,7 @@ def _kinds_from_signature(call: Call) -> list[Spec]:
 
 
 @functools.lru_cache(maxsize=16384)
-def infer_call(call: Call) -> tuple[Spec, ...] | None:
+def infer_call(call: Call, corrects: bool = True) -> tuple[Spec, ...] | None:
     validate(call)
     if not call.signature.is_onnx:
         rule = CONTRIB_RULES.get(call.op_type)
@@ -56,7 +61,29 @@ def infer_call(call: Call) -> tuple[Spec, ...] | None:
         return tuple(outputs)
     if call.signature.schema.has_type_and_shape_inference_function:
         outputs = list(map(refine, infer_with_onnx(call), outputs))
-    return tuple(refined(call, outputs))
+    outputs = refined(call, corrected(call, outputs) if corrects else outputs)
+    # A Gather of a tensor by itself all but doubles the rank, and a chain of them would fill the memory.
+    if (rank := max(len(spec.dims or ()) for spec in outputs)) > MAX_RANK:
+        raise ModelError(f"an output would have rank {rank}; the limit is {MAX_RANK}")
+    return tuple(outputs)
+
+
+@dataclasses.dataclass
+class _Calls:
+    """The calls of functions that one inference has followed, at any depth."""
+
+    results: dict[tuple, tuple[ir.Function, tuple[Spec, ...]]] = dataclasses.field(default_factory=dict)
+    work: int = 0
+    limit: int | None = None
+
+    def is_spent(self, functions: Functions) -> bool:
+        """Each call may have other shapes, so remembering results does not keep their number down."""
+        if self.work <= _BODY_VALUES:
+            return False
+        if self.limit is None:
+            stored = sum(1 for function in functions.values() for _ in walk(function.graph))
+            self.limit = _BODY_VALUES + _BODY_VALUES_PER_STORED_NODE * stored
+        return self.work > self.limit
 
 
 def node_error(node: ir.Node, error: ModelError) -> NodeError:
@@ -72,12 +99,15 @@ class Inference:
     The editor overrides `assign`, `bind` and `graph` to infer only what an edit has touched.
     """
 
+    corrects = True
+
     def __init__(self, opsets: Mapping[str, int], functions: Functions | None = None, *, strict: bool = True):
         self.opsets = opsets
         self.functions = {} if functions is None else functions
         self.strict = strict  # if not, a node that fails keeps what it declares
         self._never_runs = False
-        self._calls: dict[tuple, tuple[ir.Function, tuple[Spec, ...]]] = {}
+        self._calls = _Calls()
+        self._nesting = 0
         self._stack: tuple[ir.OperatorIdentifier, ...] = ()
 
     def graph(self, graph: ir.Graph) -> None:
@@ -129,12 +159,16 @@ class Inference:
                     value.const_value is None for value in body.inputs[len(arguments) :]
                 ):
                     raise ModelError(f"its body must take {len(arguments)} inputs, not {len(body.inputs)}")
+                if self._nesting >= MAX_EXPANDED_NESTING:
+                    raise ModelError(f"subgraphs are nested deeper than the limit of {MAX_EXPANDED_NESTING}")
                 outer = self._never_runs
                 # Exporters branch on a rank or size, and the branch not taken need not fit the shapes.
                 self._never_runs = outer or _control_flow.is_never_taken(node, body)
+                self._nesting += 1
                 try:
                     self.bind(node, body, arguments)
                 finally:
+                    self._nesting -= 1
                     self._never_runs = outer
             return validate_outputs(call, _control_flow.node_outputs(call, node))
         bodies = subgraphs(node)
@@ -149,7 +183,7 @@ class Inference:
             if tensor is None or len(node.attributes) != 1:
                 raise ModelError("it needs exactly one of its value attributes")
             return validate_outputs(call, [spec_of_tensor(tensor)])
-        return infer_call(call)
+        return infer_call(call) if self.corrects else infer_call(call, corrects=False)
 
     def bind(self, node: ir.Node, body: ir.Graph, arguments: list[Spec]) -> None:
         """Give a body its arguments' types, and infer it."""
@@ -159,8 +193,10 @@ class Inference:
                 spec = Spec(spec.kind)
             self.assign(value, spec)
         self.graph(body)
+        while node.op_type == "Loop" and _widen_contradicted(body, arguments):
+            self.graph(body)
 
-    def _call_function(self, node: ir.Node, function: ir.Function) -> tuple[Spec, ...]:
+    def _call_function(self, node: ir.Node, function: ir.Function) -> tuple[Spec, ...] | None:
         if len(node.inputs) > len(function.inputs) or len(node.outputs) > len(function.outputs):
             raise ModelError(
                 f"the function has {len(function.inputs)} inputs and {len(function.outputs)} outputs"
@@ -176,15 +212,22 @@ class Inference:
             tuple(None if tensor is None else tuple(tensor.numpy().ravel().tolist()) for tensor in constants),
             tuple((name, _argument_key(attribute)) for name, attribute in node.attributes.items()),
         )
-        if key not in self._calls:
-            self._calls[key] = (function, self._infer_body(node, function, constants))
-        return self._calls[key][1][: len(node.outputs)]
+        calls = self._calls
+        if key in calls.results:
+            return calls.results[key][1][: len(node.outputs)]
+        if calls.is_spent(self.functions):
+            return None
+        results = self._infer_body(node, function, constants)
+        if not calls.is_spent(self.functions):
+            calls.results[key] = (function, results)
+        return results[: len(node.outputs)]
 
     def _infer_body(
         self, node: ir.Node, function: ir.Function, constants: list[ir.TensorProtocol | None]
     ) -> tuple[Spec, ...]:
         copier = Copier({**function.attributes, **node.attributes})
         body = copier.graph(function.graph)
+        self._calls.work += len(copier.values) + sum(t.size for t in constants if t is not None) // 64
         for value in copier.values.values():
             if value.producer() is not None:
                 set_spec(value, UNKNOWN)
@@ -200,6 +243,7 @@ class Inference:
                 parameter.const_value = constants[index]
         inner = Inference({**self.opsets, **function.opset_imports}, self.functions)
         inner._calls, inner._stack = self._calls, (*self._stack, function.identifier())
+        inner.corrects, inner._nesting = self.corrects, self._nesting
         try:
             inner.graph(body)
         except NodeError as error:
@@ -215,6 +259,24 @@ class Inference:
         signature = self.signature(node)
         if latest_version(node.domain) and (signature is None or signature.deprecated):
             raise NodeError(missing_operator(node.op_type, node.domain, self.opsets[node.domain]))
+
+
+def _widen_contradicted(body: ir.Graph, arguments: list[Spec]) -> bool:
+    """Give up the declared sizes of what a loop carries, where its start or its body has others."""
+    widened = False
+    for value, initial, result in zip(body.inputs[2:], arguments[2:], body.outputs[1:], strict=False):
+        for other in (initial, spec_of(result)):
+            declared = spec_of(value)
+            if conflicts(Spec(None, declared.dims), Spec(None, other.dims)):
+                set_spec(value, either(declared, other))
+                widened = True
+    if widened:
+        # What the body's values have was found from those sizes. An inner loop keeps what it has given up.
+        for node in walk(body):
+            passed = [value for inner in subgraphs(node) if node.op_type != "Loop" for value in inner.inputs]
+            for value in (*node.outputs, *passed):
+                value.shape = None
+    return widened
 
 
 def _small_constant(value: ir.Value) -> ir.TensorProtocol | None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
 from modeleditor._inference._call import FIRST_DECIDING_INPUT, Call, require_equal
 from modeleditor._inference._constants import all_known, product
+from modeleditor._sizes import onnx_slice
 from modeleditor._specs import Dim, Dims, Spec, refine
 
 _Rule = Callable[[Call], list[Spec]]
@@ -54,11 +56,28 @@ def _reshape(call: Call) -> list[Spec]:
         (source[axis] if source and axis < len(source) else None) if size == 0 and copies else size
         for axis, size in enumerate(target)
     ]
+    if copies:
+        dims = [None if _may_copy(source, dims, axis) else size for axis, size in enumerate(dims)]
     if source is not None and all_known(source) and all_known(tuple(dims)) and -1 not in dims:
         require_equal(product(source), product(tuple(dims)), "the numbers of elements before and after")
     if -1 in dims:
         dims[dims.index(-1)] = _quotient(source, tuple(size for size in dims if size != -1))
     return [Spec(None, tuple(dims))]
+
+
+def _may_copy(source: Dims | None, target: list[Dim], axis: int) -> bool:
+    """Whether a named size can be 0 in a run that succeeds, and so copy the input's size on that axis."""
+    name = target[axis]
+    if not isinstance(name, str) or (source is not None and source[axis : axis + 1] in ((), (0,), (name,))):
+        return False
+    if source is None or name not in source:
+        return True
+    # The input is empty then, so the run fails unless another size of the result can be 0.
+    return not all(
+        size > 0 if isinstance(size, int) else size is not None and size == source[axis]
+        for i, size in enumerate(target)
+        if i != axis
+    )
 
 
 def _quotient(whole: Dims | None, part: Dims) -> Dim:
@@ -87,7 +106,7 @@ def _slice(call: Call) -> list[Spec]:
     axes = call.known(3) if call.input(3) else starts and tuple(range(len(starts)))
     if axes is None or not all_known(axes):
         return _same_rank(call)
-    unknown = (None,) * len(axes)
+    unknown: Any = (None,) * len(axes)
     steps = call.known(4) if call.input(4) else (1,) * len(axes)
     sliced = list(dims)
     for axis, start, end, step in zip(
@@ -96,7 +115,16 @@ def _slice(call: Call) -> list[Spec]:
         assert isinstance(axis, int)
         if not -len(dims) <= axis < len(dims):
             raise ModelError(f"the axis {axis} is out of range for rank {len(dims)}")
-        if not (start == 0 and step == 1 and end in (_INT64_MAX, dims[axis])):
+        size = dims[axis]
+        if (
+            isinstance(size, int)
+            and isinstance(start, int)
+            and isinstance(end, int)
+            and isinstance(step, int)
+            and step
+        ):
+            sliced[axis] = len(range(size)[onnx_slice(size, start, end, step)])
+        elif not (start == 0 and step == 1 and end in (_INT64_MAX, size)):
             sliced[axis] = None
     return [Spec(None, tuple(sliced))]
 

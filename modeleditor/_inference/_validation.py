@@ -14,6 +14,8 @@ from modeleditor._schemas import Parameter, latest_version, operator_names, usab
 from modeleditor._specs import Spec, dtype_name, type_string
 
 _MAX_CHOICES = 5000  # close matching is slow, and an error should be quick
+# Runtimes differ on whether another number is true, and so on the shape.
+_SHAPE_FLAGS = frozenset({"keepdims"})
 _READABLE = {type_string(dtype): dtype_name(dtype) for dtype in ir.DataType if dtype}
 
 
@@ -77,11 +79,13 @@ def validate_outputs(call: Call, outputs: Sequence[Spec]) -> tuple[Spec, ...]:
 
 def _validate_attributes(call: Call) -> None:
     expected = call.signature.attribute_types
-    for name, kind, _ in call.attributes:
+    for name, kind, value in call.attributes:
         if name in expected and kind != expected[name]:
             raise SignatureError(
                 f"the attribute {name!r} is {ir.AttributeType(expected[name]).name}, not {kind.name}"
             )
+        if name in _SHAPE_FLAGS and call.signature.is_onnx and value not in (0, 1):
+            raise SignatureError(f"the attribute {name!r} must be 0 or 1, not {value}")
         # onnxruntime's operators gain attributes without a new version.
         if name not in expected and call.signature.is_onnx and not name.startswith("__"):
             raise SignatureError(f"it has no attribute {name!r}{suggestion(name, expected)}")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,15 @@ from ._provider import Executable, RunContext, on_host
 from ._sequences import unshared
 
 
+class BodyTypes(NamedTuple):
+    inputs: Sequence[ValueType]
+    outputs: Sequence[ValueType]
+    has_loop: bool
+
+
 class ControlFlow(Executable):
-    def __init__(self, node: Node, bodies: Mapping[str, Program], result_types: Sequence[ValueType]) -> None:
-        self._node, self._bodies, self._result_types = node, bodies, result_types
+    def __init__(self, node: Node, bodies: Mapping[str, Program], types: BodyTypes) -> None:
+        self._node, self._bodies, self._types, self._result_types = node, bodies, types, types.outputs
 
     def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
         count = len(self._node.inputs)
@@ -59,13 +65,19 @@ class ControlFlow(Executable):
         # Without a condition input, the specification has the body's condition ignored.
         is_conditional = condition is not None
         condition = on_host(condition) if is_conditional else np.array(True)
+        # A body may declare its counter and its condition as vectors of one element.
+        counter_shape, condition_shape = (
+            None if given.shape is None else (1,) * len(given.shape) for given in self._types.inputs[:2]
+        )
         carried = range(1, 1 + len(state))
         collected: list[list[np.ndarray]] = [[] for _ in self._result_types[1 + len(state) :]]
         for iteration in itertools.count() if limit is None else range(self._scalar(limit, "trip count")):
             if (is_conditional or limit is None) and not self._scalar(condition, "condition"):
                 break
             context.check_stop()
-            arguments = [np.array(iteration, np.int64), condition, *state, *outer]
+            if condition_shape is not None and condition.shape != condition_shape:
+                condition = np.full(condition_shape, self._scalar(condition, "condition"))
+            arguments = [np.full(counter_shape or (), iteration, np.int64), condition, *state, *outer]
             condition, *results = self._bodies["body"].run(arguments, carried, context)
             state = results[: len(state)]
             for slices, result in zip(collected, results[len(state) :], strict=True):
@@ -80,6 +92,11 @@ class ControlFlow(Executable):
         lengths, *batched = map(on_host, inputs)
         states = len(batched) - self._node.attributes["num_scan_inputs"]
         batch, longest = batched[states].shape[:2]
+        if not batch:
+            blank = [np.zeros(x.shape[1:], x.dtype) for x in batched]
+            blank[states:] = [x[:0] for x in blank[states:]]
+            stacks = self._scan_once(blank, outer, context)[states:]
+            return batched[:states] + [np.empty((0, longest, *y.shape[1:]), y.dtype) for y in stacks]
         rows = []
         for row, length in enumerate([longest] * batch if lengths is None else lengths):
             arguments = [x[row, ...] if i < states else x[row, :length] for i, x in enumerate(batched)]
@@ -100,10 +117,17 @@ class ControlFlow(Executable):
             )
         ]
         collected: list[list[np.ndarray]] = [[] for _ in self._result_types[states:]]
-        for index in range(self._common_length(sequences)):
+        length = self._common_length(sequences)
+        for index in range(length):
             context.check_stop()
             slices = [np.array(x[index, ...], order="C") for x in sequences]
             results = self._bodies["body"].run([*state, *slices, *outer], range(states), context)
+            for position, (old, new) in enumerate(zip(state, results, strict=False)):
+                if old.shape != new.shape:
+                    raise InvalidArgument(
+                        f"{self._node}: state {position} changes shape from {list(old.shape)} to "
+                        f"{list(new.shape)}, which only a Loop allows"
+                    )
             state = results[:states]
             for column, result in zip(collected, results[states:], strict=True):
                 column.append(result)
@@ -112,10 +136,29 @@ class ControlFlow(Executable):
             attributes.get("scan_output_directions") or zeros,
             strict=False,
         )
+        if not length and any(r.shape is None or None in r.shape for r in self._result_types[states:]):
+            samples = self._sample_step(state, sequences, outer, context)[states:]
+            return state + [
+                np.moveaxis(np.empty((0, *sample.shape), sample.dtype), 0, axis)
+                for sample, (axis, _) in zip(samples, layouts, strict=False)
+            ]
         return state + [
             self._stack(column[::-1] if backwards else column, states + i, axis)
             for i, (column, (axis, backwards)) in enumerate(zip(collected, layouts, strict=False))
         ]
+
+    def _sample_step(
+        self, state: list[Any], sequences: list[np.ndarray], outer: list[Any], context: RunContext
+    ) -> list[Any]:
+        """A Scan's steps all have one shape, so a step on zeros shows that of an empty result."""
+        unknown = f"{self._node}: there is nothing to scan, and the shapes of its results are not declared"
+        if self._types.has_loop:  # which might never end on zeros
+            raise InvalidArgument(unknown)
+        slices = [np.full(x.shape[1:], "" if x.dtype.hasobject else 0, x.dtype) for x in sequences]
+        try:
+            return self._bodies["body"].run([*state, *slices, *outer], (), context)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{unknown}; a step on zeros fails: {error}") from None
 
     def _map(
         self, inputs: list[Any], outer: list[Any], keep: Collection[int], context: RunContext

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -32,9 +33,11 @@ def constant_of(value: ir.Value | None) -> np.ndarray | None:
 
 
 def static_shape(value: ir.Value) -> tuple[int | None, ...] | None:
-    return None if value.shape is None else tuple(d if isinstance(d, int) else None for d in value.shape)
+    shape = value.shape
+    return None if shape is None else tuple([d if type(d) is int else None for d in shape.dims])
 
 
+@functools.cache
 def numpy_type(dtype: ir.DataType | None) -> np.dtype[Any] | None:
     if dtype is None or dtype == ir.DataType.UNDEFINED:
         return None
@@ -43,8 +46,8 @@ def numpy_type(dtype: ir.DataType | None) -> np.dtype[Any] | None:
 
 def value_type(value: ir.Value) -> ValueType:
     match value.type:
-        case ir.TensorType() | ir.SparseTensorType():
-            return ValueType("tensor", numpy_type(value.dtype), static_shape(value))
+        case ir.TensorType(dtype=dtype) | ir.SparseTensorType(dtype=dtype):
+            return ValueType("tensor", numpy_type(dtype), static_shape(value))
         case ir.SequenceType():
             return ValueType("sequence", numpy_type(value.dtype))
         case ir.OptionalType():

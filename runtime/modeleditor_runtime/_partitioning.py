@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ._control_flow import ControlFlow
+from ._control_flow import BodyTypes, ControlFlow
 from ._lowering import bodies, constant_of, value_type
-from ._node import ValueType
-from ._passes.analysis import DECLARED_SHAPE
+from ._passes.analysis import BODY_SHAPES
 from ._placement import Placed, is_control_flow
 from ._program import Program, Step
 from ._provider import Executable, Partition, Provider
@@ -146,7 +145,7 @@ class _Builder:
         executable = ControlFlow(
             dataclasses.replace(entry.node, attributes=attributes),
             {name: self.program(graph, outer) for name, graph in graphs.items()},
-            _result_types(next(iter(graphs.values()))),
+            _body_types(next(iter(graphs.values()))),
         )
         is_cpu = entry.provider is self.providers[-1]
         inputs = entry.node.inputs + _names(outer)
@@ -155,9 +154,10 @@ class _Builder:
         )
 
 
-def _result_types(body: ir.Graph) -> list[ValueType]:
-    declared = zip(body.outputs, body.meta[DECLARED_SHAPE], strict=True)
-    return [
-        value_type(ir.Value(type=value.type, shape=value.shape if shape is None else shape))
-        for value, shape in declared
-    ]
+def _body_types(body: ir.Graph) -> BodyTypes:
+    shapes = body.meta.get(BODY_SHAPES) or ([None] * len(body.inputs), [None] * len(body.outputs))
+    inputs, outputs = (
+        [value_type(ir.Value(type=value.type, shape=shape)) for value, shape in zip(*pair, strict=True)]
+        for pair in zip((body.inputs, body.outputs), shapes, strict=True)
+    )
+    return BodyTypes(inputs, outputs, any(node.op_type == "Loop" for node in body.all_nodes()))

@@ -13,7 +13,8 @@ def make_symbolic(model: onnx.ModelProto, other: onnx.ModelProto) -> bool:
     if len(ours) != len(theirs):
         return False
     changes = [
-        (dimension, counterpart.dim_value, is_input)
+        # A size that is unknown in either is that of a sequence's unequal items, which no name stands for.
+        (dimension, counterpart.dim_value, is_input and all(map(_is_fixed, (dimension, counterpart))))
         for (dimension, is_input), (counterpart, _) in zip(ours, theirs, strict=True)
         if dimension != counterpart
     ]
@@ -30,6 +31,10 @@ def make_symbolic(model: onnx.ModelProto, other: onnx.ModelProto) -> bool:
         if sizes in names:
             dimension.dim_param = names[sizes]
     return True
+
+
+def _is_fixed(dimension: onnx.TensorShapeProto.Dimension) -> bool:
+    return dimension.HasField("dim_value")
 
 
 def _dimensions(

@@ -38,13 +38,9 @@ def draw_window(
     pooling: bool = False,
     dilated: bool = True,
     ceil: bool = False,
-    drops_last: bool = True,
     automatic: bool = True,
 ) -> Window:
-    """A window that fits its padded input. Each pooling window covers at least one real element.
-
-    `drops_last` says that this version defines ceil_mode for a window that would start in the padding.
-    """
+    """A window that fits its padded input. Each pooling window covers at least one real element."""
     kernel = per_axis(case, rank, (1, 2, 2, 3, 3, 3, 4, 5, 7) if rank < 3 else (1, 2, 3))
     strides = per_axis(case, rank, (1, 1, 2, 2, 3))
     dilations = per_axis(case, rank, (2, 1, 3)) if dilated and case.one_in(4) else [1] * rank
@@ -53,7 +49,7 @@ def draw_window(
         ("", "pads", "pads", "pads", "SAME_UPPER", "SAME_LOWER", "VALID")[: 7 if automatic else 4]
     )
     pads = per_axis(case, 2 * rank, (1, 0, 1, 2, 3)) if mode == "pads" else [0] * 2 * rank
-    ceil_mode = ceil and mode in ("", "pads") and case.flag()
+    ceil_mode = ceil and (case.one_in(4) if mode.isupper() else case.flag())
     if ceil_mode:  # which changes nothing at a stride of 1
         strides[-1] = max(strides[-1], 2)
     sizes, outputs = [], []
@@ -75,10 +71,10 @@ def draw_window(
                 size += not case.one_in(4)
             count, rest = divmod(size + padding - extent, strides[axis])
             count += 1
-            starts_inside = count * strides[axis] < size + pads[axis]
-            if ceil_mode and rest and not starts_inside and not drops_last:
-                size += strides[axis] - rest
-            count += bool(ceil_mode and rest and (starts_inside or not drops_last))
+            if ceil_mode and rest and mode != "VALID":
+                starts_inside = count * strides[axis] < size + pads[axis]
+                count += starts_inside
+                case.features.add("extra-window" if starts_inside else "dropped-window")
         sizes.append(size)
         outputs.append(count)
     attributes = {

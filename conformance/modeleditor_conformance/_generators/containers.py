@@ -88,7 +88,7 @@ def concat_from_sequence(case: Draft) -> None:
 
 @generator("SplitToSequence")
 def split_to_sequence(case: Draft) -> None:
-    dtype, shape = case.type(), case.shape(1, 4, empty=False, budget=100)
+    dtype, shape = case.type(), case.shape(1, 4, budget=100)
     axis, form = case.axis(len(shape)), case.below(3)
     case.attribute("keepdims", 0, 1)
     split = None

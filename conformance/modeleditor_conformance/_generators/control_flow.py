@@ -59,8 +59,7 @@ def loop(case: Draft) -> None:
     start, other = _small(case, shape, dtype), _outer_value(case, shape, dtype)
     form = case.pick(("counted", "counted", "conditional", "both"))
     collects, grows, swaps = case.flag(), case.version >= 11 and case.one_in(5), case.one_in(3)
-    # The shape of what no iteration collects is not defined.
-    trips = case.pick((1, 2, 3, 5, *(() if collects else (0,))))
+    trips = case.pick((1, 2, 3, 5, 0))
 
     def body(index: Value, going: Value, state: Value, *spare: Value) -> list[Value]:
         if form != "counted":
@@ -75,7 +74,9 @@ def loop(case: Draft) -> None:
         return [going, *states, *([case.op("Mul", other, counter) if grows else new] if collects else [])]
 
     states = [case.fed(start), *([_small(case, shape, dtype)] if swaps else [])]
-    going = None if form == "counted" and case.flag() else np.asarray(collects or not case.one_in(5))
+    going = None if form == "counted" and case.flag() else np.asarray(not case.one_in(5))
+    if (trips == 0 and form != "conditional") or (going is not None and not going):
+        case.features.add("no-iteration")
     results = case.op(
         "Loop",
         None if form == "conditional" else np.asarray(trips),
@@ -92,6 +93,9 @@ def loop(case: Draft) -> None:
 @generator("Scan")
 def scan(case: Draft) -> None:
     dtype, shape, length = case.type_among(_TYPES), case.shape(0, 2, empty=False, budget=30), case.size(5)
+    if case.one_in(10):
+        case.features.add("no-iteration")
+        length = 0
     other, scanned, stateful = _outer_value(case, shape, dtype), case.between(1, 2), not case.one_in(5)
     axes = [0] * (scanned + 1)
     batch = (case.size(3),) if case.version == 8 else ()

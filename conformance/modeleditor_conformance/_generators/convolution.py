@@ -92,9 +92,7 @@ def conv_transpose(case: Draft) -> None:
     extents = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     if mode.startswith("SAME"):
         strides = [min(pair) for pair in zip(strides, extents, strict=True)]
-    extra = (
-        [case.below(stride) for stride in strides] if not mode.startswith("SAME") and case.flag() else None
-    )
+    extra = [case.below(stride) for stride in strides] if case.flag() else None
     full = [strides[i] * (sizes[i] - 1) + extents[i] + (extra[i] if extra else 0) for i in range(rank)]
     if mode == "pads":
         case.attributes["pads"] = [min(case.below(3), (size - 1) // 2) for size in full * 2]
@@ -162,7 +160,6 @@ def pool(case: Draft) -> None:
             pooling=True,
             dilated=case.has("dilations"),
             ceil=case.has("ceil_mode"),
-            drops_last=case.version >= 22,
         )
         batch, channels = batch_size(case), case.size(9)
     case.attribute("count_include_pad", 1, 1, 0)

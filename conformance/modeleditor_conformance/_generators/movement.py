@@ -128,7 +128,7 @@ def split(case: Draft) -> None:
         length = part * count - case.below(min(part, count))  # the last part may be shorter
         case.attributes["num_outputs"] = count
     else:
-        length = count * case.between(1, 5)
+        length = count * case.pick((1, 2, 3, 4, 5, 0))
     data = case.array(replaced(shape, axis, length), dtype)
     case.emit(data, split=sizes, axis=axis or None, outputs=count, rank=len(shape))
 
@@ -194,7 +194,8 @@ def pad(case: Draft) -> None:
             pair = [min(amount, size - 1) for amount in pair]
         # Whether cropping comes before or after copying is not defined, so only "edge" mixes the two.
         crops = min(pair) < 0
-        if crops and (size + sum(min(amount, 0) for amount in pair) < 1 or mode in ("reflect", "wrap")):
+        left = size + sum(min(amount, 0) for amount in pair)
+        if crops and (left < (mode != "constant") or mode in ("reflect", "wrap")):
             pair = [-1, 0] if size > 1 else [0, 0]
         if min(pair) < 0:
             case.features.add("negative-pads")
@@ -300,6 +301,10 @@ def eye_like(case: Draft) -> None:
 @generator("Range")
 def range_(case: Draft) -> None:
     dtype = case.type()
+    if is_float(dtype) and case.one_in(6):  # tenths, whose rounding decides whether the limit is reached
+        first, tenths = case.between(-9, 9), case.pick((1, 3, -1, 5))
+        bounds = (first, first + tenths * case.between(1, 12), tenths)
+        return case.emit(*(np.asarray(bound / 10, dtype) for bound in bounds), rank=1)
     step = case.pick((1, 2, -1, 3, -3, *((0.5, -0.25) if is_float(dtype) else ())))
     far = [start for start in (2**24 - 3, 2**31 - 2000, 2**32 - 3, 2**53 - 3) if start < limits(dtype)[1]]
     start = case.pick((0, 1, -4, 7, *(far if is_integer(dtype) else ())))

@@ -20,7 +20,8 @@ _REGIONS = ((0.25, 0.75), (0, 0.5), (-0.5, 1.25))
 def _resized_axes(case: Draft) -> tuple[Shape, list[int]]:
     """A shape and the axes to resize: mostly the last two of four."""
     if not case.one_in(3):
-        return case.shape(4, 4, empty=False, budget=400), [2, 3]
+        batch, *rest = case.shape(4, 4, empty=False, budget=400)
+        return (0 if case.one_in(16) else batch, *rest), [2, 3]
     shape = case.shape(1, 5, empty=False, budget=200)
     return shape, sorted(case.axes(len(shape), negative=False)[:3])
 
@@ -42,7 +43,11 @@ def _interpolation(case: Draft) -> tuple[np.dtype, str]:
 
 
 def _scale(case: Draft, size: int, transform: str) -> float:
-    """A factor that gives one well-defined, nonzero length."""
+    """A factor that mostly gives one well-defined, nonzero length."""
+    if transform != "align_corners" and case.one_in(8):
+        # The float32 nearest to such a quotient may give a product just under the whole number.
+        case.features.add("rounded-scale")
+        return (case.between(1, 2 * size) - 0.5 * case.one_in(8)) / size
     scale = case.pick(_SCALES)
     length = size * scale
     exact = scale * 4 % 1 == 0

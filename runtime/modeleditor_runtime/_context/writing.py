@@ -17,6 +17,7 @@ from modeleditor._saving import write_ir
 
 from .._errors import InvalidArgument, Unsupported
 from .._options import SessionOptions
+from .._passes.analysis import BODY_SHAPES
 from .._passes.rewriter import detach
 from .._placement import is_context
 from .._program import Program, Step
@@ -123,6 +124,12 @@ def _make_plain_onnx(model: ir.Model, source: ir.Model) -> None:
                 (model.graph if value.graph is None else value.graph).register_initializer(value)
             elif value is not None:
                 value.shape = None
+    for graph in model.graphs():
+        for values, shapes in zip(
+            (graph.inputs, graph.outputs), graph.meta.get(BODY_SHAPES, ()), strict=False
+        ):
+            for value, shape in zip(values, shapes, strict=True):
+                value.shape = shape
     declared = {value.name: value for value in (*source.graph.outputs, *source.graph.inputs)}
     for value in (*model.graph.inputs, *model.graph.outputs):
         value.shape = declared[value.name].shape

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeleditor._sizes import common_scale, proportional_length, scaled_length
+
 from .operands import Array, Ints, axis_indices, choose, int_list, require_one_of, require_shape
 
 
@@ -40,7 +42,7 @@ def _plan_axes(
         if not (np.isfinite(scales) & (scales > 0)).all():
             raise ValueError(f"scales must be positive, not {scales.tolist()}")
         return [
-            _Axis(axis, length, math.floor(np.float32(length * scale)) if scale != 1 else length, scale, 1)
+            _Axis(axis, length, scaled_length(length, scale), scale, 1)
             for axis, length, scale in zip(axes, lengths, scales.tolist(), strict=True)
         ]
     if sizes is None or (scales is not None and scales.size):
@@ -51,13 +53,11 @@ def _plan_axes(
     ]
     if any(plan.resized < 0 or (plan.resized and not plan.length) for plan in plans):
         raise ValueError(f"axes of sizes {lengths} cannot be resized to {int_list(sizes)}")
-    pick = choose(
-        "keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max}
-    )
-    if pick is None or 0 in lengths:
+    require_one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
+    scale = common_scale(lengths, int_list(sizes), policy)
+    if scale is None:
         return plans
-    *_, stretched, base = pick(plans, key=lambda plan: plan.resized / plan.length)
-    return [_Axis(p.axis, p.length, int(p.length * stretched / base + 0.5), stretched, base) for p in plans]
+    return [_Axis(plan.axis, plan.length, proportional_length(plan.length, scale), *scale) for plan in plans]
 
 
 def _source_coordinates(plan: _Axis, mode: str, start: float, end: float) -> Array:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from modeleditor._sizes import window_count
+
 from .operands import Array, Ints, require_one_of
 
 Sizes = tuple[int, ...]
@@ -112,22 +114,14 @@ def sliding_windows(
     kernel, strides, dilations, pads = _checked(rank, kernel, strides, dilations, pads, auto_pad)
     before, after, output = list(pads[:rank]), list(pads[rank:]), []
     for axis, (size, span, stride) in enumerate(zip(shape, _spans(kernel, dilations), strides, strict=True)):
+        count = window_count(size, span, stride, (before[axis], after[axis]), auto_pad, ceil_mode)
+        if count < 0:
+            padded = before[axis] + size + after[axis]
+            raise ValueError(f"a window of {span} does not fit spatial axis {axis}, of {padded} padded")
         if auto_pad.startswith("SAME"):
-            count = -(-size // stride)
             total = max((count - 1) * stride + span - size, 0)
             before[axis] = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             after[axis] = total - before[axis]
-        else:
-            room = size + before[axis] + after[axis] - span
-            count = room // stride + 1
-            if ceil_mode and auto_pad != "VALID":
-                count = -(-room // stride) + 1
-                # A last window that would start in the padding is dropped.
-                count -= (count - 1) * stride >= size + before[axis]
-            if count < 0 or (count == 0 and size > 0):
-                raise ValueError(
-                    f"a window of {span} does not fit spatial axis {axis}, of {room + span} padded"
-                )
         output.append(count)
     return Windows(shape, kernel, strides, dilations, tuple(before), tuple(after), tuple(output))
 

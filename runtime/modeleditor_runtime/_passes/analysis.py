@@ -12,18 +12,21 @@ import onnx_ir as ir
 
 from modeleditor import ModelError
 from modeleditor._graphs import node_label
-from modeleditor._inference import infer_node
+from modeleditor._inference import Inference, infer_node
 from modeleditor._schemas import find_schema
 
 from .._errors import InvalidGraph, Unsupported
-from .._lowering import bodies, constant_of
+from .._lowering import bodies, constant_of, static_shape
 from .._placement import is_context, is_control_flow, place
 from . import folding, functions
 from .rewriter import Rewriter, remove_if_unused
 from .shapes import ShapeTracker, entries_of
 
-DECLARED_SHAPE = "declared_shape"
-"""Key in `ir.Graph.meta` of a body: its outputs' shapes as declared, for a loop that never runs."""
+BODY_SHAPES = "body_shapes"
+"""Key in `ir.Graph.meta` of a Loop's or Scan's body: the shapes of its inputs and of its outputs, as the
+editor finds them. They give the rank of a counter, and the shape of what no iteration collects."""
+
+_REQUIRED_ATTRIBUTES = {"If": ("then_branch", "else_branch"), "Scan": ("body", "num_scan_inputs")}
 
 
 class Analysis:
@@ -32,13 +35,15 @@ class Analysis:
         self._folds = "constant_folding" in passes
         self._drops_identities = "identity_removal" in passes
         self._shapes = ShapeTracker(rewriter)
+        self._folder = folding.Folder(rewriter)
+        self._editor = Inference(rewriter.opsets, rewriter.model.functions, strict=False)
 
     def run(self) -> None:
         graph = self._rewriter.model.graph
-        functions.check_expansion(self._rewriter.model)
         for value in graph.inputs:
             self._shapes.name_input_dimensions(value)
         self._walk(graph, certain=True)
+        self._folder.finish(graph)
 
     def _walk(self, graph: ir.Graph, *, certain: bool) -> None:
         """`certain` says that the graph runs whenever the model does."""
@@ -47,7 +52,7 @@ class Analysis:
             if local is not None:
                 functions.inline(self._rewriter, node, local)
             elif is_control_flow(node):
-                self._visit_control_flow(node)
+                self._visit_control_flow(node, certain)
             else:
                 self._visit(node, certain)
         for node in reversed(graph):
@@ -60,6 +65,8 @@ class Analysis:
         schema = find_schema(node.op_type, node.domain, rewriter.opsets.get(node.domain, 1))
         if schema is None or is_context(node):
             return
+        if node.op_type not in ("Shape", "Size"):
+            self._folder.supply(node)
         self._infer(node, certain)
         if self._drops_identities and folding.drop_identity(rewriter, node):
             return
@@ -70,8 +77,11 @@ class Analysis:
         known = self._shapes.follow(node)
         if self._folds and known is not None:
             rewriter.become_constants(node, [known])
-        elif not (self._folds and folding.fold(rewriter, node)) and functions.has_body(schema):
-            self._expand_if_declined(node)
+            return
+        # A function body must take the node's place during the walk, so such a node cannot wait.
+        expands = functions.has_body(schema) and self._is_declined(node)
+        if not (self._folds and self._folder.offer(node, may_wait=not expands)) and expands:
+            self._expand(node)
 
     def _infer(self, node: ir.Node, certain: bool) -> None:
         try:
@@ -92,12 +102,16 @@ class Analysis:
             for output, inferred in zip(node.outputs, blind.outputs, strict=True):
                 output.type = inferred.type
 
-    def _expand_if_declined(self, node: ir.Node) -> None:
+    def _is_declined(self, node: ir.Node) -> bool:
+        rewriter = self._rewriter
+        return node.name not in rewriter.forced_to_cpu and bool(
+            rewriter.providers[0].decline(rewriter.lower(node))
+        )
+
+    def _expand(self, node: ir.Node) -> None:
         """Use the function body if it keeps the node on the first provider, or nothing else runs it."""
         rewriter = self._rewriter
         lowered = rewriter.lower(node)
-        if node.name in rewriter.forced_to_cpu or not rewriter.providers[0].decline(lowered):
-            return
         function = functions.schema_function(rewriter, node)
         if function is None:
             return
@@ -117,25 +131,40 @@ class Analysis:
         trial = ir.Graph([], wanted, nodes=nodes)
         try:
             self._walk(trial, certain=True)
+            self._folder.finish(trial)
             placed = place(trial, self._rewriter.providers, self._rewriter.opsets, ())
         except (InvalidGraph, Unsupported):
             return False
         return not any(entry.fell_back for entry in placed.values())
 
-    def _visit_control_flow(self, node: ir.Node) -> None:
-        for name in ("then_branch", "else_branch") if node.op_type == "If" else ("body",):
+    def _visit_control_flow(self, node: ir.Node, certain: bool) -> None:
+        for name in _REQUIRED_ATTRIBUTES.get(node.op_type, ("body",)):
             if name not in node.attributes:
                 raise InvalidGraph(f"{node_label(node)} has no {name}")
+        self._folder.supply(node)
         condition = constant_of(node.inputs[0]) if node.op_type == "If" and self._folds else None
         if condition is not None and condition.size == 1:
             branch = node.attributes["then_branch" if condition.item() else "else_branch"].value
             functions.inline_branch(self._rewriter, node, branch)
             return
         for body in bodies(node):
-            body.meta[DECLARED_SHAPE] = [value.shape for value in body.outputs]
+            if node.op_type in ("Loop", "Scan"):
+                self._note_body_shapes(node, body, certain)
             self._type_body_inputs(node, body)
             self._walk(body, certain=False)
         self._type_outputs(node)
+
+    def _note_body_shapes(self, node: ir.Node, body: ir.Graph, certain: bool) -> None:
+        if node.op_type == "Scan" or len(node.outputs) > len(node.inputs[2:]):
+            try:
+                self._editor.outputs(node)
+            except ModelError as error:
+                if certain and node.op_type == "Scan":
+                    raise InvalidGraph(str(error)) from None
+        body.meta[BODY_SHAPES] = [
+            [None if (shape := static_shape(value)) is None else ir.Shape(shape) for value in values]
+            for values in (body.inputs, body.outputs)
+        ]
 
     def _type_body_inputs(self, node: ir.Node, body: ir.Graph) -> None:
         given = [] if node.op_type == "If" else list(node.inputs)

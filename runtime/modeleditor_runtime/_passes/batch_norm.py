@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .._lowering import constant_of
+from .budget import Cost
 from .matching import Matcher, operands
 from .rewriter import Rewriter
 
@@ -27,7 +28,8 @@ def fold_batch_norm(rewriter: Rewriter, graph: ir.Graph) -> None:
         arrays = [
             array for value in (*operands(norm)[1:], *stored) if (array := constant_of(value)) is not None
         ]
-        if len(arrays) != 4 + len(stored):
+        # Many layers may share one weight, and each gets a copy.
+        if len(arrays) != 4 + len(stored) or not rewriter.budget.spend(Cost(arrays[4].nbytes)):
             continue
         folded = _fold(norm.attributes.get_float("epsilon", 1e-5), *arrays)
         if folded is not None:

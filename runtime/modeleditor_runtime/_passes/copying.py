@@ -80,11 +80,13 @@ class Copier:
             copy = self.values[value] = ir.Value(
                 name=name, type=value.type, shape=value.shape, const_value=value.const_value
             )
+            if value.const_value is not None:
+                copy.shape = value.const_value.shape  # type: ignore[assignment]
         return copy
 
     def variable(self, value: ir.Value) -> ir.Value:
         copy = self.value(value)
-        copy.const_value = None
+        copy.const_value, copy.shape = None, value.shape
         return copy
 
     def nodes(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:

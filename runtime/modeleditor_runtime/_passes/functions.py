@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import graphlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,28 +14,10 @@ from .._errors import InvalidGraph
 from .copying import Copier
 from .rewriter import Rewriter, detach, remove_if_unused
 
-MAX_EXPANDED_NODES = 5_000_000
+_LONGEST_PREFIX = 512
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 # These bodies store sums on the way, which may overflow a half type although the result does not.
 _EXPANDED_IN_FLOAT32 = ("CausalConvWithState", "GroupedMatMul")
-
-
-def check_expansion(model: ir.Model) -> None:
-    """Refuse recursion, and calls that multiply beyond the limit, before expanding any."""
-    functions = model.functions
-    if not functions:
-        return
-    calls = {key: [node.op_identifier() for node in body.all_nodes()] for key, body in functions.items()}
-    sizes: dict[ir.OperatorIdentifier, int] = {}
-    try:
-        for key in graphlib.TopologicalSorter(calls).static_order():
-            sizes[key] = 1 + sum(sizes[called] for called in calls.get(key, ()))
-    except graphlib.CycleError as error:
-        cycle = " -> ".join(name for _, name, _ in reversed(error.args[1]))
-        raise InvalidGraph(f"functions call each other in a cycle: {cycle}") from None
-    total = sum(sizes.get(node.op_identifier(), 1) for node in model.graph.all_nodes())
-    if total > MAX_EXPANDED_NODES:
-        raise InvalidGraph(f"the functions expand to {total:,} nodes; the limit is {MAX_EXPANDED_NODES:,}")
 
 
 def has_body(schema: Any) -> bool:
@@ -105,7 +86,7 @@ def instantiate(
     for domain, version in function.opset_imports.items():
         rewriter.opsets.setdefault(domain, version)
     defaults = {name: given for name, given in function.attributes.items() if given.value is not None}
-    copier = Copier(rewriter.names, f"{call.name}/", {**defaults, **call.attributes})
+    copier = Copier(rewriter.names, f"{call.name}/"[-_LONGEST_PREFIX:], {**defaults, **call.attributes})
     copier.values = dict.fromkeys(function.inputs) | dict(zip(function.inputs, arguments, strict=False))
     return copier.nodes(function), [copier.values[output] for output in function.outputs]
 

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .._lowering import constant_of
+from .budget import Cost
 from .matching import Matcher, operands, other_operand, scalar
 from .rewriter import Rewriter
 
@@ -68,12 +69,16 @@ def _replace(
     if not isinstance(width, int) or not width:
         return
     name = last.name
-    parameters = {"Mul": rewriter.constant(np.ones(width, x.dtype.numpy()), "scale")}
+    parameters: dict[str, ir.Value | None] = {"Mul": None}
     for step in ("Mul", "Add") if op_type == "LayerNormalization" else ("Mul",):
         following = match.sole_consumer(last.outputs[0], step)
         parameter = following and other_operand(following, last.outputs[0])
         if following and parameter and parameter.shape == ir.Shape([width]):
             parameters[step], last = parameter, following
+    if parameters["Mul"] is None:
+        if not rewriter.budget.spend(Cost(width * x.dtype.numpy().itemsize)):
+            return
+        parameters["Mul"] = rewriter.constant(np.ones(width, x.dtype.numpy()), "scale")
     attributes = {"axis": -1, "epsilon": epsilon}
     fused = rewriter.node(
         op_type, [x, *parameters.values()], attributes, like=last.outputs, name=name, opset=23

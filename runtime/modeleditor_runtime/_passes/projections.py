@@ -21,11 +21,10 @@ def merge_projections(rewriter: Rewriter, graph: ir.Graph) -> None:
         x, weights = operands(node)[0], constant_of(node.inputs[1])
         if weights is not None and weights.ndim == 2 and weights.size:
             groups.setdefault((x, len(weights)), []).append((node, weights))
-    budget = _MAX_TOTAL_BYTES
     for group in groups.values():
         size = sum(weights.nbytes for _, weights in group)
-        if len(group) > 1 and size <= min(budget, _MAX_GROUP_BYTES):
-            budget -= size
+        if len(group) > 1 and size <= min(_MAX_TOTAL_BYTES - rewriter.merged_bytes, _MAX_GROUP_BYTES):
+            rewriter.merged_bytes += size
             _merge(rewriter, match, [node for node, _ in group], [weights for _, weights in group])
 
 

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from modeleditor import ModelError
+from modeleditor._expansion import require_densifiable, require_expandable, stored_tensors
 from modeleditor._storage import as_tensor
 
+from .._errors import InvalidGraph
 from .._lowering import OPSET, bodies, lower_node
 from .._node import Node
 from .._provider import Provider
+from .budget import Budget
 from .copying import Names, working_copy
 
 
@@ -24,6 +28,14 @@ class Rewriter:
         providers: Sequence[Provider],
         forced_to_cpu: Collection[str],
     ) -> None:
+        tensors = list(stored_tensors(source))
+        try:
+            require_expandable(source)
+            require_densifiable(tensors)
+        except ModelError as error:
+            raise InvalidGraph(str(error)) from None
+        self.budget = Budget(tensors)
+        self.merged_bytes = 0  # of the weights that `merge_projections` has copied
         self.names = Names()
         self.model = working_copy(source, overridden, self.names)
         self.opsets = self.model.opset_imports
@@ -83,14 +95,19 @@ class Rewriter:
         old.name, new.name = new.name, old.name
         return True
 
-    def become_constants(self, node: ir.Node, arrays: Sequence[np.ndarray | None]) -> None:
-        """Remove the node, and give its outputs these values."""
+    def become_constants(
+        self, node: ir.Node, arrays: Sequence[np.ndarray | None]
+    ) -> dict[ir.Value, np.ndarray]:
+        """Remove the node, and put constants with these values in the place of its outputs."""
+        made = {}
         for old, array in zip(node.outputs, arrays, strict=False):
             if array is not None and old.name:
                 new = ir.Value(name=old.name)
                 set_constant(new, array)
+                made[new] = array
                 old.replace_all_uses_with(new, replace_graph_outputs=True)
         remove_if_unused(node)
+        return made
 
 
 def set_constant(value: ir.Value, array: np.ndarray) -> None:

@@ -11,6 +11,8 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
+from modeleditor._specs import Spec, refine, set_spec, spec_of
+
 from .._lowering import constant_of
 from .rewriter import Rewriter, remove_if_unused
 
@@ -20,12 +22,17 @@ _MARK = "#"
 
 
 def entries_of(shape: ir.Shape) -> list[Entry]:
-    return [dim if isinstance(dim, int) else dim.value for dim in shape]
+    return [dim if type(dim) is int else dim.value for dim in shape.dims]  # type: ignore[union-attr]
 
 
 def user_dimension(entry: Entry) -> Entry:
     """A symbol under the name that the model gave it, if any."""
     return entry.rpartition(_MARK)[0] or None if isinstance(entry, str) else entry
+
+
+def _is_sequence(value: ir.Value) -> bool:
+    kind = value.type
+    return type(kind.elem_type if type(kind) is ir.OptionalType else kind) is ir.SequenceType
 
 
 class ShapeTracker:
@@ -35,16 +42,19 @@ class ShapeTracker:
         self._counter = itertools.count()
 
     def name_input_dimensions(self, value: ir.Value) -> None:
-        if value.shape is not None:
+        if _is_sequence(value):
+            value.shape = None  # the shapes of a fed sequence's items are not checked
+        elif value.shape is not None:
             dims = entries_of(value.shape)
             value.shape = ir.Shape([d if isinstance(d, int) and d >= 0 else self._symbol(d) for d in dims])
 
     def name_unknown_dimensions(self, value: ir.Value) -> None:
-        if value.shape is not None and not value.shape.is_static():
+        # One symbol would say that all the items of a sequence have one size.
+        if value.shape is not None and not _is_sequence(value):
             dims = entries_of(value.shape)
-            value.shape = ir.Shape(
-                [d if isinstance(d, int) or (d and _MARK in d) else self._symbol() for d in dims]
-            )
+            named = [d if type(d) is int or (type(d) is str and _MARK in d) else self._symbol() for d in dims]
+            if named != dims:
+                value.shape = ir.Shape(named)
 
     def _symbol(self, name: Entry = None) -> str:
         return f"{name if isinstance(name, str) else ''}{_MARK}{next(self._counter)}"
@@ -53,6 +63,8 @@ class ShapeTracker:
         """Note what the node does to shape vectors. Returns its result if that proves to be constant."""
         output = node.outputs[0]
         if node.domain or output.dtype != ir.DataType.INT64 or output.shape is None or len(output.shape) > 1:
+            return None
+        if not all(isinstance(size, int) and size <= _LONGEST_VECTOR for size in output.shape):
             return None
         entries = self._result(node)
         if entries is None:
@@ -110,7 +122,8 @@ class ShapeTracker:
         kept = [isinstance(e, str) and old[axis : axis + 1] == [e] for axis, e in enumerate(entries)]
         known = [isinstance(entry, int) and entry > 0 for entry in entries]
         dims = zip(entries, kept, known, strict=True)
-        node.outputs[0].shape = ir.Shape([entry if same or fixed else None for entry, same, fixed in dims])
+        followed = Spec(None, tuple(entry if same or fixed else None for entry, same, fixed in dims))
+        set_spec(node.outputs[0], refine(spec_of(node.outputs[0]), followed))
         spelled = [0 if same else entry for entry, same in zip(entries, kept, strict=True)]
         if rewrite and not node.attributes.get_int("allowzero") and all(isinstance(e, int) for e in spelled):
             node.replace_input_with(1, self._rewriter.constant(np.array(spelled, np.int64), target.name))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
+
+from modeleditor._sizes import range_length
 
 from ..kernels import operator
 from ..operands import Array, element_type, int_list, narrow, require_rank, scalar
@@ -25,8 +25,4 @@ def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
 @operator("Range")
 def number_range(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     first, last, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
-    if step == 0:
-        raise ValueError("delta is zero")
-    if start.dtype.kind in "iu":
-        return narrow(first + np.arange(len(range(first, last, step))) * step, start.dtype)
-    return narrow(first + np.arange(max(math.ceil((last - first) / step), 0)) * step, start.dtype)
+    return narrow(first + np.arange(range_length(first, last, step)) * step, start.dtype)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from modeleditor._sizes import onnx_slice
+
 from ..._node import Node
 from ..kernels import operator
 from ..operands import (
@@ -78,8 +80,7 @@ def _slice(x: Array, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | 
         raise ValueError("starts, ends, axes and steps must have one length")
     subscript: list[Any] = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axis_indices(axes, x.ndim), starts, ends, steps, strict=True):
-        # Stepping backwards, ONNX clamps the start to the first element, where Python selects nothing.
-        subscript[axis] = slice(max(start, -x.shape[axis]), end, step)
+        subscript[axis] = onnx_slice(x.shape[axis], start, end, step)
     return x[(*subscript, ...)]
 
 
@@ -110,7 +111,11 @@ def expand(x: Array, shape: Array) -> Array:
 @operator("Tile", since=6)
 def tile(x: Array, repeats: Array) -> Array:
     require_shape(repeats, "repeats", [x.ndim])
-    return np.tile(x, int_list(repeats))
+    counts = int_list(repeats)
+    # NumPy would repeat the other axes before it came to the empty one.
+    if min(counts, default=1) == 0:
+        return np.empty([size * count for size, count in zip(x.shape, counts, strict=True)], x.dtype)
+    return np.tile(x, counts)
 
 
 def pad_constant(x: Array, before: Ints, after: Ints, value: object = None) -> Array:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
+
+from modeleditor._sizes import range_length
 
 from ..._node import Node
 from ..builder import Builder
@@ -35,20 +35,13 @@ def eye_like(b: Builder, x: View, *, node: Node, dtype: int | None = None, k: in
 @operator("Range", types=NUMBERS)
 def number_range(b: Builder, start: Host, limit: Host, delta: Host, *, stash_type: int = 1) -> Tensor:
     first, last, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
-    if step == 0:
-        raise ValueError("delta is zero")
-    dtype = start.dtype
+    dtype, count = start.dtype, range_length(first, last, step)
     if is_float(dtype):
-        steps = (last - first) / step
-        if not math.isfinite(steps):
-            raise ValueError(f"the range from {first} to {last} in steps of {step} has no length")
         formula = "first + f32(index) * stride"
         if abs(last - first) > float(np.finfo(np.float32).max):
             # Halved, since the distance covered exceeds the largest float.
             formula = "scale_by(scale_by(first, -1) + f32(index) * scale_by(stride, -1), 1)"
-        count = math.ceil(steps)
     else:
         formula = typed(f"add_T(first, mul_T({converted('vec2(index, 0u)', I64, dtype)}, stride))", dtype)
-        count = -((first - last) // step)
     operands = {"first": filled(b, start, ()), "stride": filled(b, delta, ())}
-    return elementwise(b, formula, dtype, operands, shape=[max(count, 0)])
+    return elementwise(b, formula, dtype, operands, shape=[count])
