@@ -66,7 +66,8 @@ class Native:
             if clock is not None:
                 self._time(encoder, launches[:-1], *clock)
                 launches = launches[-1:]
-            self._compute(encoder, launches, ffi.NULL)
+            if launches:
+                self._compute(encoder, launches, ffi.NULL)
             self._copy(encoder, after)
             commands = libf.wgpuCommandEncoderFinish(encoder, ffi.NULL)
         finally:

@@ -48,7 +48,7 @@ class Queue:
         )
         group = self._native.bind_group(pipeline.get_bind_group_layout(0), [(self._tally, 0, 8)])
         self._count: Launch = (pipeline, group, None, (1, 1))
-        self._steps = 0
+        self._steps = self._steps_read = 0
         self._in_flight: collections.deque[int] = collections.deque()
         self._pending: list[Copy] = []
         self._touched: set[Any] = set()
@@ -101,7 +101,7 @@ class Queue:
 
     def wait(self) -> None:
         """Return when all work so far is done, and proved to be."""
-        if self._pending or self._in_flight or self._spent or self._filling:
+        if self._pending or self._steps != self._steps_read or self._spent or self._filling:
             self._guarded(lambda: self._fetch([], [], None))
 
     def run(
@@ -162,10 +162,11 @@ class Queue:
         # A new buffer holds zeros, as if it had been cleared.
         has_copies = bool(self._pending) or not self._steps
         cleared = (self._tally, 4, 4) if has_copies else None
-        self._in_flight.append(
-            self._native.submit(self._pending, cleared, [*launches, self._count], after, clock)
-        )
-        self._steps += 1 + has_copies
+        # A bare read-back needs no step of its own if the tally has moved since the last one.
+        counts = bool(launches) or has_copies or self._steps == self._steps_read
+        launches = [*launches, self._count] if counts else ()
+        self._in_flight.append(self._native.submit(self._pending, cleared, launches, after, clock))
+        self._steps += counts + has_copies
         self._pending, self._touched = [], set()
 
     def _limit_in_flight(self, most: int) -> None:
@@ -181,6 +182,7 @@ class Queue:
             end += size
         # The tally has a place of its own, where no earlier read-back's data could pass for it.
         self._submit(launches, [*copies, (self._tally, 0, staging, 0, 4)], clock)
+        self._steps_read = self._steps
         spent, self._spent = self._spent, []
         native.map(staging, end, spent)
         self._in_flight.clear()
