@@ -72,7 +72,9 @@ def declarations(model: ir.Model, describe: Describer) -> Declarations:
     vaguer = {}
     for value, copy in copier.values.items():
         ours, theirs = spec_of(value).dims, spec_of(copy).dims
-        if ours is None or theirs is None or ours == theirs or describe(value) is not value:
+        listed = value if value.is_graph_input() or value.is_graph_output() else None
+        # What a loaded file declared is written back as it was.
+        if ours is None or theirs is None or ours == theirs or (describe(value) or listed) is not value:
             continue
         if len(ours) != len(theirs):
             view.objection = view.objection or f"it gives {value.name!r} the rank {len(theirs)}"

@@ -26,7 +26,7 @@ from modeleditor._storage import MAX_RANK
 Functions = Mapping[ir.OperatorIdentifier, ir.Function]
 
 MAX_CALL_DEPTH = 64
-_BODY_VALUES, _BODY_VALUES_PER_STORED_NODE = 20_000, 10
+_BODY_VALUES, _BODY_VALUES_PER_STORED_NODE, _BODY_VALUES_PER_CALL = 5_000, 10, 50
 _ELEMENT_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 
 
@@ -215,6 +215,8 @@ class Inference:
         calls = self._calls
         if key in calls.results:
             return calls.results[key][1][: len(node.outputs)]
+        if not self._stack:
+            calls.work -= _BODY_VALUES_PER_CALL
         if calls.is_spent(self.functions):
             return None
         results = self._infer_body(node, function, constants)
@@ -279,16 +281,23 @@ def _widen_contradicted(body: ir.Graph, arguments: list[Spec]) -> bool:
     return widened
 
 
+def _is_small(tensor: ir.TensorProtocol) -> bool:
+    return len(tensor.shape) <= 1 and tensor.size <= (
+        MAX_CONSTANT_SIZE if tensor.dtype.is_integer() else MAX_RANK
+    )
+
+
 def _small_constant(value: ir.Value) -> ir.TensorProtocol | None:
     tensor = constant_of(value)
-    if tensor is None or len(tensor.shape) > 1:
-        return None
-    return tensor if tensor.size <= (MAX_CONSTANT_SIZE if tensor.dtype.is_integer() else 8) else None
+    return tensor if tensor is not None and _is_small(tensor) else None
 
 
 def _argument_key(attribute: ir.Attr) -> object:
+    if attribute.type is ir.AttributeType.TENSOR:
+        tensor = attribute.value
+        return spec_of_tensor(tensor), _is_small(tensor) and tuple(tensor.numpy().ravel().tolist())
     plain = attribute.type.name.removesuffix("S") in ("INT", "FLOAT", "STRING")
-    return attribute.value if plain else attribute
+    return attribute.value if plain else object()  # which no other call has
 
 
 def infer_node(node: ir.Node, opsets: Mapping[str, int], functions: Functions | None = None) -> None:
