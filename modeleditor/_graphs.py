@@ -142,6 +142,8 @@ class Copier:
             if argument is None or argument.value is None:
                 return None
             attribute = ir.Attr(attribute.name, argument.type, argument.value)
+            for own in all_values(argument.value) if argument.type is _GRAPH else ():
+                self.values.pop(own, None)  # each use of the argument is a copy of its own
         value = attribute.value
         if attribute.type is _GRAPH:
             value = self.graph(value)

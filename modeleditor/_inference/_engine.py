@@ -227,12 +227,11 @@ class Inference:
     def _infer_body(
         self, node: ir.Node, function: ir.Function, constants: list[ir.TensorProtocol | None]
     ) -> tuple[Spec, ...]:
-        copier = Copier({**function.attributes, **node.attributes})
-        body = copier.graph(function.graph)
-        self._calls.work += len(copier.values) + sum(t.size for t in constants if t is not None) // 64
-        for value in copier.values.values():
-            if value.producer() is not None:
-                set_spec(value, UNKNOWN)
+        body = Copier({**function.attributes, **node.attributes}).graph(function.graph)
+        made = [value for inner in walk(body) for value in inner.outputs]
+        self._calls.work += len(made) + sum(t.size for t in constants if t is not None) // 64
+        for value in made:
+            set_spec(value, UNKNOWN)
         parameters = list(body.inputs)
         body.inputs.clear()
         for index, parameter in enumerate(parameters):

@@ -236,6 +236,13 @@ def test_calls_that_differ_in_a_tensor_attribute_are_inferred_apart():
     assert [value.shape for value in model.outputs] == [(2, 3), (3, 2)]
 
 
+def test_a_function_may_use_a_graph_argument_twice():
+    body = "y = f.Both<g = b () => (float[] p) { p = Neg(x) }>(x)"
+    model = parse(body, functions=[function("Both", CHOICE, "<g>")])
+    assert rt.InferenceSession(model).run(None, {"x": ONE})[0].tolist() == [-1]
+    assert me.load(model).outputs[0].shape == (1,)
+
+
 def test_an_edit_above_nested_loops_visits_each_a_few_times(inferred):
     model = me.Model()
     x = model.input("x", np.float32, [1])

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import onnx_ir as ir
 
+from modeleditor._graphs import all_values
 from modeleditor._inference._constants import constant_attribute
 
 from .._errors import InvalidGraph
@@ -117,6 +118,8 @@ class Copier:
     def _attribute(self, attribute: ir.Attr) -> ir.Attr | None:
         if attribute.ref_attr_name is not None:
             given = self._arguments.get(attribute.ref_attr_name)
+            for own in all_values(given.value) if given and given.type == ir.AttributeType.GRAPH else ():
+                self.values.pop(own, None)  # each use of the argument is a copy of its own
             return given and self._attribute(ir.Attr(attribute.name, given.type, given.value))
         if attribute.type != ir.AttributeType.GRAPH:
             return attribute
