@@ -58,6 +58,10 @@ def validate(call: Call) -> None:
         if not (present or parameter.optional or parameter.variadic):
             raise SignatureError(f"the output {parameter.name!r} is required")
     _validate_attributes(call)
+    if call.op_type == "Split" and call.attribute("num_outputs", len(call.outputs)) != len(call.outputs):
+        raise SignatureError(
+            f"num_outputs is {call.attribute('num_outputs')}, but it has {len(call.outputs)}"
+        )
     bound: dict[str, tuple[Parameter, str]] = {}
     for index, spec in enumerate(call.inputs):
         parameter = signature.input(index)

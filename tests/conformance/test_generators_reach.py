@@ -235,3 +235,17 @@ def test_small_cases_stay_small():
             stored + sum(np.size(value) for value in case.feeds.values() if isinstance(value, np.ndarray))
             < 500_000
         )
+
+
+@pytest.mark.parametrize(
+    ("label", "feature"),
+    [
+        ("MaxPool", "extra-window"),
+        ("MaxPool", "dropped-window"),
+        ("Resize", "rounded-scale"),
+        ("Loop", "no-iteration"),
+        ("Scan", "no-iteration"),
+    ],
+)
+def test_each_way_of_rounding_a_size_or_not_iterating(label, feature):
+    assert sum(feature in case.features for case in drawn(label, 150)) >= 3

@@ -72,6 +72,7 @@ def folded(monkeypatch):
         "y = Neg(x)",
         "unread = ReduceSum(c30) y = Neg(x)",
         "size = Shape(c30) y = Cast<to = 1>(size)",
+        "size = Size(c30) y = Cast<to = 1>(size)",
         "y = If(no) <then_branch = t () => (float[] p) { p = Add(x, c30) },"
         " else_branch = e () => (float[] q) { q = Neg(x) }>",
     ],
@@ -79,7 +80,7 @@ def folded(monkeypatch):
 def test_what_nothing_reads_is_not_folded(reader, folded):
     session = rt.InferenceSession(parse(f"{chain(DOUBLE, 30)} {reader}", c0=ONE, no=False))
     assert sum(folded) < 10_000
-    assert session.run(None, {"x": ONE})[0].tolist() in ([-1], [2**30])
+    assert session.run(None, {"x": ONE})[0].item() in (-1, 2**30)
 
 
 def test_what_is_over_the_budget_is_left_for_the_run(provider, open_session):
@@ -115,6 +116,11 @@ GROWTH = {
     "repeats of nothing": (
         "f = Expand(one, square) r = Constant<value_ints = [200, 0]>()",
         "y = Tile(f, r)",
+    ),
+    "a table of columns": (
+        "tokens = Cast<to = 7>(c0)",
+        """y = TfIdfVectorizer<mode = "TF", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0,
+        ngram_counts = [0], ngram_indexes = [200000000], pool_int64s = [1]>(tokens)""",
     ),
     "a scale of ones": (
         "s = Mul(wide, wide) v = ReduceMean(s, last) e = Add(v, one) r = Sqrt(e)",
@@ -269,6 +275,11 @@ def test_declared_sizes_do_not_make_inference_allocate():
     body = "c = ConstantOfShape<value = int64[1] {1}, bogus = 1>(count) y = Reshape(x, c) z = Expand(x, long)"
     signature = "(float[1] x, int64[1000000000] long) => (float[] y, float[] z) <int64[1] c>"
     assert with_peak(lambda: me.load(parse(body, signature, count=[10**8])))[1] < MEGABYTE
+
+
+def test_a_split_into_more_parts_than_outputs_is_refused():
+    with pytest.raises(rt.InvalidGraph, match=r"Split.*num_outputs is 2000000000, but it has 2"):
+        rt.InferenceSession(parse("y, z = Split<num_outputs = 2000000000>(x)"))
 
 
 def sparse_sum(count, size):

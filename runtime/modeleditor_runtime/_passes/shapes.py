@@ -11,6 +11,7 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
+from modeleditor._inference._constants import product
 from modeleditor._specs import Spec, refine, set_spec, spec_of
 
 from .._lowering import constant_of
@@ -89,6 +90,9 @@ class ShapeTracker:
         source = node.inputs[0] if node.inputs else None
         if node.op_type == "Shape" and source is not None and source.shape is not None:
             return entries_of(source.shape)[node.attributes.get_int("start") : node.attributes.get_int("end")]
+        if node.op_type == "Size" and source is not None and source.shape is not None:
+            size = product(tuple(entries_of(source.shape)))
+            return [size] if isinstance(size, int) and size < 2**63 else None
         if (
             not any(value in self._vectors for value in node.inputs)
             or (first := self._vector(source)) is None

@@ -74,14 +74,15 @@ def tf_idf(
 ) -> Callable[[Array], Array]:  # fmt: skip
     require_one_of("mode", mode, "TF", "IDF", "TFIDF")
     pool: tuple[Any, ...] = tuple(pool_strings or pool_int64s)
+    if not all(0 <= start <= len(pool) for start in ngram_counts):
+        raise ValueError(f"ngram_counts must be positions in the pool of {len(pool)}")
     sections = enumerate(itertools.pairwise([*ngram_counts, len(pool)]), start=1)
     grams = [pool[at : at + n] for n, (start, end) in sections for at in range(start, end, n)]
     if len(grams) != len(ngram_indexes) or len(weights) not in (0, len(grams)):
         raise ValueError(f"ngram_indexes and weights must have an entry for each of the {len(grams)} n-grams")
     columns = dict(zip(grams, ngram_indexes, strict=True))
-    scales = np.ones(max(ngram_indexes, default=-1) + 1, np.float32)
-    if weights and mode != "TF":
-        scales[list(ngram_indexes)] = weights
+    width = max(ngram_indexes, default=-1) + 1
+    weighted, scales = np.array(ngram_indexes, np.int64), np.array(weights, np.float32)
 
     def count(tokens: list[Any]) -> Array:
         found = [
@@ -91,11 +92,14 @@ def tf_idf(
             for gram in zip(*(tokens[item * gap :] for item in range(n)), strict=False)
             if gram in columns
         ]
-        return np.bincount(np.array(found, np.int64), minlength=len(scales))
+        return np.bincount(np.array(found, np.int64), minlength=width)
 
     def vectorize(x: Array) -> Array:
         require_rank(x, "X", 0, 2)
         counts = np.array([count(row) for row in np.atleast_2d(x).tolist()], np.float32)
-        return (counts > 0 if mode == "IDF" else counts).reshape(*x.shape[:-1], len(scales)) * scales
+        y = (np.minimum(counts, 1) if mode == "IDF" else counts).reshape(*x.shape[:-1], width)
+        if weights and mode != "TF":
+            y[..., weighted] *= scales
+        return y
 
     return vectorize
