@@ -17,6 +17,8 @@ from modeleditor._state import State
 
 
 def _decides_shape(node: ir.Node, index: int) -> bool:
+    if node.op_type == "Loop":  # whether it iterates decides the shape of what it stacks
+        return index < 2 and len(node.outputs) > len(node.inputs[2:])
     return index >= FIRST_DECIDING_INPUT.get(node.op_type, index + 1)
 
 

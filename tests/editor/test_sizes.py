@@ -102,6 +102,15 @@ def test_a_loop_keeps_names_only_if_it_iterates(trips, inferred, made):
         assert session.run(None, feeds)[0].shape == made
 
 
+def test_a_loop_loses_names_when_an_edit_may_stop_it_iterating():
+    model = me.Model()
+    x, trips = model.input("x", np.float32, ["n"]), model.initializer(2)
+    y = model.op.Loop(trips, True, body=lambda index, going: (going, -x))
+    assert y.shape == (None, "n")
+    model.set_initializer(trips, 0)
+    assert y.shape == (None, None)
+
+
 def test_a_counter_has_its_declared_rank():
     model = parse(
         "(int64 t, bool go) => (int64[] y)",
