@@ -1,18 +1,54 @@
-"""Any series of edits and rollbacks leaves a valid model, and the harmless edits keep its outputs."""
+"""Any series of edits and rollbacks leaves a valid model, whose file means what the model in memory does.
 
+The harmless edits also keep its outputs. MODELEDITOR_TEST_CASES sets the number of series, and
+MODELEDITOR_TEST_SEED chooses others.
+"""
+
+import collections
 import contextlib
+import os
 
 import numpy as np
 import onnx
 import pytest
-from hypothesis import settings
+from hypothesis import seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from numpy.testing import assert_allclose
 
 import modeleditor as me
+import modeleditor_runtime as rt
 
+CASES = int(os.environ.get("MODELEDITOR_TEST_CASES", 30))
+SEED = int(os.environ.get("MODELEDITOR_TEST_SEED", 0))
 CHOICE = st.integers(0, 999)
+# Its subgraphs reuse outer names in each way that ONNX allows: for arguments, weights and earlier results.
+SHADOWING = """
+<ir_version: 8, opset_import: ["": 17]>
+g (float[batch, 4] x, float gain) => (float[batch, 4] y, float[batch, 4] k)
+<float gain = {1.5}, float[4] w = {1, -2, 3, 0.5}, int64 n = {2}, bool go = {1}, float zero = {0}> {
+    h = Tanh(x)
+    total = ReduceSum <keepdims = 0> (x)
+    c = Greater(total, zero)
+    b = If(c) <
+        then_branch = t () => (float[batch, 4] y) <float[4] w = {2, 2, -1, 1}> {
+            k = Mul(h, w)
+            y = Sub(k, x)
+        },
+        else_branch = e () => (float[batch, 4] b) { k = Neg(h)  b = Mul(k, w) }>
+    l = Loop(n, go, b) <body = body (int64 i, bool go, float[batch, 4] h) => (bool on, float[batch, 4] l) {
+        on = Identity(go)
+        m = If(c) <
+            then_branch = t () => (float[batch, 4] k) { k = Add(h, x) },
+            else_branch = e () => (float[batch, 4] k) { k = Abs(h) }>
+        k = Sin(m)
+        l = Mul(k, gain)
+    }>
+    k = Cos(x)
+    m = Add(k, h)
+    y = Add(l, m)
+}
+"""
 
 
 class Abandon(Exception):
@@ -49,12 +85,51 @@ def starting_model():
     return me.load(onnx.shape_inference.infer_shapes(model.to_proto()))
 
 
+def shadowing_model():
+    return me.load(onnx.parser.parse_model(SHADOWING))
+
+
 def negation(value, opset):
     other = me.Model(opset)
-    other.output(
-        other.input("x", value.dtype, value.shape) * other.initializer(-1, "w", dtype=value.dtype), "y"
-    )
+    x, factor = other.input("x", value.dtype, value.shape), other.input("w", value.dtype, [], default=-1)
+    other.output(x * factor, "y")
     return other
+
+
+def defaults(model):
+    weights = set(model.initializers)
+    return [value.numpy().item() for value in model.inputs if value in weights and value.shape == ()]
+
+
+def chain(m, a, b):
+    before = defaults(m)
+    m.chain(negation(m.outputs[0], 13 + b % 9), {"x": m.outputs[0]})
+    assert defaults(m) == [*before, -1]
+
+
+def namesake(m, choice):
+    names = collections.Counter(value.name for value in m.find_values())
+    return pick([value for value in m.find_values() if names[value.name] > 1], choice)
+
+
+def inner(m, choice):
+    return pick([node for node in m.find() if node.parent], choice)
+
+
+def read_namesake(m, a, b):
+    """Read a value in a subgraph without changing the result."""
+    m.insert_after(inner(m, a), lambda v: v + m.op.ReduceSum(namesake(m, b) * 0, keepdims=0))
+
+
+def wiring(model):
+    """Which value each node and each graph reads, by position and not by name."""
+    position = {value: index for index, value in enumerate(model.find_values())}
+    found = [[position[value] for value in model.inputs + model.outputs], defaults(model)]
+    for node in model.find():
+        bodies = [item for item in node.attributes.values() if isinstance(item, me.Subgraph)]
+        values = [*node.inputs, *(value for body in bodies for value in body.outputs)]
+        found.append((node.op_type, [position.get(value) for value in values]))
+    return found
 
 
 def splice_twice(m, a, b):
@@ -97,6 +172,7 @@ HARMLESS = [
     splice_twice,
     wrap_in_branch,
     swap_operands,
+    read_namesake,
 ]
 DISRUPTIVE = [
     lambda m, a, b: m.insert_after(floats(m, a), lambda v: v.astype(np.float64)),
@@ -110,20 +186,35 @@ DISRUPTIVE = [
     lambda m, a, b: m.retype_input(m.inputs[0], np.float64, cast=b % 2 == 0),
     lambda m, a, b: m.set_initializer(pick(m.initializers, a), np.ones((4, 2 + b % 3), np.float32)),
     lambda m, a, b: m.set_attributes(pick(m.find("Concat") + m.find("Split"), a), axis=b % 3),
-    lambda m, a, b: m.chain(negation(m.outputs[0], 13 + b % 9), {"x": m.outputs[0]}),
+    lambda m, a, b: m.rewire(inner(m, a), b % 2, namesake(m, b // 2)),
+    lambda m, a, b: m.replace(floats(m, a), namesake(m, b)),
+    lambda m, a, b: m.replace(pick(m.outputs, a), floats(m, b)),
+    lambda m, a, b: m.rewire(pick(m.nodes, a), b % 3, namesake(m, b // 3)),
+    chain,
 ]
 
 
-def machine(run):
+def machine(run, counts):
     class Edits(RuleBasedStateMachine):
-        def __init__(self):
-            super().__init__()
-            self.model = starting_model()
+        @initialize(start=st.sampled_from([shadowing_model, starting_model]))
+        def begin(self, start):
+            self.model = start()
             self.expected = self.outputs()
 
+        def feeds(self):
+            """Every other default is overridden."""
+            source, *others = self.model.inputs
+            feeds = {value.name: np.array(0.75, value.dtype) for value in others[::2]}
+            return feeds | {source.name: np.linspace(-1, 2, 12).reshape(3, 4).astype(source.dtype)}
+
         def outputs(self):
-            (source,) = self.model.inputs
-            return run(self.model, **{source.name: np.linspace(-1, 2, 12).reshape(3, 4).astype(source.dtype)})
+            return run(self.model, **self.feeds())
+
+        def assert_memory_gives(self, saved):
+            in_memory = rt.InferenceSession(self.model, providers=["cpu"]).run(None, self.feeds())
+            for found, wanted in zip(in_memory, saved, strict=True):
+                if isinstance(wanted, np.ndarray):
+                    assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
 
         def state(self):
             return self.model.to_proto(), [(v.name, v.type, v.consumers) for v in self.model.find_values()]
@@ -133,7 +224,9 @@ def machine(run):
                 with self.model.transaction():
                     edit(self.model, a, b)
             except me.ModelError:
+                counts["refused"] += 1
                 return False
+            counts["accepted"] += 1
             return True
 
         @rule(index=st.integers(0, len(HARMLESS) - 1), a=CHOICE, b=CHOICE)
@@ -156,6 +249,8 @@ def machine(run):
             self.expected = None
             with contextlib.suppress(Exception):
                 self.expected = self.outputs()
+            if self.expected is not None:
+                self.assert_memory_gives(self.expected)
             for value, found in zip(self.model.outputs, self.expected or (), strict=False):
                 if isinstance(found, np.ndarray) and value.shape is not None:
                     assert value.dtype == found.dtype
@@ -182,6 +277,7 @@ def machine(run):
             model = self.model
             if how == "extract":
                 self.model = model.extract(model.inputs)
+                assert defaults(self.model) == defaults(model)
             else:
                 self.model = {
                     "load": me.load(model.to_proto()),
@@ -190,13 +286,28 @@ def machine(run):
                 }[how]
                 assert not [line for line in me.diff(model, self.model) if "put " not in line]
 
+        @rule(a=CHOICE)
+        def cut_at_a_namesake(self, a):
+            with contextlib.suppress(me.ModelError):
+                self.assert_saves_whole(self.model.extract([namesake(self.model, a), self.model.inputs[0]]))
+
+        def assert_saves_whole(self, model):
+            saved = model.to_proto()
+            onnx.checker.check_model(saved, full_check=True)
+            assert wiring(me.load(saved)) == wiring(model)
+
         @invariant()
-        def passes_the_full_checker(self):
-            onnx.checker.check_model(self.model.to_proto(), full_check=True)
+        def the_file_is_valid_and_wired_alike(self):
+            self.assert_saves_whole(self.model)
 
     return Edits
 
 
-@pytest.mark.parametrize("examples", [30, pytest.param(150, marks=pytest.mark.slow)])
-def test_random_edits(run, examples):
-    run_state_machine_as_test(machine(run), settings=settings(max_examples=examples, stateful_step_count=20))
+@pytest.mark.parametrize("series", [CASES, pytest.param(150, marks=pytest.mark.slow)])
+def test_random_edits(run, series):
+    counts = collections.Counter()
+    run_state_machine_as_test(
+        seed(SEED)(machine(run, counts)), settings=settings(max_examples=series, stateful_step_count=20)
+    )
+    print(f"seed {SEED}: {dict(counts)}")
+    assert counts["accepted"] > counts["refused"] / 2

@@ -17,7 +17,7 @@ from modeleditor._errors import ModelError
 from modeleditor._inference._call import FIRST_DECIDING_INPUT, Call
 from modeleditor._inference._constants import MAX_CONSTANT_SIZE, all_known
 from modeleditor._inference._engine import infer_call
-from modeleditor._specs import UNKNOWN, Spec, either, spec_of_tensor
+from modeleditor._specs import UNKNOWN, Spec, conflicts, either, spec_of_tensor
 from modeleditor._storage import as_tensor
 
 # What exporters compute sizes and indices with.
@@ -105,7 +105,10 @@ def results(node: ir.Node, call: Call, inputs: Facts, opsets: Mapping[str, int])
         dims = source.dims[call.attribute("start") : call.attribute("end")]
         if all_known(dims) and math.prod(dims) < 2**63:
             return [_integers(dims if node.op_type == "Shape" else math.prod(dims))]
-    if node.op_type in ("NonZero", "Compress"):
+    if node.op_type in ("Sum", "Mean", "Max", "Min") and call.signature.schema.since_version < 8:
+        if any(fact and conflicts(fact.spec, source.spec) for fact in inputs):
+            raise ModelError("its inputs do not broadcast before opset 8")
+    elif node.op_type in ("NonZero", "Compress"):
         return [_with_all_selected(call, outputs[0])]
     if node.op_type in ("Gather", "GatherElements") and source.dims and inputs[1] and inputs[1].elements:
         size = source.dims[call.axis("axis", 0, len(source.dims))]

@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from modeleditor._editing._sizes._facts import Fact, Facts
-from modeleditor._editing._sizes._ties import ties
+from modeleditor._editing._sizes._ties import RIGID, ties
 from modeleditor._inference._constants import all_known
 
 Move = tuple[int, int, int]  # an axis, its old size and its new one
@@ -115,6 +115,8 @@ def _broken_ties(change: Change) -> Iterator[str]:
         before, after = change.old_inputs[index], change.inputs[index]
         if before and after and len(before.dims) == len(after.dims) and after.dims[axis] is not None:
             old, new = before.dims[axis], after.dims[axis]
+            if label == RIGID and old != new:
+                yield f"needs the size {old} for axis {axis} of {getattr(node.inputs[index], 'name', '')!r}"
             sizes.setdefault((label, old), []).append((index, axis, new, stretches and new == 1))
     for group in sizes.values():
         strict = {new: (index, axis) for index, axis, new, stretches in group if not stretches}
@@ -217,6 +219,18 @@ def _fixed_image(change: Change) -> Iterator[str]:
     first = 0 if change.node.op_type == "MaxUnpool" else 2
     if shape and any(axis >= first for axis, _, _ in change.moves(0)):
         yield f"makes an image of the fixed shape {list(shape)}"
+
+
+@_rule("AffineGrid")
+def _grid_size(change: Change) -> Iterator[str]:
+    if change.old_size(0) and (size := change.constant(1)):
+        yield f"makes a grid of the fixed size {size}"
+
+
+@_rule("DeformConv")
+def _offsets(change: Change) -> Iterator[str]:
+    if any(axis > 1 for axis, _, _ in _output_moves(change)) and not change.moves(2):
+        yield "has offsets for the old size of its result"
 
 
 @_rule("Slice")

@@ -109,20 +109,24 @@ class _Bench:
     def search(self, sizes: _Sizes) -> _Outcome:
         """Inputs are changed one at a time, so the others may follow this one wherever that helps."""
         axis, change = next(iter(sizes.items()))
-        best, tried = self.attempt(sizes), [sizes]
-        while best.finding is not None:
-            for more in self._companions(axis, *change, best.finding.root):
+        first, tried = self.attempt(sizes), [sizes]
+        finding = first.finding
+        while finding is not None:
+            furthest = sizes, finding
+            for more in self._companions(axis, *change, finding.root):
                 wider = {**sizes, **{other: change for other in more if other not in sizes}}
                 if wider in tried or len(tried) > _MAX_ATTEMPTS:
                     continue
                 tried.append(wider)
                 outcome = self.attempt(wider)
-                if outcome.finding is None or outcome.finding.step > best.finding.step:
-                    sizes, best = wider, outcome
-                    break
-            else:
+                if outcome.finding is None:
+                    return outcome
+                if outcome.finding.step > furthest[1].step:
+                    furthest = wider, outcome.finding
+            if furthest[0] is sizes:
                 break
-        return best
+            sizes, finding = furthest
+        return first._replace(finding=finding)
 
     def _companions(self, changed: Axis, old: int, new: int | None, node: ir.Node) -> Iterator[set[Axis]]:
         """Sets of axes that could be the same dimension as the changed one, the likeliest first."""
@@ -137,6 +141,7 @@ class _Bench:
         near = [axis for axis in alike if axis[0] in upstream and axis != changed]
         near.sort(key=lambda axis: axis[1] != changed[1])
         groups = [{axis for axis in alike if axis[1] == at} for _, at in near[:1]]
+        groups.append({(value, at) for value, at in alike if self.dims[value][at] == old > 1})
         for value, at in near:
             groups.append({(v, a) for v, a in alike if (self.dims[v], a) == (self.dims[value], at)})
         for group in (*groups, *({axis} for axis in near)):

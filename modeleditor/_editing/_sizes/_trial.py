@@ -30,7 +30,7 @@ class Finding(NamedTuple):
 
     text: str
     fails: bool  # if not, it runs and gives something else
-    step: int  # how far the trial had come
+    step: tuple[int, int]  # how far the trial had come
     root: ir.Node  # the node of the main graph that is, holds or calls it
 
 
@@ -115,7 +115,9 @@ class Trial:
     def _note(self, node: ir.Node, reason: str, *, fails: bool) -> None:
         places = "".join(f" in the function of {node_label(caller)}" for caller in self._callers[::-1][:3])
         self.findings.append(
-            Finding(f"{node_label(node)}{places} {reason}", fails, self._position, self._root)
+            Finding(
+                f"{node_label(node)}{places} {reason}", fails, (self._position, len(self._steps)), self._root
+            )
         )
         if fails:
             raise _Stop
