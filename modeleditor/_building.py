@@ -77,6 +77,7 @@ class Builder:
             try:
                 yield changes
                 changes.settle()
+                self.state.keep_names_apart()
             except NodeError as error:
                 raise ModelError(str(error)) from None
 

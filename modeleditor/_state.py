@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, MutableMapping, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, MutableSequence, Sequence
 from fractions import Fraction
 from typing import Any, Generic, TypeVar
 
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
-from modeleditor._graphs import FIXED, QUANTIZATION, node_label, reads, sources, subgraphs
-from modeleditor._specs import Spec, ir_shape, ir_type
+from modeleditor._graphs import FIXED, QUANTIZATION, node_label, sources, subgraphs
+from modeleditor._specs import Spec, ir_shape, ir_type, spec_of
 
 _Item = TypeVar("_Item")
 _Rank = int | Fraction
@@ -119,7 +119,6 @@ class State:
     """Order is kept as ranks that rise along every edge, and reaches the IR's lists only in `arrange`.
 
     A node ranks above its inputs' producers and above every node of its subgraphs.
-    A file links values by name, so a subgraph's value gives up a name that gets in an outer value's way.
     """
 
     def __init__(self, model: ir.Model) -> None:
@@ -136,18 +135,29 @@ class State:
         self.annotated: list[ir.Value] = []  # values whose quantisation annotations name other values
         self.serial = 0
         self._last_rank = 0
+        self._weight_ranks: dict[ir.Value, int] = {}  # apart, since a default also has its input's rank
         self._disordered: set[ir.Graph] = set()
         self.index_graph(self.graph)
+        self._shadowed: dict[ir.Value, None] = {}  # values that have a namesake in a subgraph
+        for holders in (holders for holders in self.values.items.values() if len(holders) > 1):
+            around = {graph for value in holders for graph in self.scopes(value.graph)[1:]}
+            self._shadowed.update((value, None) for value in holders if value.graph in around)
 
     def index_graph(self, graph: ir.Graph) -> None:
         for value in sources(graph):
             self._index_source(value)
+        for value in graph.initializers.values():
+            self._rank_weight(value)
         for node in graph:
             self._index_node(node, graph)
 
     def _rank_last(self, item: ir.Node | ir.Value) -> None:
         self._last_rank += _RANK_STEP
         self.journal.put(self.ranks, item, self._last_rank)
+
+    def _rank_weight(self, value: ir.Value) -> None:
+        self._last_rank += _RANK_STEP
+        self.journal.put(self._weight_ranks, value, self._last_rank)
 
     def _index_source(self, value: ir.Value) -> None:
         if value not in self.ranks:
@@ -200,9 +210,8 @@ class State:
         self._index_node(node, graph)
         if (owner := self.owners.get(graph)) is not None:
             self._rank_before(node, owner)
-        if graph is not self.graph or node.attributes:
-            for value in reads(node):
-                self.keep_visible(value)
+        if self._shadowed and graph is not self.graph:
+            self.keep_names_apart()
 
     def add_node_output(self, node: ir.Node, name: str) -> ir.Value:
         self.journal.record(node.resize_outputs, len(node.outputs))
@@ -243,6 +252,7 @@ class State:
     def _forget(self, value: ir.Value) -> None:
         self.values.remove(value.name, value)
         self.journal.delete(self.ranks, value)
+        self.journal.delete(self._weight_ranks, value)
         self.journal.delete(self.declared, value)
 
     def add_input(self, value: ir.Value, graph: ir.Graph, index: int | None = None) -> None:
@@ -260,6 +270,7 @@ class State:
         self.require_ir_version(4)
         self.journal.put(graph.initializers, value.name, value)
         self._index_source(value)
+        self._rank_weight(value)
 
     def remove_initializer(self, value: ir.Value) -> None:
         graph = value.graph
@@ -292,24 +303,51 @@ class State:
                 self.journal.put(annotated.meta, QUANTIZATION, renamed)
         self.journal.set(value, "name", name)
         self.values.add(name, value)
-        self.keep_visible(value)
+        if len(self.values.items[name]) > 1:
+            self.journal.put(self._shadowed, value, None)
 
-    def keep_visible(self, value: ir.Value) -> None:
-        """Rename the namesakes that hide a value from its readers, or define it a second time."""
-        holders = self.values.items.get(value.name or "", ())
-        for other in holders if len(holders) > 1 else ():
+    def keep_names_apart(self) -> None:
+        """Number each name in a subgraph that a reader of the file could take for an outer value's."""
+        for value in list(self._shadowed):
+            namesakes = list(self._namesakes(value)) if self.is_live(value) else []
+            if not namesakes:
+                self.journal.delete(self._shadowed, value)
+            for other, owner in namesakes:
+                if owner is None or self._confusable(value, other, owner):
+                    self.rename(other, self.fresh_name(value.name or "", self.values))
+
+    def _namesakes(self, value: ir.Value) -> Iterator[tuple[ir.Value, ir.Node | None]]:
+        """Those in subgraphs, each with the node beside `value` that holds it."""
+        for other in self.values.items.get(value.name or "", ()):
             scopes = self.scopes(other.graph)
-            if value.graph not in scopes[1:]:
-                continue
-            owner, producer = self.owners.get(scopes[scopes.index(value.graph) - 1]), value.producer()
-            comes_first = producer is None or (
-                owner is not None and producer is not owner and self.ranks[producer] <= self.ranks[owner]
-            )
-            # ONNX lets a subgraph's inputs and weights shadow an earlier name, but not its nodes' outputs.
-            if (comes_first and other.producer() is not None) or any(
-                other.graph in self.scopes(user.graph) for user in value.consumers()
-            ):
-                self.rename(other, self.fresh_name(value.name or "", self.values))
+            if value.graph in scopes[1:]:
+                yield other, self.owners.get(scopes[scopes.index(value.graph) - 1])
+
+    def _confusable(self, value: ir.Value, other: ir.Value, owner: ir.Node) -> bool:
+        # onnxruntime confuses them even if it is another branch that reads the outer one.
+        bodies = set(subgraphs(owner))
+        if any(not bodies.isdisjoint(self.scopes(user.graph)) for user in value.consumers()):
+            return True
+        if other.is_graph_input():
+            return False
+        # ONNX's inference gives both one type. A result must also come first, in any order of the nodes.
+        return spec_of(value) != spec_of(other) or (
+            other.producer() is not None and owner not in self.computing(value, [owner])
+        )
+
+    def computing(self, value: ir.Value, candidates: Sequence[ir.Node]) -> set[ir.Node]:
+        """The nodes that `value` depends on, as far back as the earliest candidate."""
+        producer = value.producer()
+        if producer is None or not candidates:
+            return set()
+        earliest = min(self.ranks[node] for node in candidates)
+        found, pending = {producer}, [producer]
+        while pending:
+            for node in self.predecessors(pending.pop()):
+                if node not in found and self.ranks[node] >= earliest:
+                    found.add(node)
+                    pending.append(node)
+        return found
 
     def set_spec(self, value: ir.Value, spec: Spec) -> None:
         self.journal.set(value, "type", ir_type(spec.kind))
@@ -325,11 +363,8 @@ class State:
             self.journal.record(setattr, node, "device_configurations", node.device_configurations)
         self.journal.record(node.replace_input_with, index, node.inputs[index])
         node.replace_input_with(index, value)
-        if value is None:
-            return
-        if (producer := value.producer()) is not None:
+        if value is not None and (producer := value.producer()) is not None:
             self._rank_before(producer, node)
-        self.keep_visible(value)
 
     def predecessors(self, node: ir.Node) -> Iterable[ir.Node]:
         for value in node.inputs:
@@ -363,9 +398,6 @@ class State:
             self._disordered.add(node.graph)
             self.journal.record(self._disordered.add, node.graph)
             self.journal.put(self.ranks, node, floor + position * step)
-        for node in moving:
-            for value in node.outputs:
-                self.keep_visible(value)
 
     def order_key(self, node: ir.Node) -> tuple[_Rank, str]:
         # Unrelated nodes can share a rank; a name settles it whatever the history of edits and rollbacks.
@@ -378,7 +410,7 @@ class State:
             if graph is self.graph or graph in self.parents:
                 graph.extend(sorted(graph, key=self.order_key))
                 table = graph.initializers.data
-                _refill(table, sorted(table.items(), key=lambda item: self.ranks[item[1]]))
+                _refill(table, sorted(table.items(), key=lambda item: self._weight_ranks[item[1]]))
         return self.model
 
 

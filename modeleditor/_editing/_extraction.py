@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from modeleditor._editing._wiring import called_functions
 from modeleditor._errors import ModelError
-from modeleditor._graphs import FIXED, QUANTIZATION, Copier, all_values, copy_function, reads, with_header
+from modeleditor._graphs import FIXED, QUANTIZATION, Copier, copy_function, node_label, reads, with_header
 from modeleditor._state import State
 
 
@@ -24,6 +24,12 @@ def extract(state: State, inputs: Sequence[ir.Value] | None, outputs: Sequence[i
     model = state.arrange()
     given = set(inputs or ())
     nodes, sources = needed(outputs, given)
+    for value in (*(inputs or ()), *outputs):
+        holders = (state.owners.get(graph) for graph in state.scopes(value.graph))
+        if holder := next((node for node in holders if node in nodes), None):
+            raise ModelError(
+                f"The model cannot be cut at {value.name!r}: it needs all of {node_label(holder)}"
+            )
     sources.sort(key=state.ranks.__getitem__)
     unfed = [value for value in sources if value.const_value is None]
     if unfed and inputs is not None:
@@ -57,9 +63,7 @@ def extract(state: State, inputs: Sequence[ir.Value] | None, outputs: Sequence[i
     part = with_header(model, graph, [copy_function(f) for f in called_functions(model, copies).values()])
     part.ir_version = max(part.ir_version, 4)
     # A value that becomes an input now comes before subgraphs that use its name.
-    index = State(part)
-    for value in list(all_values(graph)):
-        index.keep_visible(value)
+    State(part).keep_names_apart()
     return part
 
 

@@ -8,11 +8,12 @@ import onnx_ir as ir
 
 from modeleditor._building import Builder
 from modeleditor._editing import _wiring
-from modeleditor._editing._sizes import Effect, effect_of_resizing
+from modeleditor._editing._sizes import Effect, changes_between_rounds, effect_of_resizing
 from modeleditor._errors import ModelError
 from modeleditor._graphs import all_values
 from modeleditor._handles import Value
 from modeleditor._inference._constants import constant_of
+from modeleditor._inference._provenance import is_vague
 from modeleditor._inference._validation import suggestion
 from modeleditor._literals import is_literal, make_tensor
 from modeleditor._propagation import Propagation
@@ -84,6 +85,14 @@ def lift(builder: Builder, changes: Propagation, value: ir.Value) -> ir.Value:
     lifted = state.add_node_output(node, state.fresh_name(f"{value.name}_exposed", state.values))
     changes.mark(node, stale=False)
     changes.settle()
+    if (
+        node.op_type == "Loop"
+        and is_vague(spec_of(value))
+        and changes_between_rounds(state.arrange(), result)
+    ):
+        raise ModelError(
+            f"{value.name!r} cannot be stacked: its shape changes from one iteration to the next"
+        )
     return lifted
 
 

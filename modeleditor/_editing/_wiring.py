@@ -47,21 +47,6 @@ def input_index(changes: Propagation, node: ir.Node, key: int | str) -> int:
     return key + count if key < 0 else key
 
 
-def _computing(state: State, value: ir.Value, candidates: Sequence[ir.Node]) -> set[ir.Node]:
-    """The nodes that `value` depends on, as far back as the earliest candidate."""
-    producer = value.producer()
-    if producer is None or not candidates:
-        return set()
-    earliest = min(state.ranks[node] for node in candidates)
-    found, pending = {producer}, [producer]
-    while pending:
-        for node in state.predecessors(pending.pop()):
-            if node not in found and state.ranks[node] >= earliest:
-                found.add(node)
-                pending.append(node)
-    return found
-
-
 def redirect(
     builder: Builder,
     changes: Propagation,
@@ -76,7 +61,7 @@ def redirect(
     if new is old:
         return
     if uses is None:
-        feeding = _computing(state, new, old.consumers())
+        feeding = state.computing(new, old.consumers())
         uses = [use for use in old.uses() if use.node not in feeding]
     differs = not equivalent and changes.differs(old, new)
     for node, index in uses:

@@ -41,6 +41,13 @@ def built(opset, build):
         ((21, 9), lambda op, x: op.Gemm(op.Flatten(x), op.Flatten(x), transB=1) + op.Constant(value_float=1)),
         ((21, 13), lambda op, x: op.Gelu(op.LayerNormalization(x, ONES), approximate="tanh")),
         ((21, 17), lambda op, x: op.GroupNormalization(x, ONES, ONES, num_groups=2)),
+        ((17, 16, 7), lambda op, x: op.LayerNormalization(x, ONES[:3, None], ONES, axis=2)),
+        ((17, 16), lambda op, x: op.LayerNormalization(x, ONES, axis=1, outputs=3)[2]),
+        ((20, 13), lambda op, x: op.AffineGrid(x[:1, 0, :2, :3], [1, 1, 3, 5])),
+        ((12, 9), lambda op, x: op.Celu(x, alpha=-0.5) + op.Celu(x, alpha=2.0)),
+        ((13, 10), lambda op, x: op.Slice(x, [1], [3], [-1])[-1, [0, -2]]),
+        ((11, 10), lambda op, x: op.OneHot((x * 5).astype(np.int64), 4, [0.0, 1.0])),
+        ((13, 12), lambda op, x: op.QuantizeLinear(x, 0.1, axis=2)),
     ],
 )
 def test_conversion_keeps_the_meaning(run, opsets, build):
@@ -75,6 +82,8 @@ def test_group_normalization_gets_a_scale_for_each_channel(run):
         (13, "cannot be int8", lambda op, x: x.astype(np.int8) + 1),
         (17, "no fixed size", lambda op, x: op.Split(x, outputs=2)[0]),
         (11, "further outputs", lambda op, x: op.Dropout(x, outputs=2)[1]),
+        (12, "each position of an axis", lambda op, x: op.QuantizeLinear(x, ONES)),
+        (10, "branches", lambda op, x: op.If(True, then_branch=lambda: x, else_branch=lambda: x[:, 1:])),
         (6, "before 7", lambda op, x: x + 1),
         (99, "must be from 1", lambda op, x: x + 1),
     ],
@@ -98,3 +107,40 @@ def test_handles_and_weights_survive(layer):
     node, weight = layer.node("matmul"), layer.value("w").numpy()
     layer.convert_opset(9)
     assert layer.node("matmul") == node and np.shares_memory(node.inputs[1].numpy(), weight)
+
+
+def test_normalization_keeps_a_small_spread_around_a_large_mean(run):
+    model = built(17, lambda op, x: op.LayerNormalization(x, np.ones(4, np.float32)))
+    model.convert_opset(16)
+    x = X + 1000
+    centred = x - x.mean(3, keepdims=True, dtype=np.float64)
+    assert_allclose(run(model, x=x)[0], centred / np.sqrt(centred.var(3, keepdims=True) + 1e-5), atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(2, 0, 4), (2, 3, 0), (0, 3, 4), (2, 3, 4)])
+def test_softmax_of_a_free_size_may_be_empty_at_opset_13(run, shape):
+    model = me.Model(11)
+    model.output(model.op.Softmax(model.input("x", np.float32, ["a", "b", "c"])), "y")
+    x = X.ravel()[: np.prod(shape)].reshape(shape)
+    (expected,) = run(model, x=x)
+    model.convert_opset(13)
+    assert_allclose(run(model, x=x)[0], expected, strict=True)
+
+
+def test_a_window_in_the_padding_needs_opset_22(refuses):
+    model = built(22, lambda op, x: op.MaxPool(x, kernel_shape=[1, 1], strides=[2, 2], ceil_mode=1))
+    refuses(model, "window in the padding", lambda: model.convert_opset(21))
+
+
+def test_negative_indices_are_spelled_out_below_opset_11():
+    model = built(11, lambda op, x: op.Gather(x, [-1, 1], axis=-2))
+    model.convert_opset(10)
+    assert model.find("Gather")[0].inputs[1].numpy().tolist() == [2, 1]
+
+
+def test_a_flattened_scale_keeps_its_places(run):
+    scale = np.arange(12, dtype=np.float32)
+    model = built(17, lambda op, x: op.LayerNormalization(x, scale, axis=-2))
+    model.convert_opset(16)
+    (expected,) = run(built(17, lambda op, x: op.LayerNormalization(x, scale.reshape(3, 4), axis=-2)), x=X)
+    assert_allclose(run(model, x=X)[0], expected, atol=1e-5)

@@ -204,3 +204,128 @@ def test_random_models(run, refuses):
         except BaseException as error:
             error.add_note(f"steps {steps}, built at {old}")
             raise
+
+
+def parsed(text, opset=20):
+    return me.load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}'))
+
+
+def single(shape, step, opset=20):
+    model = me.Model(opset)
+    model.output(step(model.op, model.input("x", np.float32, shape)), "y")
+    return model
+
+
+def test_inputs_are_freed_one_at_a_time(run):
+    model = me.Model(opset=20)
+    x, mask = model.input("x", np.float32, [2, 4, 6]), model.input("mask", np.float32, [2, 4, 1])
+    state = model.input("state", np.float32, [1, 2, 6])
+    states = recurrent(model, x * mask, state)
+    model.output(model.op.Reshape(states, sizes(model, mask, -1)), "y")
+    model = exported(model)
+    for name, axis in (("x", 0), ("mask", 0), ("state", 1)):
+        model.free_dimension(name, axis, "n")
+    for name in ("mask", "x"):
+        model.free_dimension(name, 1, "steps")
+    assert run(model, x=waves(3, 5, 6), mask=waves(3, 5, 1), state=waves(1, 3, 6))[0].shape == (3, 30)
+
+
+def test_another_input_does_not_excuse_a_constant(refuses):
+    model = me.Model(opset=20)
+    total = model.input("x", np.float32, [1, 4]) + model.input("z", np.float32, [1, 4])
+    model.output(model.op.Reshape(total, [1, -1], name="view"), "y")
+    refuses(model, "Reshape node 'view'", lambda: model.free_dimension("x", 0, "n"))
+
+
+def u_net(op, x):
+    coarse = op.MaxPool(x, kernel_shape=[4, 4], strides=[4, 4])
+    return op.Concat(x, op.Resize(coarse, scales=[1.0, 1, 4, 4]), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("step", "shape"),
+    [
+        (lambda op, x: op.Reshape(x, [1, -1]), (1, 192)),
+        (lambda op, x: op.Reshape(x, [1, 2, -1]), (1, 2, 96)),
+        (lambda op, x: op.Resize(x, sizes=[1, 2, 5, 5]), (1, 2, 5, 5)),
+        (lambda op, x: x[:, :, 0] + x[:, :, -1] + op.ReduceMax(x[:, :, 1:3], [2], keepdims=0), (1, 2, 8)),
+        (lambda op, x: op.Flatten(op.GlobalAveragePool(x)) @ waves(2, 3), (1, 3)),
+        (u_net, (1, 4, 12, 8)),
+    ],
+)
+def test_a_fixed_batch_leaves_the_height_free(run, step, shape):
+    model = single([1, 2, 8, 8], step)
+    model.free_dimension("x", 2, "height")
+    assert run(model, x=waves(1, 2, 12, 8))[0].shape == shape
+
+
+@pytest.mark.parametrize(
+    ("axis", "message", "step"),
+    [
+        (
+            2,
+            "MatMul",
+            lambda op, x: op.Flatten(op.MaxPool(x, kernel_shape=[4, 4], strides=[4, 4])) @ waves(8),
+        ),
+        (2, "Reshape", lambda op, x: op.Reshape(x, [-1, 128])),
+        (2, "Add", lambda op, x: x + waves(8, 8)),
+        (2, "Resize", lambda op, x: op.Resize(x[:, :, ::2], sizes=[1, 2, 8, 8])),
+        (2, "Slice", lambda op, x: x[:, :, 1:8]),
+        (2, "Gather", lambda op, x: x[:, :, 7]),
+        (2, "GridSample", lambda op, x: op.GridSample(x, waves(1, 8, 8, 2))),
+        (2, "ConvTranspose", lambda op, x: op.ConvTranspose(x, waves(2, 1, 1, 1), output_shape=[8, 8])),
+        (1, "InstanceNormalization", lambda op, x: op.InstanceNormalization(x, waves(2), waves(2))),
+        (0, "Squeeze", lambda op, x: op.Squeeze(x, [0])),
+        (0, "Squeeze", lambda op, x: op.ReduceSum(op.Squeeze(x), keepdims=0)),
+        (0, "AffineGrid", lambda op, x: op.AffineGrid(x[:, :, 0, :3], [1, 2, 8, 8])),
+        (0, "RoiAlign", lambda op, x: op.RoiAlign(x, waves(1, 4), [0])),
+        (0, "random numbers", lambda op, x: x + op.RandomNormal(shape=[1, 2, 8, 8]) * 0.1),
+    ],
+)
+def test_the_refusal_names_the_node(refuses, axis, message, step):
+    model = single([1, 2, 8, 8], step)
+    refuses(model, f"built in: .*{message}", lambda: model.free_dimension("x", axis, "n"))
+
+
+def test_sizes_in_the_attributes_of_old_opsets(refuses):
+    for step in (lambda op, x: x[:2], lambda op, x: op.Split(x, split=[1, 1])[0]):
+        model = single([2, 4], step, opset=9)
+        refuses(model, "built in", lambda model=model: model.free_dimension("x", 0, "n"))
+
+
+def test_the_axis_is_followed_through_a_custom_operator(refuses):
+    text = (
+        "g (float[1, 8] x) => (float[1, 8] y) <{} int64[2] s = {{{}}}> {{ h = own.Op(x) y = Reshape(h, s) }}"
+    )
+    for declared in ("float[1, 8] h,", ""):
+        model = parsed(text.format(declared, "1, -1"))
+        refuses(model, "Reshape", lambda model=model: model.free_dimension("x", 0, "n"))
+        model = parsed(text.format(declared, "-1, 8"))
+        model.free_dimension("x", 0, "n")
+        assert model.outputs[0].shape[0] != 1
+
+
+def test_a_function_forgets_the_old_size(run):
+    model = parsed("""
+        g (float[1, 4] x) => (float[1, 4] y) { y = own.F(x) }
+        <domain: "own", opset_import: ["": 20]> F (a) => (c) <float[1, 4] b> { b = Neg(a) c = Abs(b) }
+    """)
+    model.free_dimension("x", 0, "n")
+    (described,) = model.to_proto().functions[0].value_info
+    assert not described.type.tensor_type.shape.dim[0].HasField("dim_value")
+    assert run(model, x=waves(3, 4))[0].shape == (3, 4)
+
+
+def test_chaining_a_fixed_size_to_a_free_one(run, refuses):
+    front = single(["n", 4], lambda op, x: -x)
+    merging = single([1, 4], lambda op, x: op.Softmax(op.Reshape(x, [1, -1])))
+    refuses(front, "'n' is free here, but Reshape", lambda: front.chain(merging))
+    front.chain(exported(single([1, 4], lambda op, x: op.Softmax(x))))
+    assert front.outputs[0].shape == ("n", 4) and run(front, x=waves(3, 4))[0].shape == (3, 4)
+
+
+def test_a_value_that_grows_in_a_loop_cannot_be_stacked(refuses):
+    model = single(
+        [2], lambda op, x: op.Loop(3, True, x, body=lambda _, go, s: (go, op.Concat(s, x, axis=0)))
+    )
+    refuses(model, "shape changes", lambda: model.expose(model.find("Concat")[0].output))

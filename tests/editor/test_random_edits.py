@@ -35,7 +35,7 @@ g (float[batch, 4] x, float gain) => (float[batch, 4] y, float[batch, 4] k)
             k = Mul(h, w)
             y = Sub(k, x)
         },
-        else_branch = e () => (float[batch, 4] b) { k = Neg(h)  b = Mul(k, w) }>
+        else_branch = e () => (float[batch, 4] b) { k = Neg(h)  b = Mul(k, x) }>
     l = Loop(n, go, b) <body = body (int64 i, bool go, float[batch, 4] h) => (bool on, float[batch, 4] l) {
         on = Identity(go)
         m = If(c) <
@@ -44,8 +44,8 @@ g (float[batch, 4] x, float gain) => (float[batch, 4] y, float[batch, 4] k)
         k = Sin(m)
         l = Mul(k, gain)
     }>
-    k = Cos(x)
-    m = Add(k, h)
+    k = Cos(l)
+    m = Sum(k, h, w)
     y = Add(l, m)
 }
 """
@@ -149,6 +149,14 @@ def expose(m, value, name):
         raise me.ModelError("Runtimes take an output of unknown rank, but ONNX's checker does not")
 
 
+def steady(m, choice):
+    """A loop's value of unknown size may change shape with the data, and then cannot be stacked."""
+    value = floats(m, choice)
+    if value not in [*m.inputs, *(output for node in m.nodes for output in node.outputs)]:
+        return pick([] if None in (value.shape or [None]) else [value], 0)
+    return value
+
+
 def swap_operands(m, a, b):
     node = pick(m.find("Add") + m.find("Mul"), a)
     m.replace(node, lambda u, v: getattr(m.op, node.op_type)(v, u))
@@ -162,7 +170,7 @@ HARMLESS = [
     lambda m, a, b: m.replace(pick(m.find("Neg"), a), lambda v: 0 - v),
     lambda m, a, b: m.rename(pick(m.find_values(), a), pick(["x", "y", "w", f"v{b}"], b)),
     lambda m, a, b: m.rename(pick(m.find(), a), f"n{b}"),
-    lambda m, a, b: expose(m, floats(m, a), f"probe{b}"),
+    lambda m, a, b: expose(m, steady(m, a), f"probe{b}"),
     lambda m, a, b: m.set_initializer(pick(m.initializers, a), pick(m.initializers, a).numpy().copy()),
     lambda m, a, b: m.fix_dimension("batch", 3),
     lambda m, a, b: m.free_dimension(m.inputs[0], 0, "batch"),
@@ -190,6 +198,7 @@ DISRUPTIVE = [
     lambda m, a, b: m.replace(floats(m, a), namesake(m, b)),
     lambda m, a, b: m.replace(pick(m.outputs, a), floats(m, b)),
     lambda m, a, b: m.rewire(pick(m.nodes, a), b % 3, namesake(m, b // 3)),
+    lambda m, a, b: expose(m, floats(m, a), f"probe{b}"),
     chain,
 ]
 
@@ -284,7 +293,10 @@ def machine(run, counts):
                     "copy": model.copy(),
                     "ir": me.from_ir(model.to_ir()),
                 }[how]
-                assert not [line for line in me.diff(model, self.model) if "put " not in line]
+                assert wiring(self.model) == wiring(model)
+                names = [value.name for value in model.find_values()]
+                if how != "ir" or len(set(names)) == len(names):  # onnx_ir numbers namesakes
+                    assert not [line for line in me.diff(model, self.model) if "put " not in line]
 
         @rule(a=CHOICE)
         def cut_at_a_namesake(self, a):

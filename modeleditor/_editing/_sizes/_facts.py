@@ -35,6 +35,7 @@ class Fact:
     tensor: ir.TensorProtocol | None = None  # the elements, if they are known
     items: tuple[Fact, ...] | None = None  # those of a sequence, if they are known
     lost: bool = False  # its unknown sizes may depend on the resized axis
+    random: bool = False  # computed from random numbers
     rounds: int | None = None  # on a loop's counter: how often the loop runs
 
     @classmethod

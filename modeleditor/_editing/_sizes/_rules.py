@@ -13,6 +13,8 @@ from modeleditor._editing._sizes._facts import Fact, Facts
 from modeleditor._editing._sizes._ties import RIGID, ties
 from modeleditor._inference._constants import all_known
 
+BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "Where", "And", "Or")
+
 Move = tuple[int, int, int]  # an axis, its old size and its new one
 
 
@@ -219,6 +221,21 @@ def _fixed_image(change: Change) -> Iterator[str]:
     first = 0 if change.node.op_type == "MaxUnpool" else 2
     if shape and any(axis >= first for axis, _, _ in change.moves(0)):
         yield f"makes an image of the fixed shape {list(shape)}"
+
+
+@_rule(*BROADCASTING, "Less", "Greater")
+def _shared_noise(change: Change) -> Iterator[str]:
+    for old, new in zip(change.old_inputs, change.inputs, strict=True):
+        drawn_whole = old and old.random and old.spec.dims == change.old_outputs[0].spec.dims
+        if drawn_whole and new is old and _output_moves(change):
+            yield "would repeat random numbers that are drawn for the old size"
+
+
+@_rule("GridSample")
+def _grid(change: Change) -> Iterator[str]:
+    for axis, old, _ in change.moves(0):
+        if axis > 1 and change.input(1).dims[axis - 1 : axis] == (old,):
+            yield f"has a grid of the old size, {old}, for axis {axis}"
 
 
 @_rule("AffineGrid")

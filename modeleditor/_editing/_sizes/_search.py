@@ -211,3 +211,8 @@ def effect_of_feeding(model: ir.Model, given: Mapping[ir.Value, Dims | None]) ->
         elif not trial.findings[-1].fails:
             return Effect(f"{name!r} is free here, but {trial.findings[0].text}")
     return effect
+
+
+def changes_between_rounds(model: ir.Model, result: ir.Value) -> bool:
+    """Whether a result of a loop's body is seen to have another shape in the second round."""
+    return result in _Bench(model).baseline({})[0].unsteady

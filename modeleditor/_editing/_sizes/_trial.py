@@ -10,7 +10,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from modeleditor._editing._sizes._facts import Fact, Facts, one_of, results, sequence_of, specs_of
-from modeleditor._editing._sizes._rules import Change, Layouts, built_in
+from modeleditor._editing._sizes._rules import BROADCASTING, Change, Layouts, built_in
 from modeleditor._errors import ModelError
 from modeleditor._graphs import Copier, node_label, reads, subgraphs
 from modeleditor._inference import Inference, _control_flow
@@ -22,7 +22,6 @@ from modeleditor._specs import Spec, conflicts, refine, spec_of
 MAX_STEPS = 2_000_000  # nodes, counting a function's at every call
 
 _SIZED_BY_DATA = ("Unique", "NonMaxSuppression", "StringSplit", "StringNormalizer")
-_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "Where", "And", "Or")
 
 
 class Finding(NamedTuple):
@@ -81,6 +80,7 @@ class Trial:
         self.facts: dict[ir.Value, Fact | None] = dict(inputs)
         self.findings: list[Finding] = []
         self.functions: set[ir.OperatorIdentifier] = set()  # those that it entered
+        self.unsteady: set[ir.Value] = set()  # results of loop bodies whose shape changes between rounds
         self.failures = 0  # of a baseline
         self._stage, self._baseline = stage, baseline
         self._layouts = Layouts(resized)
@@ -155,6 +155,8 @@ class Trial:
                 reason = f"would fail on ({shapes}): {error}"
             if reason is not None:
                 self._note(node, reason, fails=fails or error is not None)
+        if node.op_type.startswith(("Random", "Bernoulli")) or any(fact and fact.random for fact in given):
+            outputs = [dataclasses.replace(fact, random=True) for fact in outputs]
         for index, fact in enumerate(outputs):
             if not all_known(fact.spec.dims) and fact.items is None:
                 outputs[index] = fact = self._guess(node.outputs[index], fact, change)
@@ -235,7 +237,7 @@ class Trial:
             if agreed and conflicts(first.spec, second.spec):
                 kept = min(first, second, key=lambda fact: sum(filter(None, fact.dims)))
                 stretches = all(a in (1, b) for a, b in zip(kept.dims, map(max, first.dims, second.dims)))  # noqa: B905
-                users = [user.op_type in _BROADCASTING for user in value.consumers()]
+                users = [user.op_type in BROADCASTING for user in value.consumers()]
                 if value.is_graph_output() or not (stretches and all(users)):
                     self._note(
                         node, f"gives {first.spec} in one branch, {second.spec} in the other", fails=False
@@ -259,6 +261,8 @@ class Trial:
             self._rounds = (*outer, 1)
             last = self._graph(body, [*head, *carried])[1:]
         self._rounds = outer
+        pairs = zip(body.outputs[1:], first, last, strict=True)
+        self.unsteady.update(value for value, a, b in pairs if conflicts(a.spec, b.spec))
         found = [one_of(a, b) for a, b in zip(first, last, strict=True)]
         # The loop may end early, unless its condition is absent or handed on as it is.
         going = body.outputs[0]
