@@ -43,7 +43,7 @@ class _OnnxView(Inference):
 
 
 def _is_disputed(node: ir.Node, inference: Inference) -> bool:
-    # The correction of a Slice only takes a name away.
+    # Files hold many Slices, whose correction only takes a name away.
     signature = inference.signature(node) if node.op_type in CORRECTED and node.op_type != "Slice" else None
     if signature is None or correction(node.op_type, signature) is None:
         return False

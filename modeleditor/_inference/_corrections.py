@@ -99,6 +99,17 @@ def _squeeze(call: Call, found: Dims) -> Dims | None:
     return tuple(size for size in data if size != 1) if all_known(data) else None
 
 
+def _unsqueeze(call: Call, found: Dims) -> Dims | None:
+    """Before opset 11, ONNX skips negative axes."""
+    data, axes = call.dims(0), call.attribute("axes")
+    if data is None or not axes:
+        return found
+    dims, rank = list(data), len(data) + len(axes)
+    for axis in sorted(axis % rank for axis in axes):
+        dims.insert(axis, 1)
+    return tuple(dims)
+
+
 def _slice(call: Call, found: Dims) -> Dims | None:
     """Version 10 keeps the name of a size that it cuts. The refinement finds all the sizes."""
     return found if len(call.inputs) == 1 else (None,) * len(found)
@@ -172,6 +183,7 @@ _RULES: dict[str, _Correction] = {
     "Slice": _for_all_outputs(_slice),
     "DFT": _for_all_outputs(_dft),
     "Einsum": _for_all_outputs(_einsum),
+    "Unsqueeze": _for_all_outputs(_unsqueeze),
     "Attention": _attention,
 }
 _BROADCASTS_SINCE = {
@@ -186,6 +198,8 @@ def correction(op_type: str, signature: Signature | None) -> _Correction | None:
         return None
     if op_type in _BROADCASTS_SINCE and signature.schema.since_version < _BROADCASTS_SINCE[op_type]:
         return _for_all_outputs(_broadcast)
+    if op_type in ("Squeeze", "Unsqueeze") and "axes" not in signature.attribute_types:
+        return None
     return _RULES.get(op_type)
 
 

@@ -73,6 +73,13 @@ def test_a_wrong_size_in_the_file_is_not_believed(name):
     assert me.load(declared).outputs[0].shape == (1, 1, CASES[name][3])
 
 
+def test_old_versions_take_axes_in_any_order_and_of_either_sign():
+    model = me.Model(opset=10)
+    x = model.input("x", np.float32, [2, 1, 1, 8])
+    assert model.op.Squeeze(x, axes=[2, 1]).shape == (2, 8)
+    assert model.op.Unsqueeze(x, axes=[-1, 0]).shape == (1, 2, 1, 1, 8, 1)
+
+
 def test_saving_says_when_onnx_must_refuse_a_valid_model(tmp_path):
     model, feeds = build("Resize")
     model.output(model.outputs[0] + np.ones(7, np.float32), "sum")
