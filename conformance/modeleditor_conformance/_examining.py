@@ -63,6 +63,14 @@ class Subject:
         except OracleFailure:
             return None
 
+    def require_valid(self, *, like: Subject) -> None:
+        """Raises `OracleFailure` if the operands are in a doubt that those of `like` are not in."""
+        expectation = self.expectation
+        if expectation.is_refused and not like.expectation.is_refused:
+            raise OracleFailure("a CPU kernel refuses the operands")
+        if expectation.dispute and not like.expectation.dispute:
+            raise OracleFailure(expectation.dispute)
+
     def varied(self, trial: Trial) -> Subject:
         """The same model and feeds in other circumstances."""
         other = Subject(trial)

@@ -1,32 +1,46 @@
+"""onnx.reference agrees with the definitions, except where a ruling records its fault."""
+
 import numpy as np
 import onnx
 import pytest
 
 from modeleditor_conformance import _generators
-from modeleditor_conformance._oracle import expect, judge, reference, rulings
-from modeleditor_runtime._cpu import kernels
-
-SOFTMAX = """<ir_version: 8, opset_import: ["": {}]>
-    g (float[2,2,2] x) => (float[2,2,2] y) {{ y = Softmax<axis=1>(x) }}"""
-FEEDS = {"x": np.arange(8, dtype=np.float32).reshape(2, 2, 2)}
+from modeleditor_conformance._oracle import expect, opinions, rulings, walk
+from modeleditor_conformance._oracle.evaluators import by_reference
 
 
-def softmax(opset):
-    return expect(onnx.parser.parse_model(SOFTMAX.format(opset)), FEEDS)
+@pytest.fixture
+def objections(monkeypatch):
+    """For a case, the nodes on which onnx.reference has another result, each with the difference."""
+
+    def collect(case, most_elements):
+        found = []
+
+        def consult(site, estimates, kernel):
+            size = sum(np.size(x) for x in (*site.values, *site.results) if not isinstance(x, list))
+            if size <= most_elements and not site.shape_open and not site.undefined:
+                theirs = opinions.opinion_of(by_reference, site)
+                if difference := theirs and opinions.difference(site, estimates, site.results, theirs):
+                    found.append((site, difference))
+
+        monkeypatch.setattr(walk, "find_dispute", consult)
+        assert expect(case.model, case.feeds).dispute is None
+        return found
+
+    return collect
 
 
-def test_a_fault_in_our_kernel_makes_the_case_disputed(monkeypatch):
-    evaluate = kernels.evaluate
-    monkeypatch.setattr(kernels, "evaluate", lambda node, inputs: [evaluate(node, inputs)[0] * 1.01])
-    expected = softmax(13)
-    assert "onnx.reference" in expected.dispute
-    assert judge(expected, expected.values).verdict == "disputed"
-
-
-def test_a_ruling_settles_a_dispute(monkeypatch):
-    assert softmax(11).dispute is None
-    monkeypatch.setattr(rulings, "RULINGS", [])
-    assert "Softmax" in softmax(11).dispute
+@pytest.mark.parametrize("seeds", [2, pytest.param(100, marks=pytest.mark.slow)])
+def test_the_reference_agrees_with_the_definitions_where_no_ruling_applies(seeds, objections):
+    labels = [label for label in _generators.labels() if ":" not in label and "microsoft" not in label]
+    unsettled = [
+        (label, seed, difference)
+        for label in labels
+        for seed in range(seeds)
+        for site, difference in objections(_generators.sample(label, seed, large=False), 400)
+        if not rulings.find_ruling(site)
+    ]
+    assert unsettled == []
 
 
 def test_each_direction_of_an_rnn_has_its_own_activation():
@@ -56,19 +70,8 @@ def test_each_ruling_quotes_its_specification(ruling):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ruling", rulings.RULINGS, ids=lambda ruling: ruling.operator)
-def test_each_ruling_is_still_needed(ruling, monkeypatch):
-    """When the reference is mended, its ruling goes, and the second opinion covers those cases again."""
-    settled = []
-
-    def consult(site):
-        settled.append(ruling.operator == site.operator and ruling.applies(site))
-        return ruling
-
-    monkeypatch.setattr(reference, "find_ruling", consult)
-    monkeypatch.setattr(reference, "MOST_ELEMENTS_IN_LOOPS", 5000)
-    for seed in range(3000):
-        case = _generators.sample(ruling.operator, seed, large=False)
-        expect(case.model, case.feeds)
-        if any(settled):
-            return
-    pytest.fail("onnx.reference no longer disagrees under this condition")
+def test_each_ruling_is_still_needed(ruling, objections):
+    """When the reference is mended, its ruling goes, and it has a vote on those cases again."""
+    cases = (_generators.sample(ruling.operator, seed, large=False) for seed in range(3000))
+    sites = (site for case in cases for site, _ in objections(case, 5000))
+    assert any(site.operator == ruling.operator and ruling.applies(site) for site in sites)

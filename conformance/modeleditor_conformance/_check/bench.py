@@ -125,4 +125,4 @@ class Bench:
         reads = dict.fromkeys(value for node in nodes for value in self.specimen.reads[node])
         constants = [value.producer() for value in reads if self.specimen.is_weight(value)]
         group = [*filter(None, constants), *nodes]
-        return expect_nodes(group, given, outputs, self.specimen.opsets, in_graph=True, second_opinion=False)
+        return expect_nodes(group, given, outputs, self.specimen.opsets, in_graph=True, disputable=False)

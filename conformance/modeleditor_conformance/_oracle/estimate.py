@@ -32,6 +32,8 @@ class Estimate:
     """Even the shape may differ."""
     computed: bool = False
     """It comes from a node, so the sign of a zero in it is not promised."""
+    may_be_flat: bool = False
+    """The same elements as a 1-D tensor are as right."""
 
     @classmethod
     def exactly(cls, value: Any) -> Estimate:

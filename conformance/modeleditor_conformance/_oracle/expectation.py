@@ -10,28 +10,41 @@ import onnx
 import onnx_ir as ir
 
 from modeleditor._inference import infer_graph
-from modeleditor._loading import read_ir
 
 from .estimate import Estimate
 from .precision import Arithmetic
+from .reading import read_model
 from .walk import Walk
 
 
 class Expectation:
     """The lists hold one entry for each output."""
 
-    def __init__(self, outputs: Sequence[ir.Value], evaluate: Callable[[Arithmetic], Walk]) -> None:
+    def __init__(self, outputs: Sequence[ir.Value], evaluate: Callable[..., Walk], disputable: bool) -> None:
         self._outputs = list(outputs)
         self._evaluate = evaluate
+        self._disputable = disputable
         self._walk = evaluate("ieee")
         self._estimates = {"ieee": [self._walk.read(output) for output in self._outputs]}
         self.names = [output.name or "" for output in self._outputs]
         self.is_witnessed = self._walk.is_witnessed
         """Every node had a witness that shares no code with the runtime."""
-        self.dispute = self._walk.dispute
-        """How onnx.reference disagrees, if no ruling settles it."""
         self.undefined = self._walk.undefined
         """Why a target may rightly refuse these inputs, as when an integer is divided by zero."""
+
+    @functools.cached_property
+    def _second_opinion(self) -> Walk:
+        return self._evaluate("ieee", second_opinion=True)
+
+    @property
+    def dispute(self) -> str | None:
+        """Why the expectation itself is in doubt. Asking evaluates the model again."""
+        return (self._walk.dispute or self._second_opinion.dispute) if self._disputable else None
+
+    @property
+    def is_refused(self) -> bool:
+        """A CPU kernel raises: it is faulty, or the operands are invalid, which few definitions check."""
+        return self._second_opinion.is_refused
 
     def estimates(self, arithmetic: Arithmetic = "ieee") -> list[Estimate]:
         if arithmetic not in self._estimates:
@@ -67,7 +80,7 @@ class Expectation:
 
 def expect(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Expectation:
     """Raises `CannotEvaluate` if the model has no result for these feeds."""
-    loaded = prepare(read_ir(model))
+    loaded = prepare(read_model(model))
     fed = {value: feeds[value.name or ""] for value in loaded.graph.inputs if value.name in feeds}
     return expect_nodes(list(loaded.graph), fed, loaded.graph.outputs, loaded.opset_imports)
 
@@ -91,21 +104,20 @@ def expect_nodes(
     opsets: Mapping[str, int],
     *,
     in_graph: bool = False,
-    second_opinion: bool = True,
+    disputable: bool = True,
 ) -> Expectation:
     """Evaluate part of a graph. The `given` values are exact, unless they are `Estimate`s."""
     in_graph = in_graph or len(nodes) > 1 or any(_has_subgraph(node) for node in nodes)
     inputs = {value: x if isinstance(x, Estimate) else Estimate.exactly(x) for value, x in given.items()}
 
-    def evaluate(arithmetic: Arithmetic) -> Walk:
-        consult = second_opinion and arithmetic == "ieee"
-        walk = Walk(opsets, arithmetic, in_graph=in_graph, second_opinion=consult)
+    def evaluate(arithmetic: Arithmetic, second_opinion: bool = False) -> Walk:
+        walk = Walk(opsets, arithmetic, in_graph=in_graph, second_opinion=second_opinion)
         walk.known.update(inputs)
         for node in nodes:
             walk.node(node)
         return walk
 
-    return Expectation(outputs, evaluate)
+    return Expectation(outputs, evaluate, disputable)
 
 
 def _has_subgraph(node: ir.Node) -> bool:

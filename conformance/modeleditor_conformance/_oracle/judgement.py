@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,6 +14,8 @@ from .expectation import Expectation
 from .precision import Arithmetic, precision_of
 
 Verdict = Literal["pass", "wrong", "unspecified", "disputed"]
+
+_ELEMENTS = (str, int, float, complex)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ def judge(expectation: Expectation, outputs: Sequence[Any], *, arithmetic: Arith
     # WGSL's bounds contain IEEE's, so most results never need them.
     if arithmetic == "wgsl" and judgement.verdict == "wrong":
         judgement = judge_estimates(expectation.names, expectation.estimates("wgsl"), outputs)
-    if expectation.dispute is None:
+    # A result that agrees with the witnesses needs no second opinion.
+    if (judgement.verdict != "wrong" and expectation.is_witnessed) or expectation.dispute is None:
         return judgement
     ratio, offending, bounds = judgement.worst_ratio, judgement.offending, judgement.bounds
     return Judgement("disputed", expectation.dispute, "", ratio, offending, bounds)
@@ -80,13 +84,16 @@ def _mismatch(symptom: str, name: str, expected: object, actual: object) -> _Com
 def _kind(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "sequence"
-    return "empty optional" if value is None else "map" if isinstance(value, dict) else "tensor"
+    if value is None or isinstance(value, dict):
+        return "empty optional" if value is None else "map"
+    return "tensor" if isinstance(value, _ELEMENTS) or hasattr(value, "__array__") else type(value).__name__
 
 
 def _compare(name: str, estimate: Estimate, actual: Any) -> _Comparison:
     expected = estimate.value
     if _kind(expected) != _kind(actual):
-        if estimate.shape_open:
+        # Rounding may decide whether an optional is empty, but never what kind of thing it holds.
+        if estimate.shape_open and (expected is None or actual is None):
             return _Comparison(differs_where_open=True)
         return _mismatch("kind", name, _kind(expected), _kind(actual))
     if expected is None:
@@ -94,7 +101,11 @@ def _compare(name: str, estimate: Estimate, actual: Any) -> _Comparison:
     if isinstance(expected, dict):
         return _compare_maps(name, estimate, actual)
     if not isinstance(expected, list):
-        return _compare_tensors(name, estimate, np.asarray(actual))
+        try:
+            tensor = np.asarray(actual)
+        except Exception as error:
+            return _mismatch("kind", name, "tensor", f"{type(actual).__name__} that raises {error!r}")
+        return _compare_tensors(name, estimate, tensor)
     if len(expected) != len(actual):
         if estimate.shape_open:
             return _Comparison(differs_where_open=True)
@@ -111,8 +122,14 @@ def _compare_maps(name: str, estimate: Estimate, actual: dict[Any, Any]) -> _Com
     expected = estimate.value
     if expected.keys() != actual.keys():
         return _mismatch("shape", name, list(expected), list(actual))
-    ours, theirs = np.array(list(expected.values())), np.array([actual[key] for key in expected])
-    error = 0.0 if estimate.is_exact else np.array(list(estimate.error.values()))
+    for key, item in expected.items():
+        if _element_kind(item) != _element_kind(actual[key]):
+            return _mismatch("type", f"{name}[{key!r}]", _element_kind(item), _element_kind(actual[key]))
+    ours = np.array(list(expected.values()))
+    theirs = np.array([actual[key] for key in expected], np.float64 if ours.dtype.kind == "f" else None)
+    error: Any = OPEN if estimate.shape_open else 0.0
+    if not estimate.is_exact and not estimate.shape_open:
+        error = np.array(list(estimate.error.values()))
     if ours.dtype.kind == "f":  # A map's values arrive as Python floats, whatever their type was.
         error = error + precision_of(estimate.dtype, "ieee").rounding(ours)
     comparison = _compare_tensors(name, Estimate(ours, theirs.dtype, error), theirs)
@@ -120,10 +137,19 @@ def _compare_maps(name: str, estimate: Estimate, actual: dict[Any, Any]) -> _Com
     return comparison
 
 
+def _element_kind(element: Any) -> str:
+    element = element[()] if isinstance(element, np.ndarray) else element
+    return "str" if isinstance(element, str) else type(_scalar(element)).__name__
+
+
 def _compare_tensors(name: str, estimate: Estimate, actual: Array) -> _Comparison:
     expected = estimate.value
     if actual.dtype != estimate.dtype and not (actual.dtype.kind in "OU" and expected.dtype.kind in "OU"):
         return _mismatch("type", name, estimate.dtype, actual.dtype)
+    if actual.dtype == object and (strangers := {_element_kind(item) for item in actual.flat} - {"str"}):
+        return _mismatch("type", name, "str", min(strangers))
+    if estimate.may_be_flat and actual.shape == (expected.size,):
+        return dataclasses.replace(_compare_tensors(name, estimate, actual[None]), offending=None)
     if actual.shape != expected.shape:
         if estimate.shape_open:
             return _Comparison(differs_where_open=True)

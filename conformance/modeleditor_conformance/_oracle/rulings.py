@@ -1,6 +1,7 @@
-"""Recorded decisions for the cases in which onnx.reference disagrees with the oracle, and is wrong.
+"""The recorded faults of onnx.reference. Where one shows, the operator's definition takes its place.
 
-A ruling covers one operator under one condition, and cites that operator's specification.
+A ruling covers one operator under one condition, and cites that operator's specification. It takes away the
+reference's vote against the definition, by which every target is still judged.
 Where the specification decides nothing, the operator's bound leaves the result open instead.
 """
 

@@ -12,32 +12,34 @@ import numpy as np
 import onnx
 
 from modeleditor._schemas import find_schema
-from modeleditor_runtime._cpu import kernels
-from modeleditor_runtime._node import Node
 
 from .estimate import Array, Estimate, map_tensors
+from .evaluators import Evaluator, by_definition
+from .operation import Operation
 from .precision import Arithmetic, Precision, precision_of
 
 
 @dataclass(slots=True)
 class Site:
-    node: Node
+    node: Operation
     inputs: list[Any]
     """An `Estimate` for each input; None for an omitted one."""
     arithmetic: Arithmetic
     in_graph: bool
     """Other nodes stand beside this one, so an optimiser may merge them or keep extra precision."""
+    evaluator: Evaluator = by_definition
+    """It gives the results, and whatever a bound asks for: a faulty kernel must not widen a bound either."""
     results: list[Any] = field(default_factory=list)
     dtypes: list[Any] = field(default_factory=list)
     """The declared element type of each result."""
     shape_open: bool = False
-    is_witnessed: bool = False
+    may_be_flat: bool = False
     undefined: str | None = None
     """Why a target may refuse to run this node at all."""
 
     @property
     def operator(self) -> str:
-        return f"{self.node.domain}.{self.node.op_type}" if self.node.domain else self.node.op_type
+        return self.node.operator
 
     @property
     def result(self) -> Array:
@@ -80,7 +82,7 @@ class Site:
         values = self.values
         for index, value in replacements.items():
             values[index] = map_tensors(np.asarray, value)
-        return [map_tensors(np.asarray, result) for result in kernels.evaluate(node, values)]
+        return [map_tensors(np.asarray, result) for result in self.evaluator(node, values)]
 
     def as_operator(self, op_type: str, version: int) -> Site:
         """Another operator's node, with these inputs and attributes."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from .bounds import rule_for
 from .estimate import FLOAT64, OPEN, Array, Estimate, element_type, map_tensors, open_where, widen
+from .operation import declared_type
 from .precision import precision_of
 from .site import Site
 
@@ -16,7 +17,7 @@ from .site import Site
 def estimate_results(site: Site, *, bounded: bool = True) -> list[Estimate]:
     rule = rule_for(site.operator)
     results = site.run(rule.substitutes(site))
-    declared = [kind.dtype if kind else None for kind in site.node.output_types]
+    declared = map(declared_type, site.node.outputs)
     site.dtypes = [dtype or element_type(result) for dtype, result in zip(declared, results, strict=True)]
     site.results = [map_tensors(widen, result) for result in results]
     if not bounded:
@@ -35,7 +36,9 @@ def estimate_results(site: Site, *, bounded: bool = True) -> list[Estimate]:
     if not isinstance(errors, tuple):
         errors = (errors,) * len(results)
     return [
-        _settle(site, Estimate(result, dtype, computed=True), error, rule.computes)
+        _settle(
+            site, Estimate(result, dtype, computed=True, may_be_flat=site.may_be_flat), error, rule.computes
+        )
         for result, dtype, error in zip(site.results, site.dtypes, errors, strict=False)
     ]
 

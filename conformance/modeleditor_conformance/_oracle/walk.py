@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor_runtime._lowering import array_of, lower_node, numpy_type
-
+from .definitions import NotDefined, is_defined
 from .estimate import Estimate
+from .evaluators import by_definition, by_kernel, by_reference
+from .operation import Operation, array_of, declared_type, plain, without_trailing_gaps
+from .opinions import find_dispute, opinion_of
 from .precision import Arithmetic
-from .reference import find_dispute
 from .site import Site
 from .step import estimate_results
 
@@ -31,10 +32,12 @@ class Walk:
     arithmetic: Arithmetic = "ieee"
     in_graph: bool = False
     second_opinion: bool = False
+    """Whether the CPU kernels are asked as well, which `is_refused` and most disputes need."""
     bounded: bool = True
     """If False, only the values are computed."""
     known: dict[ir.Value, Estimate] = field(default_factory=dict)
     is_witnessed: bool = True
+    is_refused: bool = False
     dispute: str | None = None
     undefined: str | None = None
 
@@ -60,17 +63,30 @@ class Walk:
         return results
 
     def _operator(self, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
-        lowered = lower_node(node, self.opsets)
-        site = Site(lowered, inputs[: len(lowered.inputs)], self.arithmetic, self.in_graph)
+        operation, inputs = Operation.of(node, self.opsets), inputs[: len(without_trailing_gaps(node.inputs))]
+        witness = by_definition if is_defined(operation.operator) else by_reference
+        site = Site(operation, inputs, self.arithmetic, self.in_graph, witness)
         try:
             results = estimate_results(site, bounded=self.bounded)
         except Exception as error:
-            raise CannotEvaluate(f"{lowered}: {type(error).__name__}: {error}") from error
+            site = Site(operation, inputs, self.arithmetic, self.in_graph, by_kernel)
+            results = self._unwitnessed(site)
+            if witness is by_definition and not isinstance(error, NotDefined):
+                failure = f"{operation}: the CPU kernel has a result, but its definition raises {error!r}"
+                self.dispute = self.dispute or failure
         self.undefined = self.undefined or site.undefined
-        if self.second_opinion and self.dispute is None:
-            self.dispute = find_dispute(node, self.opsets, site, results)
-        self.is_witnessed &= site.is_witnessed
+        if self.second_opinion:
+            kernel = opinion_of(by_kernel, site)
+            self.is_refused |= kernel is None
+            self.dispute = self.dispute or find_dispute(site, results, kernel)
         return results
+
+    def _unwitnessed(self, site: Site) -> list[Estimate]:
+        self.is_witnessed = False
+        try:
+            return estimate_results(site, bounded=self.bounded)
+        except Exception as error:
+            raise CannotEvaluate(f"{site.node}: {type(error).__name__}: {error}") from error
 
     def opened_unless(self, decided: bool, results: list[Estimate]) -> list[Estimate]:
         if decided:
@@ -81,7 +97,7 @@ class Walk:
 
 def _constant(walk: Walk, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
     if texts := node.attributes.get("value_strings") or node.attributes.get("value_string"):
-        return [Estimate.exactly(np.array(lower_node(node, walk.opsets).attributes[texts.name], object))]
+        return [Estimate.exactly(np.array(plain(texts.value), object))]
     tensor = ir.convenience.get_const_tensor(node.outputs[0])
     if tensor is None:
         raise CannotEvaluate(f"Constant node {node.name!r} holds no value")
@@ -181,7 +197,7 @@ def _unstack(estimate: Estimate, axis: int) -> list[Estimate]:
 
 def _gather(items: list[Estimate], declared: ir.Value) -> Estimate:
     """The items as one sequence."""
-    dtype = items[0].dtype if items else numpy_type(declared.dtype)
+    dtype = items[0].dtype if items else declared_type(declared)
     error = 0.0 if all(item.is_exact for item in items) else [item.dense_error() for item in items]
     return Estimate([item.value for item in items], dtype, error, any(item.shape_open for item in items))
 

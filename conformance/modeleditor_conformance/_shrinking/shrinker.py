@@ -109,9 +109,9 @@ class Shrinker:
             self._target.stop()
         starts, result = self._target.starts, None
         with contextlib.suppress(OracleFailure):
-            # A refusal or a crash proves nothing unless the oracle finds the candidate valid.
-            if trial.model is not self.best.trial.model and self.best.judgement is None:
-                subject.expectation  # noqa: B018
+            # A failure proves nothing unless the oracle finds the candidate valid.
+            if trial.model is not self.best.trial.model:
+                subject.require_valid(like=self.best.subject)
             result = examine(self._target, subject, self._timeout)
             self._effort -= _COST_OF_HANG * (result.verdict == "timeout")
         self._effort -= _COST_OF_RESTART * (self._target.starts - starts)

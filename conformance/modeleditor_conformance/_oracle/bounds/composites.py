@@ -147,10 +147,11 @@ def look_up(site: Site) -> Any:
 
 
 @bound("ai.onnx.ml.DictVectorizer")
-def dictionary_to_tensor(site: Site) -> float:
+def dictionary_to_tensor(site: Site) -> Any:
     # The text says 1-D. onnxruntime gives one row, and converted pipelines rely on that.
-    site.shape_open = True
-    return OPEN
+    site.may_be_flat = True
+    # The map holds Python floats, which are rounded to its declared type on their way in.
+    return site.precision.rounding(site.result) if site.dtypes[0].kind == "f" else 0.0
 
 
 _MODELS = ("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor", "Scaler")
