@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ._case import Case
 from ._generators._assembly import assemble
@@ -70,12 +71,17 @@ def draw_variation(below: Source, case: Case) -> Variation:
     def one_in(count: int) -> bool:
         return below(count) == count - 1
 
+    def with_kernels(variation: Variation, compiled: Any) -> Variation:
+        # "auto" is one of the families, and which one depends on the adapter.
+        family: Any = pick(("auto", "hardware", "software", "hardware"))
+        return dataclasses.replace(variation, kernel_family=family, compiled_kernels=pick(compiled))
+
     storage = pick(_STORAGES)
     if "large" in case.features:
-        return Variation(storage=storage)
+        return with_kernels(Variation(storage=storage), ("auto", "always", "never"))
     nodes = len(case.model.graph.node)
     split = nodes > 1 and one_in(4)
-    return Variation(
+    variation = Variation(
         storage=storage,
         optimization=pick(("all", "all", "all", "all", "basic", "none")),
         cpu_nodes=tuple(position for position in range(nodes) if split and one_in(3)),
@@ -85,3 +91,4 @@ def draw_variation(below: Source, case: Case) -> Variation:
         location=pick(("device", "captured")) if one_in(8) else "host",
         context=pick(("embedded", "file")) if one_in(20) else "none",
     )
+    return with_kernels(variation, ("auto", "always"))

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 Feeds = dict[str, Any]
 Storage = Literal["inline", "memory", "reference", "external", "mounted", "fed"]
 
+KERNEL_CHOICES = {"cpu": "compiled_kernels", "webgpu": "kernel_family"}
+"""The fields of a `Variation` that are options of our own providers."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Variation:
@@ -33,6 +36,10 @@ class Variation:
     """Where inputs and outputs live. "captured" is on the device, with the run recorded and replayed."""
     context: Literal["none", "embedded", "file"] = "none"
     """The model is compiled into an EPContext model, which is what runs."""
+    compiled_kernels: Literal["auto", "always", "never"] = "auto"
+    """The CPU provider's option. By itself it runs NumPy on small operands, and compiled code on large."""
+    kernel_family: Literal["auto", "software", "hardware"] = "auto"
+    """The WebGPU provider's option. By itself it runs only the family meant for its adapter."""
 
     def changes(self) -> dict[str, Any]:
         """The fields that differ from a plain run."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from .._trial import Feeds, Variation
+from .._trial import KERNEL_CHOICES, Feeds, Variation
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -88,6 +88,7 @@ class Backend(ABC):
     def applicable(self, model: ModelProto, variation: Variation) -> Variation:
         """The variation less what this target cannot do. Fed weights, warm-ups and neighbours suit all."""
         variation = variation.without("optimization", "cpu_nodes", "reload", "location", "context")
+        variation = variation.without(*KERNEL_CHOICES.values())
         return variation if variation.storage == "fed" else variation.without("storage")
 
     def run(self, session: Any, feeds: Feeds, variation: Variation) -> list[Any]:

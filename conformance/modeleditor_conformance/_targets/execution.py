@@ -13,7 +13,7 @@ import numpy as np
 from onnx import ModelProto
 
 from .._rewriting import identical, other_values, sibling, with_named_nodes, with_weights_fed
-from .._trial import Feeds, Trial, Variation
+from .._trial import KERNEL_CHOICES, Feeds, Trial, Variation
 from .backend import Backend, NotApplicable, Outcome, Script
 
 
@@ -122,7 +122,7 @@ def _mark_fallback(outcome: Outcome) -> bool:
 
 
 def _for_earlier(variation: Variation) -> Variation:
-    return Variation(optimization=variation.optimization)
+    return variation.without(*variation.changes().keys() - {"optimization", *KERNEL_CHOICES.values()})
 
 
 def _detached(value: Any) -> Any:

@@ -12,7 +12,7 @@ from onnx import ModelProto, helper
 
 from .._errors import TargetUnavailable
 from .._rewriting import all_nodes, movable_weights
-from .._trial import Feeds, Variation
+from .._trial import KERNEL_CHOICES, Feeds, Variation
 from . import recipes
 from .backend import Placement, Refusal, Script
 from .process import THREADS_VARIABLE
@@ -88,7 +88,9 @@ class OrtBackend(SessionBackend):
         return facts
 
     def applicable(self, model: ModelProto, variation: Variation) -> Variation:
-        variation = super().applicable(model, variation).without("location", "context")
+        variation = (
+            super().applicable(model, variation).without("location", "context", *KERNEL_CHOICES.values())
+        )
         if variation.storage == "reference":
             variation = variation.without("storage")
         if self.provider != _WEBGPU:

@@ -15,7 +15,7 @@ import modeleditor_runtime as rt
 from modeleditor_runtime.providers import register_provider
 
 from .._errors import TargetUnavailable
-from .._trial import Feeds, Variation
+from .._trial import KERNEL_CHOICES, Feeds, Variation
 from . import recipes
 from .backend import NotApplicable, Placement, Refusal, Script
 from .process import THREADS_VARIABLE
@@ -68,7 +68,9 @@ class RuntimeBackend(SessionBackend):
         return {"modeleditor": metadata.version("modeleditor"), **{k: str(v) for k, v in self.facts.items()}}
 
     def applicable(self, model: ModelProto, variation: Variation) -> Variation:
-        variation = super().applicable(model, variation)
+        # Each choice of kernels is one provider's, and an option in the target's brackets wins.
+        own = {KERNEL_CHOICES.get("webgpu" if self.is_webgpu else self.provider)} - self.options.keys()
+        variation = super().applicable(model, variation).without(*{*KERNEL_CHOICES.values()} - own)
         if self.provider == "cpu":
             variation = variation.without("cpu_nodes")
         if variation.storage == "mounted":
@@ -82,7 +84,11 @@ class RuntimeBackend(SessionBackend):
 
     def providers(self, model: ModelProto, variation: Variation) -> list[tuple[str, dict[str, str]]]:
         capture = {"enable_graph_capture": "1"} if variation.location == "captured" else {}
-        return [(self.provider, self.options | capture)]
+        return [(self.provider, self._options(variation) | capture)]
+
+    def _options(self, variation: Variation) -> dict[str, str]:
+        changes = variation.changes()
+        return {name: changes[name] for name in KERNEL_CHOICES.values() if name in changes} | self.options
 
     def steps(self, model: ModelProto, variation: Variation) -> list[Step]:
         steps = self.storage_steps(model, variation)
@@ -91,7 +97,8 @@ class RuntimeBackend(SessionBackend):
         if variation.reload:
             steps.append(Step(recipes.saved_by_editor))
         if variation.context != "none":
-            providers, forced = [(self.provider, self.options)], forced_node_names(model, variation)
+            providers = [(self.provider, self._options(variation))]
+            forced = forced_node_names(model, variation)
             steps.append(
                 Step(recipes.compiled_to_context, (providers, variation.context == "embedded", forced))
             )
