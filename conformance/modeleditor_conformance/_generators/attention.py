@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
 from ._arrays import TAME
@@ -23,6 +24,17 @@ def key_length(case: Draft) -> int:
     return case.pick((70, 128, 130, 257)) if case.one_in(6) else case.size(65)
 
 
+def additive_mask(case: Draft, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """Hides some keys in one of the ways that exporters write, but never a query's first or last."""
+    visible = case.rng().random(shape) < 0.7
+    visible[..., [0, -1]] = True
+    return np.where(visible, case.weights(shape, dtype), _hidden(case, dtype))
+
+
+def _hidden(case: Draft, dtype: np.dtype) -> np.ndarray:
+    return np.asarray(case.pick((0, -10_000, -np.inf, ml_dtypes.finfo(dtype).min)), dtype)
+
+
 def _mask(case: Draft, scores: Shape, dtype: np.dtype) -> np.ndarray:
     shape = (*case.broadcastable(scores[:2]), *scores[2:])
     visible = case.rng().random(shape) < 0.7
@@ -30,8 +42,7 @@ def _mask(case: Draft, scores: Shape, dtype: np.dtype) -> np.ndarray:
         visible[..., 0] = True
     if case.flag():
         return visible
-    hidden = case.pick((0, -10_000, -np.inf))
-    return np.where(visible, case.weights(shape, dtype), np.asarray(hidden, dtype))
+    return np.where(visible, case.weights(shape, dtype), _hidden(case, dtype))
 
 
 @generator("Attention")

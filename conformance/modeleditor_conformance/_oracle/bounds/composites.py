@@ -32,9 +32,16 @@ def attention(site: Site) -> Any:
         return errors
     # Past each sequence's length, the queries are padding and the caches hold anything.
     lengths = site.inputs[5].value.reshape(-1, 1) + 1
-    padded = [np.arange(result.shape[-2]) >= lengths for result in site.results[:3]]
-    masks = [padded[0][:, :, None], *(mask[:, None, :, None] for mask in padded[1:])]
-    return (*map(open_where, masks, errors), *errors[3:])
+    counts = site.input(16)
+    queries = np.arange(site.result.shape[1]) >= (counts.value.reshape(-1, 1) if counts else lengths)
+    masks = [queries[:, :, None], queries[:, None, :, None]]
+    masks[1:1] = [(np.arange(_cache_length(site)) >= lengths)[:, None, :, None]] * 2
+    return tuple(map(open_where, masks, errors))
+
+
+def _cache_length(site: Site) -> int:
+    past = site.input(3)
+    return max(site.inputs[6].value.item(), past.value.shape[2] if past else 0)
 
 
 @bound("LSTM", "GRU", "RNN")
