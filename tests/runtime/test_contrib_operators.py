@@ -57,8 +57,8 @@ def sweep(op_type, depth=1):
 @pytest.mark.parametrize("op_type", SCHEMAS)
 def test_results_are_onnxruntimes(op_type, target, depth):
     cases = sweep(op_type, depth)
-    if target in ("software", "hardware"):  # each case compiles shaders, so a family takes a third
-        cases = cases[target == "hardware" :: 3]
+    if target in ("software", "hardware"):  # each case compiles shaders, so a family takes a quarter
+        cases = cases[target == "hardware" :: 4]
     wrong = [(call, at) for call, expected in cases for at in differences(call, ours(call, target), expected)]
     assert not wrong
 

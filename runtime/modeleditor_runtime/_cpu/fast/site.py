@@ -78,7 +78,7 @@ class Site:
         key = tuple([((x := inputs[position]).shape, x.strides, x.dtype) for position in self._varying])
         plan = self._plans.get(key)
         if plan is None:
-            plan = _keep(self._plans, _PLANS_PER_NODE, key, self._find_plan(inputs))
+            plan = keep_plan(self._plans, _PLANS_PER_NODE, key, self._find_plan(inputs))
         result = plan(*inputs)
         self.is_reused = True
         return result
@@ -140,7 +140,7 @@ class Site:
         if plan := self.resources.plans.get(key):
             return plan
         plan = self._plan(inputs) or self.definition
-        return plan if self._keeps_weights else _keep(self.resources.plans, _SHARED_PLANS, key, plan)
+        return plan if self._keeps_weights else keep_plan(self.resources.plans, _SHARED_PLANS, key, plan)
 
     @functools.cached_property
     def _kind(self) -> Hashable:
@@ -213,7 +213,7 @@ class Site:
         return run
 
 
-def _keep(plans: dict[Hashable, Plan], limit: int, key: Hashable, plan: Plan) -> Plan:
+def keep_plan(plans: dict[Hashable, Plan], limit: int, key: Hashable, plan: Plan) -> Plan:
     if len(plans) >= limit:
         plans.clear()
     plans[key] = plan

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,12 @@ class Band(NamedTuple):
         stop = self.end if self.ahead is None else min(self.start + queries.stop + self.ahead, self.end)
         first = 0 if self.behind is None else self.start + queries.start - self.behind
         return slice(max(min(first, stop), 0), max(stop, 0))
+
+    def sees_all(self, queries: slice, keys: slice) -> bool:
+        if self.behind is None and self.ahead is None:
+            return keys.stop <= self.end
+        first, last = (self.keys_for(slice(query, query + 1)) for query in (queries.start, queries.stop - 1))
+        return last.start <= keys.start and keys.stop <= first.stop
 
     def hidden(self, queries: slice, keys: slice) -> Array:
         columns = np.arange(keys.start, keys.stop)
@@ -84,11 +90,12 @@ def require_heads(q: Array, k: Array, v: Array) -> None:
         raise ValueError(f"{q.shape[1]} query heads do not divide among {k.shape[1]} key heads")
 
 
-def score_blocks(outer: int, inner: int, queries: int, keys: int) -> Iterator[tuple[slice, ...]]:
+def score_blocks(outer: int, inner: int, queries: int, keys: int) -> Iterable[tuple[slice, ...]]:
     """Cuts the first three of these axes into blocks of about `BLOCK_SCORES`."""
-    room, rows = BLOCK_SCORES // max(keys, 1), queries
-    if outer * inner * queries > room:
-        rows = min(max(room, _FEWEST_ROWS), _MOST_ROWS, queries)
+    room = BLOCK_SCORES // max(keys, 1)
+    if 0 < outer * inner * queries <= room:
+        return [(slice(0, outer), slice(0, inner), slice(0, queries))]
+    rows = min(max(room, _FEWEST_ROWS), _MOST_ROWS, queries)
     across = min(room // max(rows, 1), inner)
     steps = (room // max(rows * across, 1) if across == inner else 1, across, rows)
     cuts = (
@@ -153,10 +160,11 @@ def _attend_block(
     show("capped")
     weights = scores[..., seen] if shown else scores
     _apply_masks(weights, scoring, seen)
-    if (hidden := band.hidden(rows, keys)).any():
+    hidden = None if band.sees_all(rows, keys) else band.hidden(rows, keys)
+    if hidden is not None:
         np.copyto(scores, -np.inf, where=hidden)
     show("masked")
-    if shown and shown.stage == "masked":
+    if shown and shown.stage == "masked" and hidden is not None:
         np.copyto(shown.scores, shown.hidden, "unsafe", hidden)
     _softmax(scores, scoring)
     show("weights")

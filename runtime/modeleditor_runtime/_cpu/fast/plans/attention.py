@@ -22,10 +22,11 @@ from ..native import decoding, rows
 from ..native.tasks import SCRATCH_FLOATS
 from ..pool import Launch, shared_pool
 from ..products import MatrixProduct
-from ..site import Plan, Site, double_bits, planner
+from ..site import Plan, Site, double_bits, keep_plan, planner
 from .normalization import launch_rows
 
 _FEW_TOKENS = 8
+_BLOCK_PLANS = 256
 _UNLIMITED = 1 << 60
 
 
@@ -78,11 +79,11 @@ def _attend_in_blocks(
             arrays.append(narrow(unstretched(bias[own][..., keys]), FLOAT32))
         layouts = tuple(map(Layout.of, arrays))
         part = band._replace(start=band.start + queries.start - keys.start, end=keys.stop - keys.start)
-        if (layouts, part) not in plans:
-            plans[layouts, part] = _attend_at_once(
-                site, *layouts, scale=scale, band=part, zero_when_masked=zero_when_masked
-            )
-        plans[layouts, part](*arrays)
+        plan = plans.get((layouts, part))
+        if plan is None:
+            plan = _attend_at_once(site, *layouts, scale=scale, band=part, zero_when_masked=zero_when_masked)
+            keep_plan(plans, _BLOCK_PLANS, (layouts, part), plan)
+        plan(*arrays)
 
 
 @planner("MultiHeadAttention", domain=MICROSOFT, mixed_types=True, as_given=(5,))
@@ -170,6 +171,7 @@ def plan_group_query_attention(
         v_start=v_start, v_batch=v_strides[0], v_row=v_strides[1],
     )  # fmt: skip
     kernel = site.kernel(decoding.append, bool(rotary_interleaved), fresh <= _FEW_TOKENS)
+    plans: dict[Hashable, Plan] = {}
     new_result = site.allocator((batch, fresh, num_heads * size))
     new_rotated = site.allocator((batch, kv_num_heads, heads.group, fresh, size))
 
@@ -191,7 +193,7 @@ def plan_group_query_attention(
                 seen = (entry, slice(None), None, slice(end))
                 band = Band(start, end, heads.window - 1, 0)
                 _attend_in_blocks(
-                    site, {}, targets[entry], rotated[entry], keys[seen], values[seen],
+                    site, plans, targets[entry], rotated[entry], keys[seen], values[seen],
                     scale=scale, band=band, zero_when_masked=True,
                 )  # fmt: skip
         return result, keys, values
