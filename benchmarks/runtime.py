@@ -133,7 +133,7 @@ def measure(name: str, path: str, provider: str, threads: int, rounds: int, cloc
         " / ".join(f"{seconds:.1f}" for seconds in cold),
         " / ".join(f"{peak:.0f}" for peak in peaks),
         f"{peaks[0] / peaks[1]:.2f}",
-        verdict(peaks[0] / peaks[1], workload.memory_target if provider == "cpu" else None),
+        verdict(peaks[0] / peaks[1], workload.memory_target),
     ]
 
 
@@ -173,7 +173,7 @@ def main(
             )
             table = Table(*columns, title=f"{provider}: {device}", caption="Pairs are ours / onnxruntime's.")
             for name, workload in WORKLOADS.items():
-                if re.search(only, name, re.IGNORECASE):
+                if provider in workload.providers and re.search(only, name, re.IGNORECASE):
                     with console.status(f"{name} on {provider}"):
                         path, clock = (
                             workload.model(models or Path(scratch)),

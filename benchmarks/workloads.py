@@ -36,8 +36,9 @@ class Workload:
     """The most that our time may be as a share of onnxruntime's: on WebGPU, on the CPU."""
     tolerance: float = 1e-4
     includes_load: bool = False
+    providers: tuple[str, ...] = ("webgpu", "cpu")
     memory_target: float | None = None
-    """The most that our peak memory on the CPU may be as a share of onnxruntime's."""
+    """The most that our peak memory may be as a share of onnxruntime's."""
 
 
 def saved(build: Callable[[], me.Model], name: str) -> Callable[[Path], str]:
@@ -121,7 +122,13 @@ def long_attention(op_type: str, tokens: int) -> Workload:
         model.output(y, name="y")
         return model
 
-    return Workload(saved(build, f"{op_type}{tokens}"), feeding(lambda: {"x": x}), None, memory_target=1.5)
+    return Workload(
+        saved(build, f"{op_type}{tokens}"),
+        feeding(lambda: {"x": x}),
+        None,
+        providers=("cpu",),
+        memory_target=1.5,
+    )
 
 
 WORKLOADS = {
