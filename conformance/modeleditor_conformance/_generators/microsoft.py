@@ -229,6 +229,8 @@ def gather_block_quantized(case: Draft) -> None:
         gather_axis, quantize_axis = case.below(len(outer) + 1), case.below(len(outer) + 1)
         scale_shape = zero_shape = replaced((*outer, 3), quantize_axis, blocks)
         shape = replaced(scale_shape, quantize_axis, blocks * block - case.pick((0, 0, 5)))
+    if stored == ml_dtypes.float4_e2m1fn:
+        case.model.convert_opset(23)  # the first with this type
     is_float = stored.type in _SMALL_FLOATS
     if is_float and case.flag():  # one scale for each row, or for the whole table
         block, scale_shape = 0, replaced(case.pick((scale_shape, (1,) * len(shape))), quantize_axis, 1)
