@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .bounds.order import softmax_axes
+from .bounds.resize import is_nearly_on_a_pixel
 from .site import Site
 
 Condition = Callable[[Site], object]
@@ -179,6 +180,16 @@ RULINGS = [
         _is_not_held_by_float64,
         "calculates every value in the output tensor as a weighted average of neighborhood",
         "It computes in float64, which drops imaginary parts and the last bits of large integers.",
+    ),
+    *_ruling(
+        "Resize",
+        lambda site: (
+            site.attribute("coordinate_transformation_mode") == "half_pixel_symmetric"
+            and site.attribute("mode") != "nearest"
+            and is_nearly_on_a_pixel(site)
+        ),
+        "calculates every value in the output tensor as a weighted average of neighborhood",
+        "Where a position is a rounding error past a pixel, it pairs the weights with other neighbours.",
     ),
     *_ruling(
         "RNN",

@@ -72,6 +72,12 @@ def _scales(site: Site) -> list[float]:
     return scales
 
 
+def is_nearly_on_a_pixel(site: Site) -> bool:
+    """Whether rounding may move a source position off a whole number."""
+    coordinates = (_coordinates(site, axis, scale) for axis, scale in enumerate(_scales(site)))
+    return any(((slack > 0) & (np.abs(at - np.rint(at)) < 1e-12)).any() for at, slack in coordinates)
+
+
 def _is_short(number: float) -> bool:
     """Whether the number has so few bits that products with small integers are exact."""
     return (number * 256) % 1 == 0
