@@ -437,7 +437,8 @@ def _split_by_sizes(draft: Draft) -> None:
             isinstance(size, int), "parts of unequal length need opset 18, and this axis has no fixed size"
         )
         part = -(-size // count)
-        draft.put(1, np.diff(np.minimum(np.arange(count + 1, dtype=np.int64) * part, size)))
+        if size % count:
+            draft.put(1, np.diff(np.minimum(np.arange(count + 1, dtype=np.int64) * part, size)))
 
 
 @_step(UP, 20, "GridSample")

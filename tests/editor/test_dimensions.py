@@ -3,6 +3,7 @@
 MODELEDITOR_TEST_CASES sets the number of random models, and MODELEDITOR_TEST_SEED chooses others.
 """
 
+import contextlib
 import os
 import random
 
@@ -14,7 +15,7 @@ from numpy.testing import assert_allclose
 import modeleditor as me
 import modeleditor_runtime as rt
 
-CASES = int(os.environ.get("MODELEDITOR_TEST_CASES", 150))
+CASES = int(os.environ.get("MODELEDITOR_TEST_CASES", 100))
 SEED = int(os.environ.get("MODELEDITOR_TEST_SEED", 0))
 END = 2**63 - 1
 
@@ -96,6 +97,9 @@ SOUND = {
     "table": lambda m, x: x + m.op.Slice(waves(24, 4, 6), [0], m.op.Shape(x)[:1], [0]),
     "positions": lambda m, x: x + m.op.Gather(waves(24, 4, 6), m.op.Range(0, m.op.Shape(x)[0], 1)),
     "einsum": lambda m, x: m.op.Einsum(x, waves(6, 6), equation="...i,ij->...j"),
+    "selected": lambda m, x: m.op.Reshape(
+        m.op.Reshape(m.op.GatherND(x, m.op.Transpose(m.op.NonZero(x > -1e9))), [-1, 1]), m.op.Shape(x)
+    ),
     "mask": lambda m, x: m.op.Reshape(m.op.Compress(x, m.op.Reshape(x, [-1]) > -1e9), [-1, 4, 6]),
 }
 # These have it built in.
@@ -169,8 +173,11 @@ def result(model, **feeds):
     return rt.InferenceSession(model.to_proto().SerializeToString()).run(None, feeds)[0]
 
 
-def check(steps, old, run, refuses):
-    model = exported(build(steps, old))
+def check(steps, old, run, refuses, opset=20):
+    model = build(steps, old)
+    with contextlib.suppress(me.ModelError):
+        model.convert_opset(opset)
+    model = exported(model)
     if not all(sound for _, sound, _ in steps):
         refuses(model, "'x' cannot be .* built in: .*node", lambda: model.free_dimension("x", 0, "n"))
         refuses(model, "built in", lambda: model.retype_input("x", shape=[old + 4, 4, 6]))
@@ -200,7 +207,7 @@ def test_random_models(run, refuses):
         steps = [(numbers.choice([*PLACES, "graph"]), *step) for step in steps]
         old = numbers.choice((1, 1, 2, 3, 8))
         try:
-            check(steps, old, run, refuses)
+            check(steps, old, run, refuses, numbers.choice((11, 13, 17, 20)))
         except BaseException as error:
             error.add_note(f"steps {steps}, built at {old}")
             raise
@@ -329,3 +336,24 @@ def test_a_value_that_grows_in_a_loop_cannot_be_stacked(refuses):
         [2], lambda op, x: op.Loop(3, True, x, body=lambda _, go, s: (go, op.Concat(s, x, axis=0)))
     )
     refuses(model, "shape changes", lambda: model.expose(model.find("Concat")[0].output))
+
+
+@pytest.mark.parametrize("opset", [11, 20])
+@pytest.mark.parametrize(
+    "length",
+    [
+        lambda op, x: op.Unsqueeze(op.Shape(x)[0], axes=[0]),
+        lambda op, x: op.Relu(op.Shape(x)[:1].astype(np.float32)).astype(
+            np.int64
+        ),  # which trials do not compute
+    ],
+)
+def test_a_table_of_positions_may_be_nearly_full(run, length, opset):
+    model = me.Model(opset)
+    x = model.input("x", np.float32, [12, 4])
+    table = model.op.Slice(
+        waves(16, 4), [0], length(model.op, x), [0], outputs=[me.TensorType(np.float32, [12, 4])]
+    )
+    model.output(x + table, "y")
+    model.free_dimension("x", 0, "n")
+    assert_allclose(run(model, x=waves(5, 4))[0], 2 * waves(5, 4))

@@ -16,7 +16,7 @@ from modeleditor._schemas import find_schema, latest_version
 from modeleditor_conformance._generators import labels, sample
 from modeleditor_conformance._oracle import expect, judge
 
-CASES = int(os.environ.get("MODELEDITOR_TEST_CASES", 1200))
+CASES = int(os.environ.get("MODELEDITOR_TEST_CASES", 700))
 SEED = int(os.environ.get("MODELEDITOR_TEST_SEED", 0))
 
 

@@ -35,6 +35,7 @@ class Fact:
     tensor: ir.TensorProtocol | None = None  # the elements, if they are known
     items: tuple[Fact, ...] | None = None  # those of a sequence, if they are known
     lost: bool = False  # its unknown sizes may depend on the resized axis
+    unsure: bool = False  # its unknown elements may depend on the resized axis' size
     random: bool = False  # computed from random numbers
     rounds: int | None = None  # on a loop's counter: how often the loop runs
 
@@ -59,7 +60,7 @@ class Fact:
     def equals(self, other: Fact) -> bool:
         if self is other:
             return True
-        ours, theirs = ([(f.spec, f.lost) for f in (x, *(x.items or ()))] for x in (self, other))
+        ours, theirs = ([(f.spec, f.lost, f.unsure) for f in (x, *(x.items or ()))] for x in (self, other))
         return ours == theirs and self.rounds == other.rounds and self.elements == other.elements
 
 
@@ -73,7 +74,9 @@ def specs_of(facts: Facts) -> tuple[Spec | None, ...]:
 def one_of(first: Fact, second: Fact) -> Fact:
     if first.equals(second):
         return first
-    return Fact(either(first.spec, second.spec), lost=first.lost or second.lost)
+    return Fact(
+        either(first.spec, second.spec), lost=first.lost or second.lost, unsure=first.unsure or second.unsure
+    )
 
 
 def sequence_of(items: Sequence[Fact], kind: Any) -> Fact:
@@ -146,7 +149,10 @@ def _integers(content: Any) -> Fact:
 def _evaluator(node: bytes, opset: int) -> Any:
     from onnx.reference import ReferenceEvaluator
 
-    return ReferenceEvaluator(onnx.NodeProto.FromString(node), opsets={"": opset})
+    # Given a lone node, it would take the newest opset.
+    graph = onnx.GraphProto(node=[onnx.NodeProto.FromString(node)])
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in graph.node[0].output)
+    return ReferenceEvaluator(graph, opsets={"": opset})
 
 
 def _computed(node: ir.Node, inputs: Facts, opset: int) -> list[Fact] | None:

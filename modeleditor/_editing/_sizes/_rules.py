@@ -77,9 +77,18 @@ class Change:
         return fact.tensor.numpy().ravel().tolist()
 
     @property
+    def gives_other_sizes(self) -> bool:
+        """Whether it is shape arithmetic on something that changed."""
+        if self.node.op_type in ("Shape", "Size"):
+            return self.inputs[0] is not self.old_inputs[0]
+        return self.has_other_elements and all(f is None or f.tensor or f.unsure for f in self.inputs)
+
+    @property
     def has_other_elements(self) -> bool:
         pairs = zip(self.old_inputs, self.inputs, strict=True)
-        return any(old and new and old is not new and (old.tensor or old.items) for old, new in pairs)
+        return any(
+            old and new and old is not new and (old.tensor or old.items or new.unsure) for old, new in pairs
+        )
 
 
 _Rule = Callable[[Change], Iterator[str]]
@@ -179,7 +188,8 @@ def _is_absorbed(change: Change, move: Move, target: list[int]) -> bool:
             spare = _leading_ones(source[:axis][::-1]) if length == old == 1 else 0
             absorbed = _leading_ones(target[:at][::-1]) <= spare
         else:
-            absorbed = high == start and not _leading_ones(target[at + 1 :])
+            placed = old == 1 or (old, new) in change.layouts.merged
+            absorbed = high == start and not (placed and _leading_ones(target[at + 1 :]))
         if absorbed:
             return True
     return False
@@ -189,14 +199,15 @@ def _leading_ones(sizes: Sequence[int]) -> int:
     return next((index for index, size in enumerate(sizes) if size != 1), len(sizes))
 
 
-@_rule("Flatten")
+@_rule("Flatten", "NonZero")
 def _note_merging(change: Change) -> Iterator[str]:
     source, result = (change.old_inputs[0] or Fact()).dims, change.old_outputs[0].dims
     moves, landed = change.moves(0), _output_moves(change)
     if len(moves) == len(landed) == 1 and all_known((*source, *result)) and 0 not in source:
         (axis, old, new), (at, before, after) = *moves, *landed
         ahead, size = change.layouts.factors(old, new)
-        ahead, rest = divmod(math.prod(source[:axis]) * ahead, math.prod(result[:at]))
+        leading = 1 if change.node.op_type == "NonZero" else math.prod(result[:at])
+        ahead, rest = divmod(math.prod(source[:axis]) * ahead, leading)
         if not rest and before % (ahead * size) == 0:
             change.layouts.merged[before, after] = ahead, size
     yield from ()
@@ -227,7 +238,12 @@ def _fixed_image(change: Change) -> Iterator[str]:
 def _shared_noise(change: Change) -> Iterator[str]:
     for old, new in zip(change.old_inputs, change.inputs, strict=True):
         drawn_whole = old and old.random and old.spec.dims == change.old_outputs[0].spec.dims
-        if drawn_whole and new is old and _output_moves(change):
+        if (
+            drawn_whole
+            and new is old
+            and all_known(change.old_outputs[0].spec.dims)
+            and _output_moves(change)
+        ):
             yield "would repeat random numbers that are drawn for the old size"
 
 

@@ -155,11 +155,19 @@ class Trial:
                 reason = f"would fail on ({shapes}): {error}"
             if reason is not None:
                 self._note(node, reason, fails=fails or error is not None)
-        if node.op_type.startswith(("Random", "Bernoulli")) or any(fact and fact.random for fact in given):
+        inherits = node.op_type not in ("Shape", "Size") and any(fact and fact.random for fact in given)
+        if inherits or node.op_type.startswith(("Random", "Bernoulli")):
             outputs = [dataclasses.replace(fact, random=True) for fact in outputs]
         for index, fact in enumerate(outputs):
             if not all_known(fact.spec.dims) and fact.items is None:
                 outputs[index] = fact = self._guess(node.outputs[index], fact, change)
+            if (
+                fact.tensor is None
+                and len(fact.dims) <= 1
+                and change is not None
+                and change.gives_other_sizes
+            ):
+                outputs[index] = fact = dataclasses.replace(fact, unsure=True)
             if before is not None and fact.equals(before.outputs[index]):
                 outputs[index] = before.outputs[index]
         return _Step(given, outputs, error is not None)
@@ -230,18 +238,19 @@ class Trial:
         if condition.elements:
             return self._graph(branches[not condition.elements[0]])
         found = list(zip(*map(self._graph, branches), strict=False))
+        known = {} if self._baseline is None else self._baseline.facts
         for index, (value, (first, second)) in enumerate(zip(node.outputs, found, strict=False)):
-            known = {} if self._baseline is None else self._baseline.facts
-            olds = [known.get(branch.outputs[index]) for branch in branches]
-            agreed = olds[0] and olds[1] and all_known(olds[0].spec.dims) and olds[0].spec == olds[1].spec
-            if agreed and conflicts(first.spec, second.spec):
-                kept = min(first, second, key=lambda fact: sum(filter(None, fact.dims)))
-                stretches = all(a in (1, b) for a, b in zip(kept.dims, map(max, first.dims, second.dims)))  # noqa: B905
-                users = [user.op_type in BROADCASTING for user in value.consumers()]
-                if value.is_graph_output() or not (stretches and all(users)):
-                    self._note(
-                        node, f"gives {first.spec} in one branch, {second.spec} in the other", fails=False
-                    )
+            olds = [known.get(branch.outputs[index]) or Fact() for branch in branches]
+            if (
+                olds[0].spec != olds[1].spec
+                or olds[0].spec.dims is None
+                or not conflicts(first.spec, second.spec)
+            ):
+                continue
+            stretches = all(a == b or 1 in (a, b) for a, b in zip(first.dims, second.dims, strict=False))
+            users = [user.op_type in BROADCASTING for user in value.consumers()]
+            if value.is_graph_output() or not (stretches and all(users)):
+                self._note(node, f"gives {first.spec} in one branch, {second.spec} in the other", fails=False)
         return [one_of(*pair) for pair in found]
 
     def _loop(self, node: ir.Node, inputs: Facts, arguments: list[Fact]) -> list[Fact]:
