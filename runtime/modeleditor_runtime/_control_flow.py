@@ -92,6 +92,8 @@ class ControlFlow(Executable):
         lengths, *batched = map(on_host, inputs)
         states = len(batched) - self._node.attributes["num_scan_inputs"]
         batch, longest = batched[states].shape[:2]
+        if len(sizes := {len(x) for x in (*batched, *([] if lengths is None else [lengths]))}) > 1:
+            raise InvalidArgument(f"{self._node}: the inputs differ in batch size: {sorted(sizes)}")
         if not batch:
             blank = [np.zeros(x.shape[1:], x.dtype) for x in batched]
             blank[states:] = [x[:0] for x in blank[states:]]

@@ -150,6 +150,13 @@ def test_an_empty_scan_has_the_shape_of_its_steps(open_session, provider):
     assert open_session(model, provider).run(None, feeds)[1].shape == (0, 3, 4)
 
 
+def test_a_batched_scan_refuses_batches_of_different_sizes():
+    signature = "(float[3, 2] h, float[1, 4, 2] x) => (float[] z, float[] y)"
+    session = rt.InferenceSession(parse(signature, SCAN.replace("(h, x)", '("", h, x)'), opset=8))
+    with pytest.raises(rt.InvalidArgument, match=r"Scan.*differ in batch size: \[1, 3\]"):
+        session.run(None, {"h": np.ones((3, 2), np.float32), "x": np.ones((1, 4, 2), np.float32)})
+
+
 def test_a_scan_refuses_a_state_that_changes_shape():
     model = parse("(float[1] h, float[2, 3] x) => (float[] z, float[] y)", SCAN)
     with pytest.raises(rt.InvalidArgument, match=r"Scan.*state 0 changes shape from \[1\] to \[3\]"):
