@@ -43,16 +43,16 @@ def _build(generator: Generator, draft: Draft) -> onnx.ModelProto:
     with np.errstate(all="ignore"):
         generator.body(draft)
     model = draft.model.to_proto()
-    model.ir_version = _lowest_ir_version(draft.domain, draft.opset)
+    model.ir_version = _lowest_ir_version(draft.domain, draft.opset, draft.model.opsets[""])
     model.graph.ClearField("value_info")
     return model
 
 
 @functools.cache
-def _lowest_ir_version(domain: str, opset: int) -> int:
+def _lowest_ir_version(domain: str, opset: int, default_opset: int) -> int:
     imports = [onnx.helper.make_opsetid(domain, opset)]
     if domain:
-        imports.append(onnx.helper.make_opsetid("", Draft.OPSET_BESIDE_OTHER_DOMAINS))
+        imports.append(onnx.helper.make_opsetid("", default_opset))
     lowest = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
     return max(lowest, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
 
