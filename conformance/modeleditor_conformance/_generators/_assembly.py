@@ -68,6 +68,10 @@ def _add_symbolic_dimensions(
         other = Draft(generator, _replay(draft.history), large=large, grown=grown)
         other.one_in(4)
         if make_symbolic(model, _build(generator, other)):
+            if "no-iteration" in draft.features:
+                # What a Loop then stacks has 0 for every size that is not fixed.
+                for dimension in model.graph.output[-1].type.tensor_type.shape.dim:
+                    dimension.ClearField("dim_param")
             return other.feeds
     return None
 
