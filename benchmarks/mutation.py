@@ -69,7 +69,7 @@ def confirm(finding: Finding, sound: Target) -> Find | None:
         return None
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, CASE_FILE).write_bytes(finding.files[CASE_FILE])
-        _, trial = read_case(Path(folder))
+        *_, trial = read_case(Path(folder))
     control = examine(sound, Subject(trial))
     return None if control.failed else Find(finding.verdict, *control.size)
 

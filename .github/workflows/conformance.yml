@@ -50,7 +50,8 @@ jobs:
         run: |
           read -ra arguments <<< "$ARGUMENTS"
           modeleditor conformance "${arguments[@]}" --seed "$SEED" --shard "$SHARD" --out shard || [ $? -eq 1 ]
-      - uses: actions/upload-artifact@v6
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v6
         with:
           name: results-${{ matrix.shard }}
           path: shard/results.json
@@ -97,7 +98,7 @@ jobs:
           path: site/history.json
           key: conformance-history-${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() && steps.merge.outputs.artifact }}
-        uses: actions/upload-pages-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: ${{ steps.merge.outputs.artifact }}
           path: site
@@ -109,13 +110,21 @@ jobs:
     if: ${{ !cancelled() && needs.report.outputs.artifact && github.ref == 'refs/heads/main' }}
     runs-on: ubuntu-latest
     permissions:
+      contents: write
       pages: write
-      id-token: write
-    environment:
-      name: github-pages
-      url: ${{ steps.deploy.outputs.page_url }}
     steps:
-      - id: deploy
-        uses: actions/deploy-pages@v4
+      - uses: actions/download-artifact@v7
         with:
-          artifact_name: ${{ needs.report.outputs.artifact }}
+          name: ${{ needs.report.outputs.artifact }}
+      # Pages deploys a commit only once, and a nightly run has no new one. So each report is a commit itself.
+      - name: Replace the branch that Pages serves
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          touch .nojekyll
+          git init --quiet --initial-branch conformance-report
+          git add --all
+          git -c user.name=conformance -c user.email=conformance@invalid commit --quiet --message "Report $GITHUB_RUN_ID"
+          gh auth setup-git
+          git push --force "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" conformance-report
+          gh api --method POST "repos/$GITHUB_REPOSITORY/pages/builds"

@@ -20,7 +20,6 @@ from ._errors import ConformanceError
 from ._rewriting import identical, is_float, is_native
 from ._trial import Feeds, Trial, Variation
 
-VERSION = 1
 CASE_FORMAT = "modeleditor-case"
 CASE_FILE = "case.json"
 READABLE_ELEMENTS = 300
@@ -176,20 +175,20 @@ def reading(what: object) -> Iterator[None]:
         raise ConformanceError(f"{what} is damaged: {error}") from None
 
 
-def read_document(path: Path, kind: str) -> dict[str, Any]:
+def read_document(path: Path, kind: str, newest: int = 1) -> dict[str, Any]:
     with reading(path):
         document = json.loads(path.read_bytes())
         if not isinstance(document, dict) or document.get("format") != kind:
             raise ConformanceError(f"{path} is not a {kind} file")
-        if document["version"] > VERSION:
+        if document["version"] > newest:
             raise ConformanceError(
-                f"{path} has format version {document['version']}, and this modeleditor reads up to {VERSION}"
+                f"{path} has format version {document['version']}, and this modeleditor reads up to {newest}"
             )
     return document
 
 
-def document_bytes(kind: str, content: dict[str, Any]) -> bytes:
-    return (_layout({"format": kind, "version": VERSION} | content) + "\n").encode()
+def document_bytes(kind: str, content: dict[str, Any], version: int = 1) -> bytes:
+    return (_layout({"format": kind, "version": version} | content) + "\n").encode()
 
 
 def _layout(value: Any, indent: str = "") -> str:

@@ -21,6 +21,8 @@ _LARGE_ELEMENTS = 500_000
 _LARGE_TIME_FACTOR = 4
 # A fault that needs one of these lies in the session, whichever operator shows it.
 _SESSION_PROPERTIES = ("reload", "location", "context")
+_COMMONEST = tuple(map(np.dtype, ("float32", "int32", "bool", "object")))
+_GROSS_ERROR = 0.02  # of the value: more than any loss of precision
 _INCIDENTAL = re.compile(
     r"'[^']*'|\"[^\"]*\"|\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\)|<[^<>]*>|\S*[/\\]\S*|-?\w*\d[\w.]*"
     r"|\b(float|double|half|int|bool|string|long|short|char|unsigned|signed)\b"
@@ -55,6 +57,11 @@ class Subject:
         """Whether the inputs, or the outputs if they are known by now, take a while to compute with."""
         outputs = tensors_of(self.expectation.exact) if "expectation" in vars(self) else []
         return max(self.elements, sum(array.size for array in outputs)) > _LARGE_ELEMENTS
+
+    @property
+    def main_type(self) -> np.dtype[Any] | None:
+        first = next((node.input[0] for node in self.trial.model.graph.node if node.input), "")
+        return next((array.dtype for array in tensors_of(self.trial.operand(first))), None)
 
     def undefined(self) -> str | None:
         """Why a target may rightly refuse these inputs, if it may."""
@@ -114,6 +121,20 @@ class Examination:
     def size(self) -> tuple[int, int]:
         return len(self.trial.model.graph.node), self.subject.elements
 
+    @property
+    def is_gross(self) -> bool:
+        """False if the failure is only one of precision."""
+        if self.judgement is None or self.symptom != "value":
+            return True
+        columns = (self.subject.expectation.exact, self.outcome.outputs or (), self.judgement.offending)
+        for exact, actual, mask in zip(*columns, strict=True):
+            if not isinstance(mask, np.ndarray) or exact.dtype.kind not in "fiu":
+                return True
+            wanted, got = exact[mask].astype(np.float64), np.asarray(actual)[mask].astype(np.float64)
+            if not np.isclose(got, wanted, rtol=_GROSS_ERROR, atol=0).all():
+                return True
+        return False
+
     @functools.cached_property
     def cause(self) -> Cause:
         """Meaningful once the graph and the variation have been cut down to what the failure needs."""
@@ -124,7 +145,7 @@ class Examination:
         if in_session:
             properties = tuple(name for name in ("storage", *_SESSION_PROPERTIES) if name in changes)
             return Cause((), self.verdict, self.symptom, "", properties)
-        types = _type_families(self.subject) if self.judgement and len(nodes) == 1 else ""
+        types = _types(self.subject) if self.judgement and len(nodes) == 1 else ""
         properties = tuple(name for name in ("warmup", "cpu_nodes") if name in changes)
         return Cause(tuple(sorted(operators)), self.verdict, self.symptom, types, properties)
 
@@ -151,16 +172,24 @@ def _error_symptom(message: str) -> str:
     return hashlib.sha256(" ".join(re.findall("[A-Za-z]+", wording)).encode()).hexdigest()[:6]
 
 
-def _type_families(subject: Subject) -> str:
-    """Such as "float" or "float>integer": one operator's kernels for these are usually separate code."""
-    model = subject.trial.model
-    first = next((node.input[0] for node in model.graph.node if node.input), "")
-    operand = tensors_of(subject.trial.operand(first))
-    families = [_family(array.dtype) for array in (*operand[:1], *tensors_of(subject.expectation.values)[:1])]
-    return ">".join(dict.fromkeys(families))
+def _types(subject: Subject) -> str:
+    """The first operand's type and, if it differs, the result's family: "float16", "int64>float".
+
+    A failure that the commonest type of its family shows too is moved there, so that type stands for all.
+    """
+    operand = subject.main_type
+    given = [] if operand is None else [operand.name if operand not in _COMMONEST else _family(operand)]
+    results = [_family(array.dtype) for array in tensors_of(subject.expectation.values)[:1]]
+    return ">".join(given + [family for family in results if operand is None or family != _family(operand)])
 
 
 def _family(dtype: np.dtype[Any]) -> str:
     if is_float(dtype):
         return "float" if dtype.itemsize > 1 else "minifloat"
     return {"O": "string", "b": "bool", "c": "complex"}.get(dtype.kind, "integer")
+
+
+def family_key(key: str) -> str:
+    """The key with its operand's type replaced by that type's family."""
+    match = re.fullmatch(r"([^:]+:wrong:[^:]+:)([a-z]+\d\w*)(.*)", key)
+    return key if match is None else f"{match[1]}{_family(np.dtype(match[2]))}{match[3]}"

@@ -72,7 +72,14 @@ def _comparisons(failure: Examination) -> list[Comparison]:
     actual = failure.outcome.outputs
     if judgement is None or actual is None or len(actual) != len(expectation.values):
         return list(map(Comparison.of, expectation.names, expectation.values))
-    columns = (expectation.names, expectation.values, actual, judgement.bounds, judgement.offending)
+    columns = (
+        expectation.names,
+        expectation.values,
+        actual,
+        judgement.bounds,
+        judgement.offending,
+        expectation.exact,
+    )
     return list(map(Comparison.of, *columns))
 
 
@@ -96,7 +103,8 @@ def _attach_reproducer(finding: Finding, target: Target, failure: Examination) -
         archives["bounds.npz"] = dict(zip(expectation.names, bounds, strict=True))
     files |= {name: data for name, arrays in archives.items() if (data := _archive(arrays))}
     writer = ScriptWriter()
-    script = writer.write(target, failure, expected)
+    # A script cannot tell where another runtime ran its nodes.
+    script = "" if failure.verdict == "fell_back" else writer.write(target, failure, expected)
     for candidate in (files | writer.files, {CASE_FILE: files[CASE_FILE]} | writer.files):
         if sum(map(len, candidate.values())) <= MAX_REPRODUCER_BYTES:
             finding.script, finding.files = script, candidate
@@ -124,12 +132,12 @@ def _archive(values: Mapping[str, Any]) -> bytes:
     return buffer.getvalue() if arrays else b""
 
 
-def read_case(path: Path) -> tuple[str, Trial]:
-    """A reproducer's target and trial. `path` is its `case.json`, its folder, or another file in that."""
+def read_case(path: Path) -> tuple[str, str, Trial]:
+    """A reproducer's target, verdict and trial. `path` is its `case.json`, its folder, or a file in that."""
     if path.is_dir():
         path = path / CASE_FILE
     elif path.suffix != ".json" and path.exists() and path.with_name(CASE_FILE).exists():
         path = path.with_name(CASE_FILE)
     document = read_document(path, CASE_FORMAT)
     with reading(path):
-        return str(document["target"]), decode_trial(document)
+        return str(document["target"]), str(document.get("verdict")), decode_trial(document)

@@ -35,7 +35,9 @@ def compare(name: str, actual: Any, expected: Any, bound: Any, dtype: Any) -> No
         got, want = actual.astype(np.float64), expected.astype(np.float64)
         with np.errstate(invalid="ignore"):
             right = right | (np.isnan(got) & np.isnan(want)) | ((bound > 0) & (abs(got - want) <= bound))
-    assert right.all(), f"{name} has {actual[~right]} in place of {expected[~right]}"
+    wrong = [tuple(index) for index in np.argwhere(~right).tolist()]
+    shown = [f"{name}{list(i)} is {actual.item(i)!r}, not {expected.item(i)!r}" for i in wrong[:5]]
+    assert not wrong, f"{len(wrong)} of {actual.size} elements are wrong: {'; '.join(shown)}"
 
 
 class ScriptWriter:

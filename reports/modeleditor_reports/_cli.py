@@ -35,7 +35,7 @@ def _printable(text: str) -> str:
 def report(results: tuple[Path, ...], out: Path, history: tuple[Path, ...]) -> None:
     """Merge RESULTS (files or report folders, such as one run's shards) into one report.
 
-    Exits with 1 if they hold new findings, after writing the report.
+    After writing the report, exits with 1 if they hold new findings, or else with 2 if they are incomplete.
     """
     try:
         merged = merge_results(map(read_results, results))
@@ -43,10 +43,9 @@ def report(results: tuple[Path, ...], out: Path, history: tuple[Path, ...]) -> N
     except (ResultsError, OSError) as error:
         raise _CouldNotRun(_printable(str(error))) from error
     overview = Overview(merged)
-    for line in (overview.headline.text, *overview.cautions, f"Report: {index.resolve()}"):
+    for line in (overview.headline.text, *overview.cautions, *overview.remarks, f"Report: {index.resolve()}"):
         click.echo(_printable(line))
-    if overview.headline.tone == "bad":
-        raise SystemExit(1)
+    raise SystemExit(overview.exit_status)
 
 
 commands = [report]

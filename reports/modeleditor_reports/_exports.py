@@ -8,8 +8,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ._format import FAILURES, VERDICTS, Check, Finding
 from ._history import History
-from ._overview import Cell, Overview, first_line, plural, words
+from ._overview import Cell, Overview
 from ._paths import finding_folder
+from ._wording import first_line, plural, words
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _MAX_LISTED = 30
@@ -36,7 +37,7 @@ def junit(overview: Overview) -> str:
     if overview.cautions:
         suite = SubElement(root, "testsuite", name="run")
         test = SubElement(suite, "testcase", classname="run", name="complete")
-        SubElement(test, "skipped", message=" ".join(overview.cautions))
+        SubElement(test, "error", message=" ".join(overview.cautions))
     for group in (root, *root):
         for attribute, tag in (
             ("tests", "testcase"),
@@ -53,7 +54,7 @@ def _add_cell(test: Element, cell: Cell, total: Cell) -> None:
         failure = SubElement(test, "failure", type=new[0].verdict, message=first_line(new[0].message))
         failure.text = "\n\n".join(f"{f.verdict}: {f.message}\nReproducer: {finding_folder(f)}" for f in new)
     elif cell.failed and not total.having("new", "known"):
-        SubElement(test, "failure", message=cell.description)
+        SubElement(test, "error", message=cell.description)
     elif cell.having("known"):
         SubElement(test, "skipped", message=plural(len(cell.having("known")), "known finding"))
     elif cell.failed:
@@ -96,15 +97,24 @@ def markdown(overview: Overview, history: History) -> str:
     blocks = [
         f"## {_text(overview.headline.text)}",
         *(f"> {_text(caution)}" for caution in overview.cautions),
+        *map(_text, overview.remarks),
     ]
     if everything.cases:
         verdicts = [verdict for verdict in VERDICTS if verdict == "pass" or everything.count(verdict)]
         rows = [
-            [target, *(f"{count:,}" for count in (total.cases, *map(total.count, verdicts)))]
+            [target, *(f"{count:,}" for count in (total.cases, total.judged, *map(total.count, verdicts)))]
             + [len(total.having(status)) for status in ("new", "known", "fixed")]
             for target, total in overview.totals.items()
         ]
-        header = ["Target", "Cases", *(words(v).capitalize() for v in verdicts), "New", "Known", "Fixed"]
+        header = [
+            "Target",
+            "Cases",
+            "Judged",
+            *(words(v).capitalize() for v in verdicts),
+            "New",
+            "Known",
+            "Fixed",
+        ]
         blocks.append(_table(header, rows, numeric=True))
     if checks := overview.results.checks:
         rows = [[c.model, c.target, words(c.verdict), first_line(c.message)] for c in checks]

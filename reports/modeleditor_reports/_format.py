@@ -23,6 +23,8 @@ Count = Annotated[int, Meta(ge=0, lt=2**53)]
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILURES: tuple[Verdict, ...] = ("crash", "timeout", "wrong", "error")
+DECLINED: tuple[Verdict, ...] = ("unsupported", "fell_back")
+JUDGED: tuple[Verdict, ...] = ("pass", *FAILURES)
 
 # Bin i of a histogram counts the ratios in (RATIO_EDGES[i - 1], RATIO_EDGES[i]]. The last bin has no top.
 RATIO_EDGES = (0.0, 0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)
@@ -46,6 +48,12 @@ class Run:
     started: datetime = field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     seconds: float = 0.0
     interrupted: bool = False
+    plan: dict[str, str] = field(default_factory=dict)
+    """What the shards of one run have in common, besides the seed and the profile."""
+    planned: list[str] = field(default_factory=list)
+    """The labels that it was to draw cases of."""
+    problems: list[str] = field(default_factory=list)
+    """What went wrong in the suite itself."""
     facts: dict[str, str] = field(default_factory=dict)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -79,10 +87,14 @@ class Tally:
 
 @dataclass(kw_only=True)
 class Coverage:
-    """How many cases of one label were drawn, and how many had each feature ("empty", "rank:5", ...)."""
+    """How many cases of one label were drawn, and how many judged ones had each feature ("rank:5", ...)."""
 
     cases: Count = 0
     features: dict[str, Count] = field(default_factory=dict)
+    unwitnessed: Count = 0
+    """Cases that were judged with no opinion but the runtime's own kernels'."""
+    possible: dict[str, list[str]] = field(default_factory=dict)
+    """What there is to test, by group: "type", "rank", and "opset" as ranges such as "7-12"."""
 
 
 @dataclass(kw_only=True)
@@ -159,6 +171,8 @@ class Results:
     coverage: dict[str, Coverage] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    is_one_shard: bool = False
+    """These are a shard's own results, which do not claim to be the whole run. Merged results do."""
 
     def record_case(self, label: str, features: Iterable[str] = ()) -> None:
         """Count one drawn case, however many targets run it."""

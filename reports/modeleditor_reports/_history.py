@@ -103,7 +103,8 @@ class History:
             run.id or run.started: run for source in sources for run in _read(source) if run.id not in own_ids
         }
         runs = sorted([*others.values(), self.current], key=lambda run: run.started)
-        earlier = runs[: runs.index(self.current)]
+        # What an incomplete run did not meet may only not have been reached.
+        earlier = [run for run in runs[: runs.index(self.current)] if run.complete]
         self.runs = runs[-MAX_RUNS:]
         self.previous = earlier[-1] if earlier and earlier[-1].findings is not None else None
         self.appeared: list[Finding] = []
@@ -123,9 +124,8 @@ class History:
         self.appeared = [
             f for identity, f in now.items() if identity not in before and f.target in previous.targets
         ]
-        self.gone = [
-            f for identity, f in before.items() if identity not in now and (f.target, f.label) in passing
-        ]
+        if self.current.complete:
+            self.gone = [f for key, f in before.items() if key not in now and (f.target, f.label) in passing]
 
     def encoded(self) -> bytes:
         old, recent = self.runs[:-_RUNS_WITH_FINDINGS], self.runs[-_RUNS_WITH_FINDINGS:]

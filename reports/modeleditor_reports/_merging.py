@@ -16,8 +16,9 @@ def merge_results(parts: Iterable[Results]) -> Results:
     merged = Results()
     labels: set[str] = set()
     findings: dict[tuple[str, str], Finding] = {}
+    done: set[object] = set()
     for part in parts:
-        _refuse_repeats(merged, part)
+        _refuse_repeats(merged, part, done)
         merged.runs += part.runs
         merged.checks += part.checks
         labels.update(part.labels)
@@ -28,6 +29,9 @@ def merge_results(parts: Iterable[Results]) -> Results:
         for label, coverage in part.coverage.items():
             total = merged.coverage.setdefault(label, Coverage())
             total.cases += coverage.cases
+            total.unwitnessed += coverage.unwitnessed
+            for group, values in coverage.possible.items():
+                total.possible[group] = list(dict.fromkeys([*total.possible.get(group, ()), *values]))
             for feature, count in coverage.features.items():
                 total.features[feature] = total.features.get(feature, 0) + count
         for finding in part.findings:
@@ -40,7 +44,7 @@ def merge_results(parts: Iterable[Results]) -> Results:
     return merged
 
 
-def _refuse_repeats(merged: Results, part: Results) -> None:
+def _refuse_repeats(merged: Results, part: Results, done: set[object]) -> None:
     seen = {run.id for run in merged.runs}
     for run in part.runs:
         if run.id in seen:
@@ -49,6 +53,16 @@ def _refuse_repeats(merged: Results, part: Results) -> None:
                 f"The results of {shard}the run started {run.started:%Y-%m-%d %H:%M:%S} are given twice, "
                 "and would be counted twice. Give either the shards or their merged results."
             )
+        if run.shard or run.plan:
+            # A whole run may be repeated on another machine, which then says something new.
+            where = None if run.shard else repr((part.targets, run.facts))
+            work = (run.seed, run.profile, run.shard, repr(run.plan or sorted(part.targets)), where)
+            if work in done:
+                raise ResultsError(
+                    f"{f'Shard {run.shard}' if run.shard else 'The run'} of seed {run.seed} was run again at "
+                    f"{run.started:%Y-%m-%d %H:%M:%S}, and would be counted twice. Give one of the two."
+                )
+            done.add(work)
 
 
 def _merge_facts(merged: dict[str, str], facts: dict[str, str]) -> None:

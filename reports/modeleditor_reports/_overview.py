@@ -1,32 +1,16 @@
-"""What results amount to: the matrix, the totals and the headline that every output shares."""
+"""What results amount to: the matrix, the totals and the one decision that every output shares."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
 
-from ._format import FAILURES, Finding, Results, Status, Tally, Verdict
+from ._cautions import cautions, remarks
+from ._format import DECLINED, FAILURES, JUDGED, Finding, Results, Status, Tally, Verdict
+from ._wording import plural, words
 
 _STATUS_ORDER: tuple[Status, ...] = ("new", "known", "fixed")
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def file_name(path: str) -> str:
-    """The last part of a path from any system."""
-    return PureWindowsPath(path).name or "(unnamed)"
-
-
-def first_line(message: str) -> str:
-    return message.strip().partition("\n")[0][:300]
-
-
-def words(verdict: str) -> str:
-    return verdict.replace("_", " ")
 
 
 @dataclass
@@ -55,9 +39,13 @@ class Cell:
         return self.count(*FAILURES)
 
     @property
+    def judged(self) -> int:
+        return self.count(*JUDGED)
+
+    @property
     def state(self) -> str:
         """fail, pass, partial (the target declined some), untested, or the verdict that left none passed."""
-        if self.failed or any(finding.verdict in FAILURES for finding in self.having("new", "known")):
+        if self.failed or self.having("new") or any(f.verdict in FAILURES for f in self.having("known")):
             return "fail"
         if self.passed:
             return "partial" if self.count("unsupported", "fell_back", "disputed") else "pass"
@@ -97,11 +85,19 @@ class Row:
         tags = {"differ"} if len(set(outcomes)) > 1 else set()
         for name in states if target is None else [target]:
             cell = self.cells[name]
+            # A finding that shrank out of a graph has no cases of this label beside it.
+            elsewhere = [
+                {verdict for other, verdict in finding.agreement.items() if other != name}
+                for finding in cell.having("new", "known")
+            ]
             conditions = {
+                "differ": any("pass" in verdicts for verdicts in elsewhere),
                 "new": cell.having("new"),
                 "failing": states[name] == "fail",
-                "alone": states[name] == "fail" and outcomes.count("fail") == 1 and "pass" in outcomes,
-                "declined": cell.count("unsupported", "fell_back"),
+                "alone": states[name] == "fail"
+                and outcomes.count("fail") == 1
+                and ("pass" in outcomes or any("pass" in v and v.isdisjoint(FAILURES) for v in elsewhere)),
+                "declined": cell.count(*DECLINED),
                 "disputed": cell.count("disputed"),
                 "untested": states[name] == "untested",
             }
@@ -152,8 +148,14 @@ class Overview:
         labels = {*results.labels, *results.coverage, *cells} if results.tallies or not results.checks else ()
         rows = [Row(label, {target: cells[label][target] for target in self.targets}) for label in labels]
         self.rows = sorted(rows, key=_row_order)
-        self.cautions = self._cautions()
+        self.cautions = cautions(results)
+        """Why the results do not settle the question. With any, a run without findings still fails."""
+        self.remarks = remarks(results)
         self.headline = self._headline()
+
+    @property
+    def exit_status(self) -> int:
+        return {"good": 0, "bad": 1, "warn": 2}[self.headline.tone]
 
     def _headline(self) -> Headline:
         if new := self.everything.having("new"):
@@ -164,34 +166,18 @@ class Overview:
         checks = self.results.checks
         if failed := [c for c in checks if c.verdict in FAILURES and (c.target, c.finding) not in known]:
             return Headline("bad", f"{len(failed)} of {plural(len(checks), 'check')} failed")
-        if not self.everything.cases and not checks:
-            return Headline("warn", "Nothing was tested")
         if self.cautions:
-            return Headline("warn", "No new findings, but the results are incomplete")
-        return Headline("good", "No new findings" if known else "No findings")
-
-    def _cautions(self) -> list[str]:
-        cautions = []
-        if any(run.interrupted for run in self.results.runs):
-            cautions.append("The run was interrupted. These are its results so far.")
-        shards = {
-            m.groups() for run in self.results.runs if (m := re.fullmatch(r"(\d{1,9})/(\d{1,9})", run.shard))
-        }
-        expected = max((int(count) for _, count in shards), default=0)
-        if len(shards) < expected:
-            cautions.append(f"These results hold only {len(shards)} of {expected} shards.")
-        checked = {check.target for check in self.results.checks}
-        for target, total in self.totals.items():
-            if total.failed and not total.having("new", "known"):
-                cautions.append(f"{target} failed {plural(total.failed, 'case')} that no finding describes.")
-            elif not (total.passed or total.failed or target in checked):
-                cautions.append(f"No case passed or failed on {target}: {total.description}.")
-        for check in self.results.checks:
-            if check.verdict != "pass" and check.verdict not in FAILURES:
-                cautions.append(
-                    f"{file_name(check.model)} earned no pass on {check.target}: {words(check.verdict)}."
-                )
-        return cautions
+            is_empty = not self.everything.cases and not checks
+            return Headline(
+                "warn",
+                "Nothing was tested" if is_empty else "No new findings, but the results are incomplete",
+            )
+        where = (
+            f" in shard {self.results.runs[0].shard}"
+            if self.results.is_one_shard and self.results.runs
+            else ""
+        )
+        return Headline("good", ("No new findings" if known else "No findings") + where)
 
 
 def _row_order(row: Row) -> tuple[bool, bool, bool, str, str]:

@@ -82,10 +82,17 @@ class Comparison:
 
     @classmethod
     def of(
-        cls, name: str, expected: Any, actual: Any = None, bounds: Any = None, offending: Any = None
+        cls,
+        name: str,
+        expected: Any,
+        actual: Any = None,
+        bounds: Any = None,
+        offending: Any = None,
+        exact: Any = None,
     ) -> Comparison:
         """Preview an output. `actual` is None if there was none; `bounds` and `offending` are per element.
 
+        Errors are measured from `exact`, the expected floats before they were rounded, if that is given.
         A large tensor is shown by its first offending elements and their neighbours.
         """
         if not (_is_tensor(expected) and _is_tensor(actual) and expected.shape == actual.shape):
@@ -104,11 +111,22 @@ class Comparison:
         if bounds is not None and "float" in expected.dtype.name and "float" in actual.dtype.name:
             bounds = np.broadcast_to(bounds, expected.shape)
             for index in indices:
-                want, got = float(expected.flat[index]), float(actual.flat[index])
+                rounded, got = float(expected.flat[index]), float(actual.flat[index])
+                want = float(exact.flat[index]) if _is_tensor(exact) and math.isfinite(rounded) else rounded
+                if want != rounded and math.isfinite(want):
+                    comparison.expected.values[index] = f"{want:.{2 * expected.itemsize + 3}g}"
                 same = want == got or (math.isnan(want) and math.isnan(got))
-                comparison.bounds[index] = f"{float(bounds.flat[index]):.3g}"
-                comparison.errors[index] = "0" if same else f"{abs(got - want):.3g}"
+                error = 0 if same else math.inf if math.isnan(got - want) else abs(got - want)
+                comparison.errors[index], comparison.bounds[index] = _told_apart(
+                    error, float(bounds.flat[index])
+                )
         return comparison
+
+
+def _told_apart(first: float, second: float) -> tuple[str, str]:
+    """With three digits, or as many more as show which is larger."""
+    texts = ((f"{first:.{digits}g}", f"{second:.{digits}g}") for digits in range(3, 18))
+    return next(pair for pair in texts if pair[0] != pair[1] or first == second)
 
 
 def _indices_to_show(offending: list[int], size: int) -> list[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import shlex
 import zipfile
 from collections.abc import Iterable, Iterator
 from datetime import UTC
@@ -18,9 +19,10 @@ from ._drawing import draw
 from ._folder import replace_report
 from ._format import FAILURES, VERDICTS, Results
 from ._history import History
-from ._overview import Overview, drill_down, file_name, first_line, plural, spread_over_targets, words
+from ._overview import Overview, drill_down, spread_over_targets
 from ._paths import check_page, finding_folder, operator_page, reproducer_files
 from ._storage import RESULTS_FORMAT, encode
+from ._wording import file_name, first_line, plural, words
 
 
 def render_report(
@@ -118,6 +120,7 @@ def _environment(overview: Overview, history: History) -> jinja2.Environment:
         plural=plural,
         position=_display.position,
         share=_display.share,
+        shell=shlex.quote,
         tensor_rows=_display.tensor_rows,
         tensor_type=_display.tensor_type,
         words=words,

@@ -19,7 +19,7 @@ def stored(trial):
 
 def reread(data, folder):
     (folder / "case.json").write_bytes(data)
-    return read_case(folder)[1]
+    return read_case(folder)[2]
 
 
 def test_every_kind_of_case_survives_exactly(tmp_path):

@@ -19,7 +19,7 @@ def run(monkeypatch):
         monkeypatch.setenv("PLANTED_FAULT", fault)
         suite = Suite(dataclasses.replace(PLAN, **changes))
         suite.run()
-        assert not suite.problems
+        assert not suite.record.problems
         results = suite.results()
         if suite.plan.update_baseline:
             suite.update_baselines(results)
@@ -141,6 +141,6 @@ def test_a_broken_generator_is_reported_and_never_passed_over(monkeypatch):
     monkeypatch.setattr(jobs, "draw", lambda origin: 1 / 0)
     suite = Suite(dataclasses.replace(PLAN, cases=2))
     suite.run()
-    assert [problem.partition(" (")[0] for problem in suite.problems] == [
+    assert [problem.partition(" (")[0] for problem in suite.record.problems] == [
         f"case {index} of Neg: ZeroDivisionError: division by zero" for index in (0, 1)
     ]

@@ -78,7 +78,7 @@ def command(
     from modeleditor._terminal import printable
     from modeleditor_reports import render_report
     from modeleditor_reports._folder import prepare_folder
-    from modeleditor_reports._format import FAILURES
+    from modeleditor_reports._overview import Overview
     from modeleditor_reports._paths import finding_folder
 
     from .checking import check
@@ -103,11 +103,11 @@ def command(
         echo(_summary(report))
         if (finding := findings.get((report.target, report.finding))) and finding.script:
             echo(f"  reproducer: {out / finding_folder(finding)}")
+    overview = Overview(results)
+    for caution in overview.cautions:
+        echo(caution)
     echo(f"Report: {index}")
-    verdicts = {report.verdict for report in results.checks}
-    raise click.exceptions.Exit(
-        1 if verdicts.intersection(FAILURES) else 2 if "unsupported" in verdicts else 0
-    )
+    raise click.exceptions.Exit(overview.exit_status)
 
 
 def _summary(report: Check) -> str:

@@ -85,6 +85,7 @@ def command(out: Path, list_only: bool, **given: Any) -> None:
     """
     from modeleditor_reports import render_report
     from modeleditor_reports._folder import prepare_folder
+    from modeleditor_reports._overview import Overview
 
     from .._errors import ConformanceError
     from .._running.plan import select_labels
@@ -106,20 +107,20 @@ def command(out: Path, list_only: bool, **given: Any) -> None:
             suite.run()
         except ConformanceError as error:
             failure = error
+            suite.record.problems.append(str(error))
     with handling_stops(signal.SIG_IGN):
         results = suite.results()
         if failure and not results.coverage:
             raise failure
+        try:
+            if plan.update_baseline and not suite.record.interrupted:
+                suite.update_baselines(results)
+        except OSError as error:
+            suite.record.problems.append(f"the baseline could not be written: {error}")
         index = render_report(results, out)
-        complete = not suite.record.interrupted and not suite.problems
-        if plan.update_baseline and not suite.record.interrupted:
-            suite.update_baselines(results)
-    print_summary(results, suite, out, index)
-    if failure:
-        raise failure
-    accepted = plan.update_baseline and not suite.record.interrupted
-    new = not accepted and any(finding.status == "new" for finding in results.findings)
-    raise click.exceptions.Exit(1 if new else 0 if complete else 2)
+    overview = Overview(results)
+    print_summary(overview, suite, out, index)
+    raise click.exceptions.Exit(overview.exit_status)
 
 
 def _plan(

@@ -12,11 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from modeleditor._terminal import printable
-from modeleditor_reports import Results
 from modeleditor_reports._format import VERDICTS
+from modeleditor_reports._overview import Overview, spread_over_targets
 from modeleditor_reports._paths import finding_folder
+from modeleditor_reports._wording import words
 
-from .._running.suite import Progress, Suite
+from .._running.suite import ACCEPTED, Progress, Suite
 from .terminal import echo
 
 _MOST_LISTED = 20
@@ -48,38 +49,44 @@ def showing_progress() -> Iterator[Progress]:
         yield update
 
 
-def print_summary(results: Results, suite: Suite, out: Path, index: Path) -> None:
-    totals = results.totals()
+def print_summary(overview: Overview, suite: Suite, out: Path, index: Path) -> None:
+    totals, everything = overview.totals, overview.everything
     table = Table("verdict", box=None, pad_edge=False)
     for target in totals:
         table.add_column(Text(printable(target)), justify="right", overflow="fold")
     for verdict in VERDICTS:
-        if verdict == "pass" or any(counts[verdict] for counts in totals.values()):
-            table.add_row(verdict.replace("_", " "), *(f"{counts[verdict]:,}" for counts in totals.values()))
+        if verdict == "pass" or everything.count(verdict):
+            table.add_row(words(verdict), *(f"{total.count(verdict):,}" for total in totals.values()))
+    table.add_row("judged in all", *(f"{total.judged:,}" for total in totals.values()))
     Console().print(table)
 
-    by_status = {s: [f for f in results.findings if f.status == s] for s in ("new", "known", "fixed")}
-    for status in ("new", "fixed"):
-        for finding in by_status[status][:_MOST_LISTED]:
-            echo(f"{status}: {finding.target} {finding.key} (x{finding.occurrences})")
-            if status == "new":
-                echo(f"  {one_line(finding.message)}\n  {out / finding_folder(finding)}")
-        if len(by_status[status]) > _MOST_LISTED:
-            echo(f"... and {len(by_status[status]) - _MOST_LISTED} more {status} in the report")
-    for problem in suite.problems[:_MOST_LISTED]:
-        echo(f"The suite itself failed on {problem}", err=True)
-    for target, counts in totals.items():
-        if not counts["pass"] and any(counts.values()):
-            echo(f"No case passed on {target}.")
+    accepted = [finding for finding in everything.having("known") if finding.note == ACCEPTED]
+    for title, findings in (
+        ("new", everything.having("new")),
+        ("added", accepted),
+        ("fixed", everything.having("fixed")),
+    ):
+        shown = spread_over_targets(findings, _MOST_LISTED)
+        for finding in findings:
+            if finding in shown or finding.verdict in ("crash", "timeout"):
+                echo(f"{title}: {finding.target} {finding.key} (x{finding.occurrences})")
+                if title != "fixed":
+                    echo(f"  {one_line(finding.message)}\n  {out / finding_folder(finding)}")
+        if len(findings) > _MOST_LISTED:
+            echo(f"The report lists all {len(findings)} {title}.")
 
-    run, cases = suite.record, sum(coverage.cases for coverage in results.coverage.values())
-    tally = ", ".join(f"{len(findings)} {status}" for status, findings in by_status.items())
+    run, cases = suite.record, sum(coverage.cases for coverage in overview.results.coverage.values())
+    tally = ", ".join(f"{len(everything.having(status))} {status}" for status in ("new", "known", "fixed"))
     echo(
         f"{'Stopped after ' if run.interrupted else ''}{cases:,} cases in {run.seconds:.0f} s "
         f"({cases / max(run.seconds, 0.1):.0f} a second), seed {run.seed}. Findings: {tally}."
     )
     if suite.plan.update_baseline:
         echo(f"Baselines {'left as they were' if run.interrupted else 'updated'} in {suite.plan.baseline}")
+    elif suite.redrawn:
+        echo(f"{suite.redrawn:,} recorded passes are of cases that are no longer drawn. Update the baseline.")
+    for line in (overview.headline.text, *overview.cautions, *overview.remarks):
+        echo(line)
     echo(f"Report: {index.resolve()}")
 
 

@@ -26,13 +26,15 @@ def command(case: Path, targets: tuple[str, ...], timeout: float) -> None:
 
     Exits with 1 if it still fails, and with 0 if it no longer does.
     """
+    from modeleditor_reports._format import DECLINED
+
     from .._errors import ConformanceError
     from .._examining import OracleFailure, Subject, examine
     from .._findings import read_case
     from .._targets import open_target
     from .._targets.catalogue import names_code
 
-    recorded, trial = read_case(case)
+    recorded, verdict, trial = read_case(case)
     if not targets and names_code(recorded):
         raise ConformanceError(
             f"the case names the target {recorded!r}, which runs code that the case chooses. "
@@ -45,7 +47,7 @@ def command(case: Path, targets: tuple[str, ...], timeout: float) -> None:
                 result = examine(target, subject)
             except OracleFailure as error:
                 raise ConformanceError(f"{case} has no valid result: {error}") from None
-        failed |= result.failed
+        failed |= result.failed or (verdict in DECLINED and result.verdict in DECLINED)
         echo(f"{target.name}: {result.verdict.replace('_', ' ')}")
         for line in result.message.splitlines():
             echo(f"  {line}")

@@ -7,24 +7,27 @@ import dataclasses
 import math
 import time
 import traceback
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from modeleditor_reports import Finding, Results, Verdict
+from modeleditor_reports._format import DECLINED, JUDGED
 
-from .._baselines import INTERMITTENT, Entry
+from .._baselines import INTERMITTENT, Baseline, Entry
 from .._case_files import decode_trial
 from .._drawing import Drawn, Origin, draw
 from .._errors import TargetUnavailable
 from .._examining import Examination, OracleFailure, Subject, examine
 from .._findings import describe
+from .._passes import NOT_PASSED, CaseName, mark_of
 from .._rewriting import is_float, tensors_of
 from .._shrinking import Shrinker
 from .._targets import Target, open_target
 from .._trial import Variation
 
 _CAUSE_EFFORT = 120
-# A failure that is not cut down to its cause gets a key that no baseline lists.
-_CAUSE_GRACE_SECONDS = 20
+_RECHECKS_PER_TYPE = 3
+REGRESSION = "regression"
 _QUICK_REPRODUCER_ELEMENTS = 20_000
 _HANG_SHARE = 0.1
 
@@ -36,8 +39,13 @@ class Settings:
     effort: int
     seconds: float = math.inf
     """Time left. After it, searches draw no more cases and shrinking stops."""
-    stop_unless_known: frozenset[tuple[str, str]] | None = None
-    """If given, a search ends at the first failure whose target and key are not among these."""
+    baselines: Mapping[str, Baseline] = field(default_factory=dict)
+    profile: str = ""
+    stop_at_first: bool = False
+    """Whether a search ends at the first failure that no baseline accounts for."""
+
+    def entry(self, target: str, key: str) -> Entry | None:
+        return self.baselines[target].find(key) if self.baselines else None
 
 
 class Bench:
@@ -81,7 +89,18 @@ class Suspect:
     origin: Origin
     before: tuple[Origin, ...]
     """The cases of its batch that ran before it."""
-    size: tuple[int, int]
+    rank: tuple[int, bool, int]
+    """Lowest for the best case: its nodes, whether it is only a slight error, and its elements."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Cases that a baseline records as passed, and that no longer pass. It shows the smallest, as drawn."""
+
+    finding: Finding
+    cause: str | None
+    """The key of their failure, or None if the target declines them."""
+    rank: tuple[int, int, str, int]
 
 
 @dataclass
@@ -89,9 +108,12 @@ class Product:
     """What a job found."""
 
     results: Results = field(default_factory=Results)
-    suspects: list[Suspect] = field(default_factory=list)
-    renamed: list[tuple[str, str, str]] = field(default_factory=list)
-    """A target, the key that a finding had, and the key that it has now."""
+    suspects: dict[tuple[str, str], Suspect] = field(default_factory=dict)
+    regressions: dict[tuple[str, str], Regression] = field(default_factory=dict)
+    marks: dict[str, dict[CaseName, str]] = field(default_factory=dict)
+    """For each target's baseline: how each case did."""
+    redrawn: int = 0
+    """Cases that a baseline records as passed, and that this release draws differently."""
     problems: list[str] = field(default_factory=list)
     """Faults of the suite itself."""
     unavailable: str = ""
@@ -112,41 +134,71 @@ class Search:
             return
         targets = [bench.target(name) for name in bench.settings.targets]
         product.results.targets = {target.name: target.info for target in targets}
-        seen: dict[tuple[str, str], Suspect] = {}
         origins: list[Origin] = []
         large = self.large
         for index in self.indices:
-            known = bench.settings.stop_unless_known
-            if bench.seconds_left <= 0 or (known is not None and seen.keys() - known):
+            if bench.seconds_left <= 0 or (
+                bench.settings.stop_at_first and _has_news(product, bench.settings)
+            ):
                 break
             origin = Origin(self.seed, self.label, index, large > 0)
-            try:
+            with _noting_problems(origin, product):
                 drawn = draw(origin)
                 subject = Subject(drawn.trial)
-                for examination, target in _run_everywhere(drawn, subject, targets, seen, product.results):
-                    _note_failure(examination, target, origin, tuple(origins), seen, bench.deadline)
+                for examination, target in _run_everywhere(drawn, subject, targets, product):
+                    _follow_up(examination, target, origin, tuple(origins), bench.settings, product)
                 origins.append(origin)
                 large -= "large" in drawn.case.features and subject.is_large
-            except TargetUnavailable:
-                raise
-            except Exception as error:
-                where = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
-                what = f"{type(error).__name__}: {error} ({where.filename}:{where.lineno})"
-                product.problems.append(f"case {index} of {self.label}: {what}")
-            finally:
-                product.suspects = list(seen.values())
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """Run some cases that a baseline records as passed, of the types in which others have just not passed."""
+
+    target: str
+    label: str
+    types: frozenset[str]
+    cases: tuple[CaseName, ...]
+
+    def run(self, bench: Bench, product: Product) -> None:
+        target, wanted = bench.target(self.target), dict.fromkeys(self.types, _RECHECKS_PER_TYPE)
+        for case in self.cases:
+            if not any(wanted.values()):
+                return
+            (profile, seed), _, index = case
+            mark = bench.settings.baselines[self.target].passes.mark(case)
+            origins = [Origin(seed, self.label, index, large) for large in (False, True)]
+            with _noting_problems(origins[0], product):
+                drawn = next((drawn for drawn in map(draw, origins) if mark_of(drawn.trial) == mark), None)
+                if drawn and wanted.get(drawn.case.dtype) and "large" not in drawn.case.features:
+                    wanted[drawn.case.dtype] -= 1
+                    examination = examine(target, Subject(drawn.trial))
+                    settings = dataclasses.replace(bench.settings, profile=profile)
+                    _follow_up(examination, target, drawn.origin, (), settings, product)
+
+
+@contextlib.contextmanager
+def _noting_problems(origin: Origin, product: Product) -> Iterator[None]:
+    try:
+        yield
+    except TargetUnavailable:
+        raise
+    except Exception as error:
+        where = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
+        what = f"{type(error).__name__}: {error} ({where.filename}:{where.lineno})"
+        product.problems.append(f"case {origin.index} of {origin.label}: {what}")
+
+
+def _has_news(product: Product, settings: Settings) -> bool:
+    return bool(product.regressions) or any(settings.entry(*known) is None for known in product.suspects)
 
 
 def _run_everywhere(
-    drawn: Drawn,
-    subject: Subject,
-    targets: list[Target],
-    seen: dict[tuple[str, str], Suspect],
-    results: Results,
+    drawn: Drawn, subject: Subject, targets: list[Target], product: Product
 ) -> list[tuple[Examination, Target]]:
-    """Count the case's verdicts, and return its failures."""
-    case, features, failures = drawn.case, set(drawn.case.features), []
-    hanging = {suspect.finding.target for suspect in seen.values() if suspect.finding.verdict == "timeout"}
+    """Run the case, and count its verdicts."""
+    case, features, results = drawn.case, set(drawn.case.features), product.results
+    hanging = {s.finding.target for s in product.suspects.values() if s.finding.verdict == "timeout"}
     examinations = [
         examine(target, subject, max(target.timeout * _HANG_SHARE, 1) if target.name in hanging else None)
         for target in targets
@@ -165,10 +217,44 @@ def _run_everywhere(
         )
         for name, value in examination.outcome.variation.changes().items():
             features.add(f"{name}:{value}" if isinstance(value, str) else name.replace("cpu_nodes", "split"))
-        if examination.failed:
-            failures.append((examination, target))
-    results.record_case(case.label, sorted(features))
-    return failures
+    is_judged = any(examination.verdict in JUDGED for examination in examinations)
+    results.record_case(case.label, sorted(features) if is_judged else ())
+    if any(examination.judgement for examination in examinations):
+        results.coverage[case.label].unwitnessed += not subject.expectation.is_witnessed
+    return list(zip(examinations, targets, strict=True))
+
+
+def _follow_up(
+    examination: Examination,
+    target: Target,
+    origin: Origin,
+    before: tuple[Origin, ...],
+    settings: Settings,
+    product: Product,
+) -> None:
+    """Find a failure's cause, and compare the verdict with the one that the baseline records."""
+    cause = (
+        _note_failure(examination, target, origin, before, product.suspects) if examination.failed else None
+    )
+    if not settings.baselines:
+        return
+    case, mark = ((settings.profile, origin.seed), origin.label, origin.index), mark_of(examination.trial)
+    product.marks.setdefault(target.name, {})[case] = mark if examination.verdict == "pass" else NOT_PASSED
+    recorded = settings.baselines[target.name].passes.mark(case)
+    product.redrawn += recorded not in (None, mark)
+    if recorded != mark or not (examination.failed or examination.verdict in DECLINED):
+        return
+    entry = settings.entry(target.name, cause) if cause else None
+    if entry is not None and entry.case is None:
+        return  # an intermittent fault, which the case escaped by luck
+    key = f"{cause or f'{origin.label}:{examination.verdict}'}:{REGRESSION}"
+    rank, other = (*examination.size, origin.label, origin.index), product.regressions.get((target.name, key))
+    if other is None or rank < other.rank:
+        finding = describe(target, examination, origin.label, reproducer=not examination.subject.is_large)
+        message = f"This case passed when the baseline was recorded. Now: {finding.message}"
+        finding = dataclasses.replace(finding, key=key, label=origin.label, message=message)
+        product.regressions[target.name, key] = Regression(finding, cause, rank)
+    product.regressions[target.name, key].finding.occurrences = other.finding.occurrences + 1 if other else 1
 
 
 def _note_failure(
@@ -177,26 +263,28 @@ def _note_failure(
     origin: Origin,
     before: tuple[Origin, ...],
     seen: dict[tuple[str, str], Suspect],
-    deadline: float,
-) -> None:
+) -> str:
     if failure.verdict in ("crash", "timeout") and failure.size[0] == 1:
         # Another run would cost another worker, only to confirm a cause that this batch has already shown.
         plain = failure.subject.varied(dataclasses.replace(failure.trial, variation=Variation()))
         if known := seen.get((target.name, dataclasses.replace(failure, subject=plain).cause.key)):
             known.finding.occurrences += 1
-            return
-    reduced = Shrinker(
-        target, failure, effort=_CAUSE_EFFORT, deadline=deadline + _CAUSE_GRACE_SECONDS
-    ).find_cause()
-    identity = target.name, reduced.cause.key
+            return known.finding.key
+    # No deadline: a failure that is not cut down to its cause would get a key that no baseline lists.
+    reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause()
+    identity, rank = (
+        (target.name, reduced.cause.key),
+        (reduced.size[0], not reduced.is_gross, reduced.size[1]),
+    )
     known = seen.get(identity)
-    if known is None or reduced.size < known.size:
+    if known is None or rank < known.rank:
         # This stands in the report if the run ends before the shrinking.
         finding = describe(
             target, reduced, origin.label, reproducer=reduced.size[1] <= _QUICK_REPRODUCER_ELEMENTS
         )
-        seen[identity] = Suspect(finding, origin, before, reduced.size)
+        seen[identity] = Suspect(finding, origin, before, rank)
     seen[identity].finding.occurrences = known.finding.occurrences + 1 if known else 1
+    return reduced.cause.key
 
 
 @dataclass(frozen=True)
@@ -221,7 +309,6 @@ class Shrink:
             finding.occurrences = rough.occurrences
             finding.agreement = _agreement(bench, failure, target)
         product.results.findings.append(finding)
-        product.renamed.append((rough.target, rough.key, finding.key))
 
     def _smallest(self, bench: Bench, target: Target, deadline: float) -> Examination | None:
         drawn = draw(self.suspect.origin)
@@ -276,23 +363,18 @@ class Replay:
             result = examine(target, subject)
             finding = describe(target, result, entry.label, reproducer=result.failed)
             finding.agreement = _agreement(bench, result, target)
-            if result.verdict == entry.verdict:
-                # The key follows an error's wording, which a new version of the target may change.
-                finding.status, finding.note = "known", entry.note
-                if finding.key != entry.key:
-                    product.renamed.append((target.name, entry.key, finding.key))
+            # An error in other words is another error.
+            is_same = result.verdict == entry.verdict and result.symptom in ("", *entry.key.split(":"))
+            if result.failed and not is_same:
                 product.results.findings.append(finding)
-                continue
-            if result.failed:
-                product.results.findings.append(finding)
-            message = f"{entry.message}\nIts verdict is now: {result.verdict.replace('_', ' ')}."
+            now = f"{entry.message}\nIts verdict is now: {result.verdict.replace('_', ' ')}."
             product.results.findings.append(
                 dataclasses.replace(
                     finding,
                     key=entry.key,
                     verdict=entry.verdict,
-                    status="fixed",
-                    message=message,
+                    status="fixed" if result.verdict == "pass" else "known",
+                    message=finding.message if is_same else now,
                     note=entry.note,
                 )
             )
@@ -307,7 +389,7 @@ def _agreement(bench: Bench, failure: Examination, target: Target) -> dict[str, 
     return verdicts
 
 
-Job = Search | Shrink | Replay
+Job = Search | Recheck | Shrink | Replay
 
 
 def carry_out(job: Job, bench: Bench, product: Product) -> None:

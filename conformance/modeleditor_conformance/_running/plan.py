@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,9 +28,15 @@ class Profile:
     """How many of a label's cases may pass a device limit. Each takes as long as hundreds of others."""
     effort: int
     """Runs that may go into shrinking one finding."""
+    most: int
+    """For each label of a narrow selection, which gets the cases of those left out."""
 
 
-PROFILES = {"quick": Profile(10, 0, 150), "ci": Profile(200, 2, 400), "deep": Profile(200, 2, 1000)}
+PROFILES = {
+    "quick": Profile(10, 0, 150, 1000),
+    "ci": Profile(200, 2, 400, 5000),
+    "deep": Profile(200, 2, 1000, 200),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +61,15 @@ class Plan:
         """Whether the run draws new cases until its time is spent."""
         return self.profile == "deep" and self.cases is None
 
+    def identity(self, targets: Sequence[str], selected: Sequence[str]) -> dict[str, str]:
+        """What the shards of one run have in common, besides the seed and the profile."""
+        return {
+            "targets": " ".join(sorted(targets)),
+            "operators": hashlib.sha256(" ".join(selected).encode()).hexdigest()[:12],
+            "cases": str(self.cases or "the profile's"),
+            "baseline": "used" if self.baseline else "none",
+        }
+
 
 def select_labels(patterns: Sequence[str]) -> list[str]:
     """The labels that match any pattern, whatever its case. An operator's domain may be left out."""
@@ -73,7 +89,9 @@ def select_labels(patterns: Sequence[str]) -> list[str]:
 def case_counts(plan: Plan, selected: Sequence[str]) -> dict[str, int]:
     weights = {label: GRAPH_WEIGHT if label == GRAPH_LABEL else 1 for label in selected}
     total = sum(weights.values())
-    cases = plan.cases if plan.cases is not None else PROFILES[plan.profile].cases * total
+    profile = PROFILES[plan.profile]
+    share = profile.cases * (len(labels()) - 1 + GRAPH_WEIGHT) // total
+    cases = plan.cases if plan.cases is not None else min(share, profile.most) * total
     counts = {label: cases * weight // total for label, weight in weights.items()}
     for label in selected[: cases - sum(counts.values())]:
         counts[label] += 1

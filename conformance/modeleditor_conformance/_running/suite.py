@@ -7,23 +7,44 @@ import itertools
 import math
 import platform
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from importlib import metadata
+from typing import Any, TypeVar
 
-from modeleditor_reports import Results, Run, merge_results
+from modeleditor_reports import Finding, Results, Run, merge_results
+from modeleditor_reports._format import DECLINED, FAILURES
 
-from .._baselines import Baseline
+from .._baselines import Baseline, Entry
 from .._errors import ConformanceError
 from .._generators import labels
+from .._generators._possible import possible
+from .._passes import CaseName
 from .._targets.catalogue import parse_spec
-from .jobs import Bench, Job, Product, Replay, Search, Settings, Shrink, Suspect, carry_out
+from .jobs import (
+    Bench,
+    Job,
+    Product,
+    Recheck,
+    Regression,
+    Replay,
+    Search,
+    Settings,
+    Shrink,
+    Suspect,
+    carry_out,
+)
 from .plan import GRAPH_LABEL, PROFILES, Plan, searches, select_labels
 
 Progress = Callable[[str, int, int, int], None]  # stage, done, total, findings that no baseline lists
 
 _REPLAY_BATCH = 20
+_RECHECK_DRAWS = 40
 _SEARCH_SHARE = 0.85
+ACCEPTED = "This run added it to the baseline."
 _UNSHRUNK = {"not shrunk": "the run ended first"}
+
+_Seen = TypeVar("_Seen", Suspect, Regression)
 
 
 class Suite:
@@ -33,7 +54,7 @@ class Suite:
         self.plan = plan
         self.targets = tuple(dict.fromkeys(str(parse_spec(target)) for target in plan.targets))
         self.selected = select_labels(plan.patterns)
-        self.problems: list[str] = []
+        self.redrawn = 0
         self.baselines: dict[str, Baseline] = {}
         if plan.baseline is not None:
             if not plan.baseline.is_dir() and (plan.baseline.exists() or not plan.update_baseline):
@@ -45,6 +66,9 @@ class Suite:
             seed=plan.seed,
             profile=plan.profile,
             shard="{}/{}".format(*plan.shard) if plan.shard != (1, 1) else "",
+            plan=plan.identity(self.targets, self.selected)
+            | {"modeleditor": metadata.version("modeleditor")},
+            planned=sorted({search.label for search in searches(plan, self.selected)}),
             facts={name: metadata.version(name) for name in ("modeleditor", "onnx", "numpy")}
             | {"python": platform.python_version(), "platform": platform.platform()},
         )
@@ -52,7 +76,8 @@ class Suite:
         self._parts: list[Results] = []
         self._suspects: dict[tuple[str, str], Suspect] = {}
         self._shrunk: dict[tuple[str, str], str] = {}
-        self._renamed: dict[str, dict[str, str]] = {target: {} for target in self.targets}
+        self._regressions: dict[tuple[str, str], Regression] = {}
+        self._marks: dict[str, dict[CaseName, str]] = defaultdict(dict)
         self._bench: Bench | None = None
         self._unavailable = ""
         self._started = time.monotonic()
@@ -64,6 +89,8 @@ class Suite:
                 jobs = searches(self.plan, self.selected, round_number)
                 replays = self._replays() if round_number == 0 else []
                 self._carry_out("Testing", [*replays, *jobs], self._seconds_left(_SEARCH_SHARE))
+                if round_number == 0 and self.baselines and not self._found_enough():
+                    self._carry_out("Rechecking", self._rechecks(), math.inf)
                 self._carry_out("Shrinking", self._shrinks(), self._seconds_left(1.0))
                 more_rounds = self.plan.in_rounds and jobs
                 if not more_rounds or self._seconds_left(_SEARCH_SHARE) <= 0 or self._found_enough():
@@ -79,44 +106,89 @@ class Suite:
                 self._bench.close()
 
     def results(self) -> Results:
-        # A suspect whose cause has a proper case already adds only its count.
-        rough = [
-            dataclasses.replace(
-                suspect.finding,
-                key=self._shrunk.get(identity, identity[1]),
-                variation=suspect.finding.variation | (_UNSHRUNK if self._note(*identity) is None else {}),
-            )
-            for identity, suspect in self._suspects.items()
-        ]
         head = Results(runs=[self.record], targets={target: {} for target in self.targets}, labels=labels())
         merged = merge_results([head, *self._parts])
-        findings = {(finding.target, finding.key): finding for finding in merged.findings}
-        counts = dict.fromkeys(findings, 0)
-        for finding in rough:
-            identity = finding.target, finding.key
-            counts[identity] = counts.get(identity, 0) + finding.occurrences
-            if identity not in findings:
-                findings[identity] = finding
-        merged.findings = []
-        for identity, finding in sorted(findings.items()):
-            finding = dataclasses.replace(finding, occurrences=max(counts[identity], 1))
-            if finding.status == "fixed" and counts[identity]:
-                finding = next(f for f in rough if (f.target, f.key) == identity)
-            if finding.status == "new" and (note := self._note(*identity)) is not None:
-                finding = dataclasses.replace(finding, status="known", note=note)
-            merged.findings.append(finding)
+        merged.is_one_shard = bool(self.record.shard)
+        for label, coverage in merged.coverage.items():
+            coverage.possible = possible(
+                label, {t for types in merged.tallies[label].values() for t in types}
+            )
+        findings: dict[tuple[str, str], Finding] = {}
+        for finding in merged.findings:
+            finding = self._as_listed(finding, finding.key)
+            other = findings.get((finding.target, finding.key))
+            if other is None or other.status == "fixed":
+                findings[finding.target, finding.key] = finding
+        counts: Counter[tuple[str, str]] = Counter()
+        for identity, suspect in self._suspects.items():
+            # A suspect whose cause has a proper case already adds only its count.
+            rough = self._as_listed(suspect.finding, self._shrunk.get(identity, identity[1]))
+            if rough.status == "new":
+                rough.variation = rough.variation | _UNSHRUNK
+            identity = rough.target, rough.key
+            counts[identity] += rough.occurrences
+            if identity not in findings or findings[identity].status == "fixed":
+                findings[identity] = rough
+        for identity, regression in self._unexplained_regressions().items():
+            findings[identity], counts[identity] = regression.finding, regression.finding.occurrences
+        merged.findings = [
+            dataclasses.replace(finding, occurrences=max(counts[identity], 1))
+            for identity, finding in sorted(findings.items())
+        ]
         return merged
 
     def update_baselines(self, results: Results) -> None:
+        """Accept the results: the baselines take in their new findings, which are known from here on."""
         for target, baseline in self.baselines.items():
-            findings = (finding for finding in results.findings if finding.target == target)
-            baseline.update(findings, self._renamed[target], results.targets[target])
+            findings = [finding for finding in results.findings if finding.target == target]
+            aliases = defaultdict(list)
+            for (shrunk_target, rough), key in self._shrunk.items():
+                if shrunk_target == target:
+                    aliases[entry.key if (entry := baseline.find(key)) else key].append(rough)
+            baseline.passes.record(self._marks[target])
+            # A regression is accepted by the marks of its cases.
+            entries = (finding for finding in findings if (target, finding.key) not in self._regressions)
+            baseline.update(entries, aliases, results.targets[target])
+            for finding in findings:
+                if finding.status == "new":
+                    finding.status, finding.note = "known", ACCEPTED
 
-    def _note(self, target: str, key: str) -> str | None:
-        """The baseline's note on a finding, or None if it does not list that."""
-        entries = self.baselines[target].entries if self.baselines else {}
-        key = next((old for old, new in self._renamed[target].items() if new == key), key)
-        return entries[key].note if key in entries else None
+    def _entry(self, target: str, key: str) -> Entry | None:
+        return self.baselines[target].find(key) if self.baselines else None
+
+    def _as_listed(self, finding: Finding, key: str) -> Finding:
+        entry = self._entry(finding.target, key)
+        if entry is None or finding.status != "new":
+            return dataclasses.replace(finding, key=key)
+        return dataclasses.replace(finding, key=entry.key, status="known", note=entry.note)
+
+    def _unexplained_regressions(self) -> dict[tuple[str, str], Regression]:
+        """The others are cases of a finding that is new anyway."""
+        return {
+            (target, key): regression
+            for (target, key), regression in self._regressions.items()
+            if (cause := regression.cause) is None
+            or self._entry(target, self._shrunk.get((target, cause), cause))
+        }
+
+    def _news(self) -> int:
+        unlisted = sum(self._entry(*identity) is None for identity in self._suspects)
+        return unlisted + len(self._unexplained_regressions())
+
+    def _rechecks(self) -> list[Recheck]:
+        """Only the recorded cases can show that a known fault has grown, or that support is lost."""
+        rechecks = []
+        for label, by_target in merge_results(self._parts).tallies.items():
+            for target, baseline in self.baselines.items():
+                types = frozenset(
+                    dtype
+                    for dtype, tallies in by_target[target].items()
+                    if any(tally.verdicts.keys() & {*FAILURES, *DECLINED} for tally in tallies.values())
+                )
+                cases = [case for case in baseline.passes.of_label(label) if case not in self._marks[target]]
+                if types and cases:
+                    rechecks.append(Recheck(target, label, types, tuple(cases[:_RECHECK_DRAWS])))
+        return rechecks
 
     def _shrinks(self) -> list[Shrink]:
         suspects, workers = self._unexplained(), max(len(self.plan.gateways), 1)
@@ -129,11 +201,11 @@ class Suite:
         return [
             suspect
             for identity, suspect in sorted(self._suspects.items())
-            if identity not in self._shrunk and self._note(*identity) is None
+            if identity not in self._shrunk and self._entry(*identity) is None
         ]
 
     def _found_enough(self) -> bool:
-        return self.plan.stop_at_first and any(self._note(*identity) is None for identity in self._suspects)
+        return self.plan.stop_at_first and self._news() > 0
 
     def _replays(self) -> list[Replay]:
         replays = []
@@ -158,12 +230,15 @@ class Suite:
     def _carry_out(self, stage: str, jobs: Sequence[Job], seconds: float) -> None:
         if not jobs or (seconds <= 0 and isinstance(jobs[0], Shrink)):
             return
-        known = frozenset(
-            (target, key) for target, baseline in self.baselines.items() for key in baseline.entries
-        )
         effort = PROFILES[self.plan.profile].effort
         settings = Settings(
-            self.targets, self.plan.timeout, effort, seconds, known if self.plan.stop_at_first else None
+            self.targets,
+            self.plan.timeout,
+            effort,
+            seconds,
+            self.baselines,
+            self.plan.profile,
+            self.plan.stop_at_first,
         )
         done, total = 0, sum(map(_units, jobs))
 
@@ -171,12 +246,10 @@ class Suite:
             nonlocal done
             self._absorb(job, product)
             done += _units(job)
-            self._progress(
-                stage, done, total, sum(self._note(*identity) is None for identity in self._suspects)
-            )
+            self._progress(stage, done, total, self._news())
             return not self._unavailable and not (isinstance(job, Search) and self._found_enough())
 
-        self._progress(stage, 0, total, len(self._unexplained()))
+        self._progress(stage, 0, total, self._news())
         if self.plan.gateways:
             from .distribution import distribute
 
@@ -205,26 +278,33 @@ class Suite:
 
     def _absorb(self, job: Job, product: Product) -> None:
         self._parts.append(product.results)
-        self.problems += product.problems
+        self.record.problems += product.problems
         self._unavailable = self._unavailable or product.unavailable
-        for target, old, new in product.renamed:
-            if isinstance(job, Shrink):
-                self._shrunk[target, old] = new
-            else:
-                self._renamed[target][old] = new
-        for suspect in product.suspects:
-            identity = suspect.finding.target, suspect.finding.key
-            if (other := self._suspects.get(identity)) is not None:
-                occurrences = suspect.finding.occurrences + other.finding.occurrences
-                suspect = min(suspect, other, key=_preference)
-                suspect.finding.occurrences = occurrences
-            self._suspects[identity] = suspect
+        self.redrawn += product.redrawn
+        for target, marks in product.marks.items():
+            self._marks[target].update(marks)
+        if isinstance(job, Shrink):
+            for finding in product.results.findings:
+                self._shrunk[finding.target, job.suspect.finding.key] = finding.key
+        _keep_best(self._suspects, product.suspects, _preference)
+        _keep_best(self._regressions, product.regressions, lambda regression: regression.rank)
+
+
+def _keep_best(
+    kept: dict[tuple[str, str], _Seen], found: dict[tuple[str, str], _Seen], rank: Callable[[_Seen], Any]
+) -> None:
+    for identity, seen in found.items():
+        if (other := kept.get(identity)) is not None:
+            occurrences = seen.finding.occurrences + other.finding.occurrences
+            seen = min(seen, other, key=rank)
+            seen.finding.occurrences = occurrences
+        kept[identity] = seen
 
 
 def _preference(suspect: Suspect) -> tuple[object, ...]:
     """An operator's own generator shrinks its failures best. The rest makes the order total."""
-    origin = suspect.origin
-    return suspect.size[0], origin.label != suspect.finding.label, suspect.size[1], origin.label, origin.index
+    origin, (nodes, is_slight, elements) = suspect.origin, suspect.rank
+    return nodes, is_slight, origin.label != suspect.finding.label, elements, origin.label, origin.index
 
 
 def _units(job: Job) -> int:

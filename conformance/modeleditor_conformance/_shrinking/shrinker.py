@@ -11,12 +11,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from .._drawing import Drawn, Source, build_case, trial_of
 from .._examining import Examination, OracleFailure, Subject, examine
-from .._rewriting import identical
+from .._rewriting import identical, tensors_of
 from .._targets import Target
 from .._trial import Trial, Variation
-from . import graphs, tensors
+from . import graphs, tensors, types
 
 # Effort is counted in runs of a small trial and not in seconds, so that a seed gives the same reproducers.
 DEFAULT_EFFORT = 400
@@ -49,25 +51,50 @@ class Shrinker:
         self._deadline = deadline
         self._isolated = isolated
         self._timeout = max(target.timeout * _HANG_SHARE, 1) if failure.verdict == "timeout" else None
+        self._stays_gross = False
         self._tried: dict[bytes, Examination | None] = {}
 
     def find_cause(self) -> Examination:
-        """Drop the properties and the nodes that the failure does not need. This takes few runs."""
+        """Drop the properties, nodes and type that the failure does not need. This takes few runs."""
+        self._isolate()
+        self.best = self._in_commoner_type() or self.best
+        return self.best
+
+    def _isolate(self) -> None:
         with self._spending(1.0):
             self._simplify_variation()
             self._cut_nodes()
             self._simplify_variation()
-        return self.best
+
+    def _in_commoner_type(self) -> Examination | None:
+        """The failure in the first type that the target computes, if the same elements are wrong there."""
+        best, dtype = self.best, self.best.subject.main_type
+        if not best.cause.types or dtype is None:
+            return None
+        for trial in types.commoner(best.trial, dtype):
+            if self._isolated:
+                self._target.stop()
+            with contextlib.suppress(OracleFailure):
+                result = examine(self._target, Subject(trial))
+                if result.verdict not in ("unsupported", "fell_back"):
+                    is_same = (result.verdict, result.symptom) == (best.verdict, best.symptom)
+                    return result if is_same and _wrong_in_the_same_places(best, result) else None
+        return None
 
     def shrink(self, drawn: Drawn | None = None) -> Examination:
         """All passes. `drawn` adds the one that goes back to the generator, for types and attributes."""
-        self.find_cause()
+        self._isolate()
+        # A result that is far off must not be traded for another fault that costs a few digits.
+        self._stays_gross = self.best.is_gross
+        general = self._in_commoner_type()
         if drawn is not None:
             with self._spending(0.55):
-                self._redraw(drawn)
+                self._redraw(drawn, general.cause.types if general else "")
         with self._spending(0.3):
             self._cut_nodes()
             self._drop_outputs()
+        if general is not None and self.best.cause != general.cause:
+            self.best = self._in_commoner_type() or general
         with self._spending(0.3):
             self._offer_operands(tensors.periodic(tensors.data_operands(self.best.trial)))
         with self._spending(0.7):
@@ -117,6 +144,8 @@ class Shrinker:
         self._effort -= _COST_OF_RESTART * (self._target.starts - starts)
         if result and (result.verdict, result.symptom) != (self.best.verdict, self.best.symptom):
             result = None
+        if result and self._stays_gross and not result.is_gross:
+            result = None
         if result is None or subject.elements < _ELEMENTS_PER_RUN:
             self._tried[digest] = result
         return result
@@ -164,7 +193,7 @@ class Shrinker:
             for position in reversed(range(len(self.best.trial.model.graph.output))):
                 self._offer(graphs.without_output(self.best.trial, position))
 
-    def _redraw(self, drawn: Drawn) -> None:
+    def _redraw(self, drawn: Drawn, other_types: str) -> None:
         from .choices import shrink_choices
 
         cause = self.best.cause
@@ -183,7 +212,7 @@ class Shrinker:
                 return False
             warmup = trial.warmup_feeds if variation.warmup else None
             result = self._attempt(Subject(dataclasses.replace(trial, warmup_feeds=warmup)))
-            if result is None or (cause.types and result.cause.types not in (cause.types, "")):
+            if result is None or (cause.types and result.cause.types not in (cause.types, other_types, "")):
                 return False
             if whole_graph:
                 smallest = min(result, smallest or result, key=lambda failure: failure.size)
@@ -224,6 +253,16 @@ class Shrinker:
                 simpler.reshape(-1)[span] = 1
                 if not identical(simpler, array):
                     self._offer_operands({name: simpler})
+
+
+def _wrong_in_the_same_places(*both: Examination) -> bool:
+    """Mostly so: another type may round an error away, or overflow."""
+    masks = [tensors_of(failure.judgement.offending) for failure in both if failure.judgement]
+    if [mask.shape for mask in masks[0]] != [mask.shape for mask in masks[1]]:
+        return False
+    pairs = list(zip(*masks, strict=True))
+    shared, either = (sum(int(join(*pair).sum()) for pair in pairs) for join in (np.minimum, np.maximum))
+    return 2 * shared >= either
 
 
 def _values_of(subject: Subject) -> dict[str, Any]:
