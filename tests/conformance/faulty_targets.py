@@ -37,6 +37,14 @@ class Session:
     def misbehave(self, x, y):
         if self.fault == "tail" and y.size > 4 and y.size % 4:
             y.reshape(-1)[-1] = 7
+        elif self.fault == "two types" and y.dtype == np.float64:
+            with np.errstate(all="ignore"):
+                y *= 1 + 1e-9
+        elif self.fault == "two types" and y.dtype == np.float16:
+            y[...] = 7
+        elif self.fault == "slight or gross" and y.dtype == np.float32:
+            with np.errstate(all="ignore"):
+                y *= np.float32(1.5 if y.size > 4 else 1.001)
         elif self.fault == "in-place":
             x[...] = y
         elif self.fault == "history":

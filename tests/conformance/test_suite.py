@@ -1,10 +1,12 @@
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from modeleditor_conformance import ConformanceError, labels
+from modeleditor_conformance._baselines import Baseline
 from modeleditor_conformance._running.plan import Plan, searches, select_labels
 from modeleditor_conformance._running.suite import Suite
 
@@ -56,25 +58,74 @@ def test_operators_are_selected_as_users_type_them():
 
 def test_a_baseline_tells_known_from_new_and_fixed(run, tmp_path):
     found = run("raise", baseline=tmp_path, update_baseline=True).findings
-    assert [(finding.status, finding.verdict) for finding in found] == [("new", "error")]
+    assert [(finding.status, finding.verdict) for finding in found] == [("known", "error")]
     (path,) = tmp_path.iterdir()
-    path.write_text(path.read_text().replace('"note": ""', '"note": "reported"'))
-    before = path.read_bytes()
+    path.write_text(path.read_text().replace('"note": ""', '"note": "reported", "issue": 123'))
+    path.write_text(path.read_text().replace('"target"', '"owner": "us", "target"'))
 
+    def stored():
+        return {name: content for name, content in json.loads(path.read_bytes()).items() if name != "passed"}
+
+    before = stored()
     # One case of another seed need not meet the fault, but the stored case does.
     (known,) = run("raise", baseline=tmp_path, update_baseline=True, seed=5, cases=1).findings
     assert (known.status, known.note, known.key) == ("known", "reported", found[0].key)
-    assert path.read_bytes() == before
-
     assert run("none", baseline=tmp_path, update_baseline=True, patterns=("Abs",), cases=1).findings == []
-    assert path.read_bytes() == before
+    assert stored() == before
 
-    findings = run("tail", baseline=tmp_path, update_baseline=True, cases=30).findings
-    assert {(finding.status, finding.verdict) for finding in findings} == {
-        ("fixed", "error"),
-        ("new", "wrong"),
+    run("fallback", baseline=tmp_path, update_baseline=True, cases=1)
+    assert stored() == before
+    (fixed,) = run("none", baseline=tmp_path, update_baseline=True, cases=1).findings
+    assert fixed.status == "fixed" and stored() == before | {"findings": []}
+
+
+def test_a_pass_that_was_recorded_of_another_case_proves_nothing(run, tmp_path):
+    run("none", baseline=tmp_path, update_baseline=True, cases=4)
+    assert [finding.key for finding in run("fallback", baseline=tmp_path, cases=4).findings] == [
+        "Neg:fell_back:regression"
+    ]
+    (path,) = tmp_path.iterdir()
+    document = json.loads(path.read_bytes())
+    marks = document["passed"]["quick at seed 0"]
+    marks["Neg"] = "".join("0" if mark != "0" else "1" for mark in marks["Neg"])
+    path.write_text(json.dumps(document))
+    assert run("fallback", baseline=tmp_path, cases=4).findings == []
+
+
+def test_one_fault_has_one_key_for_a_family_of_types_at_any_seed(run, monkeypatch):
+    monkeypatch.setattr(Suite, "_shrinks", lambda suite: [])
+    for seed in (1, 2):
+        keys = {finding.key for finding in run("tail", seed=seed, cases=80).findings}
+        assert {key for key in keys if ":value:" in key} == {
+            "Neg:wrong:value:float",
+            "Neg:wrong:value:integer",
+        }
+
+
+def test_faults_of_single_types_have_their_own_keys(run):
+    found = {
+        finding.key: finding.dtype for finding in run("two types").findings if finding.symptom == "value"
     }
-    assert {entry["verdict"] for entry in json.loads(path.read_bytes())["findings"]} == {"wrong"}
+    assert found == {"Neg:wrong:value:float16": "float16", "Neg:wrong:value:float64": "float64"}
+
+
+def test_shrinking_keeps_a_gross_error_gross(run):
+    (finding,) = (f for f in run("slight or gross").findings if f.symptom == "value")
+    assert finding.inputs[0].size == 5
+
+
+def test_a_version_1_entry_covers_its_family_also_after_an_update(run, tmp_path):
+    shutil.copy(Path(__file__).parent / "version_1/faulty_targets_from_environment.json", tmp_path)
+    run("tail", baseline=tmp_path, update_baseline=True, cases=1)
+    baseline = Baseline.read(tmp_path, PLAN.targets[0])
+    assert baseline.find("Neg:wrong:value:float16").note == "The tail is not written."
+    assert baseline.find("Neg:wrong:value:int64") is None
+
+
+def test_a_narrow_selection_gets_the_cases_of_the_rest():
+    whole = len(cases_of(Plan(targets=())))
+    assert len(cases_of(Plan(targets=(), patterns=("Add",)))) == 1000
+    assert 0.95 * whole < len(cases_of(Plan(targets=(), patterns=("Reduce*",)))) <= whole
 
 
 @pytest.mark.slow
