@@ -1,6 +1,7 @@
 """Random histories of a runtime and its baseline. Every output must agree with a plain model of the truth."""
 
 import dataclasses
+import functools
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+import jinja2
 import numpy as np
 import onnx
 import pytest
@@ -19,7 +21,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from modeleditor_conformance._case import Case
 from modeleditor_conformance._cli import main
 from modeleditor_conformance._drawing import Drawn, trial_of
-from modeleditor_conformance._running import jobs, plan
+from modeleditor_conformance._running import jobs, plan, suite
 from modeleditor_conformance._targets.backend import Outcome, Script
 from modeleditor_conformance._trial import Variation
 
@@ -35,6 +37,22 @@ BEHAVIOURS = {
     "falls back": ("fell_back", "fell_back", "fell_back"),
 }
 FAILURES = {"wrong", "too long", "no library"}
+
+
+class Compiled(jinja2.BytecodeCache):
+    """Compiling the templates would take most of the time."""
+
+    def __init__(self):
+        self.code = {}
+
+    def load_bytecode(self, bucket):
+        bucket.code = self.code.get(bucket.key)
+
+    def dump_bytecode(self, bucket):
+        self.code[bucket.key] = bucket.code
+
+
+COMPILED = Compiled()
 
 
 class Runtime:
@@ -93,6 +111,10 @@ class History(RuleBasedStateMachine):
         self.patch = pytest.MonkeyPatch()
         self.patch.setattr(jobs, "open_target", lambda *_, **__: self.runtime)
         self.patch.setattr(jobs, "draw", self.draw)
+        self.patch.setattr(suite, "labels", lambda: list(LABELS))
+        self.patch.setattr(
+            jinja2, "Environment", functools.partial(jinja2.Environment, bytecode_cache=COMPILED)
+        )
         self.patch.setitem(plan.PROFILES, "quick", dataclasses.replace(plan.PROFILES["quick"], effort=0))
 
     def teardown(self):

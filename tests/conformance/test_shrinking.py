@@ -49,7 +49,7 @@ def test_the_script_fails_on_the_faulty_target_alone(tail, tmp_path):
             [sys.executable, tmp_path / "reproduce.py"], cwd=HERE, capture_output=True, text=True
         )
         assert run.returncode == status, run.stderr
-        assert ("in place of" in run.stderr) == bool(status)
+        assert ("is 7.0, not -1.0" in run.stderr) == bool(status)
 
 
 def test_names_stay_text_in_a_script(tail, tmp_path):
@@ -62,7 +62,7 @@ def test_names_stay_text_in_a_script(tail, tmp_path):
     run = subprocess.run(
         [sys.executable, tmp_path / "reproduce.py"], cwd=HERE, capture_output=True, encoding="utf-8"
     )
-    assert "has [7.] in place of [-1.]" in run.stderr
+    assert "[4] is 7.0, not -1.0" in run.stderr
 
 
 def test_a_passing_trial_gives_no_finding(tail):

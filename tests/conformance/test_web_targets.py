@@ -183,7 +183,7 @@ def test_a_reproducer_runs_in_the_browser_without_this_package(targets, tmp_path
         )
 
     # The script compares with the difference, so a model that adds shows what the browser computed.
-    assert "has [2. 0. 4. 6.] in place of [ 0. -4.  2.  2.]" in run(script.replace("= Sub", "= Add")).stderr
+    assert "is 2.0, not 0.0" in run(script.replace("= Sub", "= Add")).stderr
 
 
 @pytest.mark.parametrize(("spec", "process_type"), [("web-wasm", "renderer"), ("web-webgpu", "gpu-process")])
