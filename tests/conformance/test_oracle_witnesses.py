@@ -203,3 +203,16 @@ def test_a_malformed_output_is_wrong(body, inputs, output, x):
     expected = expect(model_of(body, inputs=inputs, output=output), {"x": x})
     assert judge(expected, expected.values).verdict == "pass"
     assert {judge(expected, [other]).verdict for other in malformed(expected.values[0])} == {"wrong"}
+
+
+@pytest.mark.parametrize(
+    "label", ["Conv", "Attention", "com.microsoft.MultiHeadAttention", "com.microsoft.GroupQueryAttention"]
+)
+def test_working_in_blocks_changes_no_result(label, monkeypatch):
+    cases = [_generators.sample(label, seed, large=False) for seed in range(10)]
+    whole = [expect(case.model, case.feeds) for case in cases]
+    monkeypatch.setattr(definitions.attention, "_SCORES_AT_ONCE", 200)
+    monkeypatch.setattr(definitions.convolution, "_ELEMENTS_AT_ONCE", 20)
+    for case, expected in zip(cases, whole, strict=True):
+        in_blocks = expect(case.model, case.feeds)
+        assert (judge(expected, in_blocks.values).verdict, in_blocks.is_witnessed) == ("pass", True)

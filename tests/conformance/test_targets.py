@@ -114,10 +114,10 @@ STORAGES = [Variation(storage=storage) for storage in ("memory", "external", "mo
 EVERYWHERE = [*STORAGES, Variation(optimization="none", warmup=True, neighbour=True)]
 OURS = [*EVERYWHERE, Variation(storage="reference", reload=True)]
 APPLIED = {
-    "cpu": OURS,
+    "cpu": [*OURS, Variation(compiled_kernels="always")],
     "webgpu": [
         *OURS,
-        Variation(cpu_nodes=(1,), context="embedded"),
+        Variation(cpu_nodes=(1,), context="embedded", kernel_family="hardware"),
         Variation(location="device", warmup=True),
         Variation(location="captured", context="file", storage="external"),
     ],

@@ -19,7 +19,7 @@ from .movement import replaced
 _CODES = ("counting", "small", "normal", "wide", "wide", "hundreds")  # as integers: up to the whole range
 
 # Elements and bytes a block, and the offsets of its float16 scales.
-# The iq1, iq2 and iq3 formats are missing: the oracle lacks their codebooks, so it could not judge them.
+# The iq1, iq2 and iq3 formats are missing: the runtime lacks their codebooks.
 _PACKED_FORMATS = {
     "q4_0": (32, 18, (0,)),
     "q4_1": (32, 20, (0, 2)),

@@ -138,7 +138,11 @@ class Shrinker:
         with contextlib.suppress(OracleFailure):
             # A failure proves nothing unless the oracle finds the candidate valid.
             if trial.model is not self.best.trial.model:
-                subject.require_valid(like=self.best.subject)
+                subject.expectation  # noqa: B018
+                if (
+                    self.best.verdict != "timeout"
+                ):  # This runs our kernels, and one of them may be what hangs.
+                    subject.require_valid(like=self.best.subject)
             result = examine(self._target, subject, self._timeout)
             self._effort -= _COST_OF_HANG * (result.verdict == "timeout")
         self._effort -= _COST_OF_RESTART * (self._target.starts - starts)

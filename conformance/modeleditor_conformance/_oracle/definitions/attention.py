@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .normalization import softmax
 from .registry import Array, define
+
+Weigh = Callable[[Array, slice], tuple[Array, Array]]
+"""From the scaled products of some queries to their weights, and the scores that an output may show."""
+
+_SCORES_AT_ONCE = 1 << 21
 
 
 def split_heads(x: Array, heads: int) -> Array:
@@ -24,8 +30,22 @@ def shared(x: Array, heads: int) -> Array:
     return x if x.shape[1] == heads else x.repeat(heads // x.shape[1], 1)
 
 
-def scores_of(q: Array, k: Array, scale: float | None) -> Array:
-    return q @ shared(k, q.shape[1]).swapaxes(2, 3) * (1 / math.sqrt(q.shape[3]) if scale is None else scale)
+def attended(
+    q: Array, k: Array, v: Array, scale: float | None, weigh: Weigh, shows_scores: bool
+) -> tuple[Array, Array | None]:
+    """The weighted values, and perhaps the scores to show. A long sequence's queries go a block at a time."""
+    k, v = shared(k, q.shape[1]).swapaxes(2, 3), shared(v, q.shape[1])
+    step = max(_SCORES_AT_ONCE // max(len(q) * q.shape[1] * k.shape[3], 1), 1)
+    parts, scores = [], []
+    for rows in (slice(start, start + step) for start in range(0, max(q.shape[2], 1), step)):
+        weights, shown = weigh(q[:, :, rows] @ k * (q.shape[3] ** -0.5 if scale is None else scale), rows)
+        parts.append(weights @ v)
+        scores += [shown] * shows_scores
+    return np.concatenate(parts, 2), np.concatenate(scores, 2) if scores else None
+
+
+def rows_of(mask: Array, rows: slice) -> Array:
+    return mask[..., rows, :] if mask.ndim > 1 and mask.shape[-2] > 1 else mask
 
 
 def capped(scores: Array, softcap: float) -> Array:
@@ -42,6 +62,7 @@ def attention(
     past_value: Any = None,
     lengths: Any = None,
     *,
+    outputs: int,
     is_causal: int = 0,
     scale: float | None = None,
     softcap: float = 0.0,
@@ -51,33 +72,40 @@ def attention(
     right_window_size: int = -1,
     qk_matmul_output_mode: int = 0,
     softmax_precision: int = 0,
-) -> tuple[Array, ...]:
-    is_packed, offset = q.ndim == 3, 0
+) -> tuple[Array | None, ...]:
+    is_packed, offset = q.ndim == 3, np.array(0)
     if is_packed:
         q, k, v = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     if past_key is not None:
-        k, v, offset = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2), past_key.shape[2]
+        k, v, offset = (
+            np.concatenate([past_key, k], 2),
+            np.concatenate([past_value, v], 2),
+            np.array(past_key.shape[2]),
+        )
     keys = np.arange(k.shape[2])
-    allowed = np.ones(len(keys), bool)
-    if lengths is not None:
-        allowed = keys < lengths.reshape(-1, 1, 1, 1)
-        offset = offset if past_key is not None else lengths.reshape(-1, 1, 1, 1) - q.shape[2]
-    ahead = keys - (offset + np.arange(q.shape[2])[:, None])
-    if is_causal or right_window_size >= 0:
-        allowed = allowed & (ahead <= (0 if is_causal else right_window_size))
-    if left_window_size >= 0:
-        allowed = allowed & (ahead >= -left_window_size)
-    bias = np.where(allowed, 0.0, -np.inf)
-    if mask is not None:
-        added = np.where(mask, 0.0, -np.inf) if mask.dtype.kind == "b" else mask.astype(np.float64)
-        missing = [(0, 0)] * (mask.ndim - 1) + [(0, len(keys) - mask.shape[-1])]
-        bias = bias + np.pad(added, missing, constant_values=-np.inf)
-    raw = scores_of(q, k, scale)
-    limited = capped(raw, softcap)
-    masked = limited + bias
-    weights = np.where((bias == -np.inf).all(-1, keepdims=True), 0.0, softmax(masked, -1))
-    y = weights @ shared(v, q.shape[1])
-    return merge_heads(y) if is_packed else y, k, v, (raw, limited, masked, weights)[qk_matmul_output_mode]
+    ends = len(keys) if lengths is None else lengths.reshape(-1, 1, 1, 1)
+    if lengths is not None and past_key is None:
+        offset = ends - q.shape[2]
+
+    def weigh(raw: Array, rows: slice) -> tuple[Array, Array]:
+        allowed, ahead = keys < ends, keys - (offset + np.arange(q.shape[2])[rows, None])
+        if is_causal or right_window_size >= 0:
+            allowed = allowed & (ahead <= (0 if is_causal else right_window_size))
+        if left_window_size >= 0:
+            allowed = allowed & (ahead >= -left_window_size)
+        bias = np.where(allowed, 0.0, -np.inf)
+        if mask is not None:
+            given = rows_of(mask, rows)
+            added = np.where(given, 0.0, -np.inf) if mask.dtype.kind == "b" else given.astype(np.float64)
+            missing = [(0, 0)] * (mask.ndim - 1) + [(0, len(keys) - mask.shape[-1])]
+            bias = bias + np.pad(added, missing, constant_values=-np.inf)
+        limited = capped(raw, softcap)
+        masked = limited + bias
+        weights = np.where((bias == -np.inf).all(-1, keepdims=True), 0.0, softmax(masked, -1))
+        return weights, (raw, limited, masked, weights)[qk_matmul_output_mode]
+
+    y, scores = attended(q, k, v, scale, weigh, outputs > 3)
+    return merge_heads(y) if is_packed else y, k, v, scores
 
 
 def rotated(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:

@@ -59,7 +59,7 @@ def transposed_convolution(
     for i, (count, taps) in enumerate(zip(x.shape[2:], w.shape[2:], strict=True)):
         stride, dilation = strides[i] if strides else 1, dilations[i] if dilations else 1
         full = stride * (count - 1) + (output_padding[i] if output_padding else 0) + (taps - 1) * dilation + 1
-        before, after = (pads[i], pads[rank + i]) if pads and auto_pad == "NOTSET" else (0, 0)
+        before, after = (pads[i], pads[rank + i]) if pads and auto_pad != "VALID" else (0, 0)
         if output_shape or auto_pad.startswith("SAME"):
             total = full - (output_shape[i - rank] if output_shape else count * stride)
             # An output longer than the full one gets its extra elements at the end.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .attention import capped, merge_heads, rotated, scores_of, shared, split_heads
+from .attention import attended, capped, merge_heads, rotated, rows_of, split_heads
 from .microsoft import MICROSOFT
 from .normalization import rms_normalization, softmax
 from .registry import Array, NotDefined, define
@@ -53,11 +53,12 @@ def multi_head_attention(
     past_key: Any = None,
     past_value: Any = None,
     *,
+    outputs: int,
     num_heads: int,
     scale: float = 0.0,
     unidirectional: int = 0,
     mask_filter_value: float = -10000.0,
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
     if query.ndim == 5:
         q, k, v = query.transpose(3, 0, 2, 1, 4)
     elif key.ndim == 5:
@@ -75,12 +76,20 @@ def multi_head_attention(
     past = 0 if past_key is None else past_key.shape[2]
     if past_key is not None:
         k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
-    scores = scores_of(q, k, scale or None) + (0 if attention_bias is None else attention_bias)
-    if padding is not None:
-        scores = scores + np.where(_unpadded(padding, len(q), k.shape[2]), 0, mask_filter_value)
-    if unidirectional:
-        scores = np.where(np.arange(k.shape[2]) <= past + np.arange(q.shape[2])[:, None], scores, -np.inf)
-    return merge_heads(softmax(scores, -1) @ v), k, v, scores
+
+    def weigh(scores: Array, rows: slice) -> tuple[Array, Array]:
+        if attention_bias is not None:
+            scores = scores + rows_of(attention_bias, rows)
+        if padding is not None:
+            counted = rows_of(_unpadded(padding, len(q), k.shape[2]), rows)
+            scores = scores + np.where(counted, 0, mask_filter_value)
+        if unidirectional:
+            is_seen = np.arange(k.shape[2]) <= past + np.arange(q.shape[2])[rows, None]
+            scores = np.where(is_seen, scores, -np.inf)
+        return softmax(scores, -1), scores
+
+    y, scores = attended(q, k, v, scale or None, weigh, outputs > 3)
+    return merge_heads(y), k, v, scores
 
 
 def _appended(past: Any, new: Array, capacity: int, starts: Array, counts: Array) -> Array:
@@ -112,6 +121,7 @@ def group_query_attention(
     k_norm_weight: Any = None,
     query_lengths: Any = None,
     *,
+    outputs: int,
     num_heads: int,
     kv_num_heads: int,
     scale: float = 0.0,
@@ -129,7 +139,7 @@ def group_query_attention(
     k_quant_type: str = "NONE",
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
     if sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
         raise NotDefined("windowed and quantised caches")
     if key is None:
@@ -160,15 +170,21 @@ def group_query_attention(
         _appended(old, new, capacity, ends - added, added) for old, new in ((past_key, k), (past_value, v))
     )
 
-    keys, positions = np.arange(total.item()), positions[:, None, :, None]
-    allowed = (keys < ends.reshape(-1, 1, 1, 1)) & ((keys <= positions) | (not causal))
-    if local_window_size >= 0:
-        allowed = allowed & (keys > positions - local_window_size)
-    scores = capped(scores_of(q, k[:, :, : len(keys)], scale or None), max(softcap, 0))
-    scores = scores + (0 if attention_bias is None else attention_bias[..., : len(keys)])
+    keys = np.arange(total.item())
     # A sink is the score of one more key, which has no value.
     sink = (0.0 if smooth_softmax == 1 else -np.inf) if head_sink is None else head_sink.reshape(-1, 1, 1)
-    extended = [np.where(allowed, scores, -np.inf), np.broadcast_to(sink, (*scores.shape[:3], 1))]
-    weights = np.where(allowed, softmax(np.concatenate(extended, -1), -1)[..., :-1], 0.0)
-    y = merge_heads(weights @ shared(v[:, :, : len(keys)], num_heads))
-    return y, k, v, weights if qk_output == 2 else np.where(allowed, scores, 0.0)
+
+    def weigh(scores: Array, rows: slice) -> tuple[Array, Array]:
+        behind = positions[:, None, rows, None] - keys
+        allowed = (keys < ends.reshape(-1, 1, 1, 1)) & ((behind >= 0) | (not causal))
+        if local_window_size >= 0:
+            allowed = allowed & (behind < local_window_size)
+        scores = capped(scores, max(softcap, 0))
+        if attention_bias is not None:
+            scores = scores + rows_of(attention_bias, rows)[..., : len(keys)]
+        extended = [np.where(allowed, scores, -np.inf), np.broadcast_to(sink, (*scores.shape[:3], 1))]
+        weights = np.where(allowed, softmax(np.concatenate(extended, -1), -1)[..., :-1], 0.0)
+        return weights, weights if qk_output == 2 else np.where(allowed, scores, 0.0)
+
+    y, scores = attended(q, k[:, :, : len(keys)], v[:, :, : len(keys)], scale or None, weigh, outputs > 3)
+    return merge_heads(y), k, v, scores

@@ -31,7 +31,7 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 @define("Squeeze")
 def squeeze(x: Array, given: Any = None, *, axes: Any = None) -> Array:
-    chosen = axes if given is None else given
+    chosen = (axes or None) if given is None else given
     return np.squeeze(x, None if chosen is None else tuple(integers(chosen)))
 
 

@@ -125,4 +125,6 @@ def recurrence(
                 projected[t, live], h[d, live], c[d, live]
             )
             y[t, d, live] = h[d, live]
+    if lengths is not None:  # An empty sequence has no last state. onnxruntime gives zeros.
+        h[:, lengths == 0] = c[:, lengths == 0] = 0
     return y.transpose(2, 0, 1, 3) if layout else y, h.swapaxes(0, layout), c.swapaxes(0, layout)

@@ -62,6 +62,10 @@ def count_grams(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Array:
+    if mode != "TF" and any(
+        (weight,) != weights[i : i + 1] for i, weight in zip(ngram_indexes, weights, strict=False)
+    ):
+        raise NotDefined("the text indexes the weights by the pool, and runtimes by the output")
     pool = tuple(pool_int64s or pool_strings)
     sections = enumerate(itertools.pairwise([*ngram_counts, len(pool)]), 1)
     grams = [pool[i : i + n] for n, (start, end) in sections for i in range(start, end, n)]

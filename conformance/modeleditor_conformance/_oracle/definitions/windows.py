@@ -55,17 +55,17 @@ def lay_out(
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> list[Axis]:
-    axes, rank = [], len(sizes)
+    axes, rank, is_explicit = [], len(sizes), auto_pad in ("NOTSET", "")
     for i, (size, taps) in enumerate(zip(sizes, kernel_shape, strict=True)):
         stride, dilation = strides[i] if strides else 1, dilations[i] if dilations else 1
         span = (taps - 1) * dilation + 1
-        before, after = (pads[i], pads[rank + i]) if pads and auto_pad == "NOTSET" else (0, 0)
+        before, after = (pads[i], pads[rank + i]) if pads and is_explicit else (0, 0)
         if auto_pad.startswith("SAME"):
             count = math.ceil(size / stride)
             total = max((count - 1) * stride + span - size, 0)
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             after = total - before
-        elif ceil_mode and auto_pad == "NOTSET":
+        elif ceil_mode and is_explicit:
             count = math.ceil((size + before + after - span) / stride) + 1
             count -= (count - 1) * stride >= before + size  # It would start in the padding at the end.
         else:
