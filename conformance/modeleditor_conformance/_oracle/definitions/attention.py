@@ -14,7 +14,7 @@ from .registry import Array, define
 Weigh = Callable[[Array, slice], tuple[Array, Array]]
 """From the scaled products of some queries to their weights, and the scores that an output may show."""
 
-_SCORES_AT_ONCE = 1 << 21
+_SCORES_AT_ONCE = 1 << 18
 
 
 def split_heads(x: Array, heads: int) -> Array:

@@ -50,7 +50,7 @@ def convert(x: Array, dtype: np.dtype[Any], saturate: int = 1, round_mode: str =
         x = x.astype(np.int64 if is_integer(x.dtype) else np.float64)
     if dtype.kind == "b":
         return x != 0
-    if dtype.kind in "iu" or dtype in (np.float32, np.float64):
+    if dtype.kind in "iu" or dtype in (np.float16, np.float32, np.float64):
         return x.astype(dtype)
     if is_integer(dtype):
         limits = ml_dtypes.iinfo(dtype)

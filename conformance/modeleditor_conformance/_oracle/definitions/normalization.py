@@ -102,8 +102,10 @@ def local_response(
 
 
 def softmax(x: Array, axis: int) -> Array:
-    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    return powers / powers.sum(axis, keepdims=True)
+    powers = x - x.max(axis, keepdims=True, initial=-np.inf)
+    np.exp(powers, out=powers)
+    powers /= powers.sum(axis, keepdims=True)
+    return powers
 
 
 def _log_softmax(x: Array, axis: int) -> Array:

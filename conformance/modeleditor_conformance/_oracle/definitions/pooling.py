@@ -17,13 +17,20 @@ def _last(count: int) -> tuple[int, ...]:
     return tuple(range(-count, 0))
 
 
+def _combined(combine: np.ufunc, windows: Array) -> Array:
+    """Each window's taps. They go one at a time, since NumPy is slow at reducing short strided axes."""
+    rank = windows.ndim // 2 - 1
+    result = np.moveaxis(windows, _last(rank), range(rank))
+    for _ in range(rank):
+        result = functools.reduce(functools.partial(combine, order="C"), result)
+    return result
+
+
 @define("MaxPool")
 def max_pool(x: Array, *, outputs: int, kernel_shape: Any, storage_order: int = 0, **window: Any) -> Any:
     axes = lay_out(x.shape[2:], kernel_shape, **window)
     windows, taps = windows_of(x, axes, extremes(x.dtype)[0]), _last(len(axes))
-    y = windows
-    for axis in taps:  # One tap at a time, since NumPy is slow at reducing short strided axes.
-        y = functools.reduce(np.maximum, np.moveaxis(y, axis, 0))
+    y = _combined(np.maximum, windows)
     if outputs == 1:
         return y
     positions = np.arange(x.size, dtype=np.int64).reshape(x.shape)
@@ -40,7 +47,7 @@ def max_pool(x: Array, *, outputs: int, kernel_shape: Any, storage_order: int = 
 @define("AveragePool")
 def average_pool(x: Array, *, kernel_shape: Any, count_include_pad: int = 0, **window: Any) -> Array:
     axes = lay_out(x.shape[2:], kernel_shape, **window)
-    total, count = windows_of(x, axes, 0).sum(_last(len(axes))), np.ones(())
+    total, count = _combined(np.add, windows_of(x, axes, 0)), np.ones(())
     for i, axis in enumerate(axes):
         low, high = (-axis.before, axis.size + axis.after) if count_include_pad else (0, axis.size)
         count = count * along(((axis.positions >= low) & (axis.positions < high)).sum(1), 2 + i, x.ndim)
@@ -50,7 +57,7 @@ def average_pool(x: Array, *, kernel_shape: Any, count_include_pad: int = 0, **w
 @define("LpPool")
 def norm_pool(x: Array, *, kernel_shape: Any, p: float = 2, **window: Any) -> Array:
     axes = lay_out(x.shape[2:], kernel_shape, **window)
-    return windows_of(np.abs(x) ** p, axes, 0).sum(_last(len(axes))) ** (1 / p)
+    return _combined(np.add, windows_of(np.abs(x) ** p, axes, 0)) ** (1 / p)
 
 
 @define("GlobalMaxPool")
