@@ -120,9 +120,9 @@ def _expand_missing(builder: Builder, changes: Propagation, domain: str, source:
 
 
 def _expand(builder: Builder, changes: Propagation, node: ir.Node, schema: Any, opset: int) -> None:
-    if (define := DEFINITIONS.get(node.op_type)) is not None:
-        with builder.setting(graph=node.graph, prefix=f"{node.name or node.op_type}/"):
-            results = define(_draft(builder, node))
+    with builder.setting(graph=node.graph, prefix=f"{node.name or node.op_type}/"):
+        results = DEFINITIONS[node.op_type](_draft(builder, node)) if node.op_type in DEFINITIONS else None
+    if results is not None:
         _grafting.substitute(builder, changes, node, [value._ir for value in results])
         changes.settle()
     elif (body := _definition(node, schema, opset)) is not None:
