@@ -9,6 +9,7 @@ import onnx_ir as ir
 from modeleditor._errors import ModelError
 from modeleditor._inference._call import Call, require_equal
 from modeleditor._inference._constants import Elements
+from modeleditor._inference._validation import SignatureError
 from modeleditor._specs import UNKNOWN, Dim, Spec, either, same_kind, spec_of
 
 OPERATORS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
@@ -83,7 +84,7 @@ def _require_same(first: Spec, second: Spec, what: str) -> None:
         return
     # A loop may start from an optional and carry on with its content.
     if ("optional", second.kind) != first.kind and ("optional", first.kind) != second.kind:
-        raise ModelError(f"{what} differ in type: {first} and {second}")
+        raise SignatureError(f"{what} differ in type: {first} and {second}")
 
 
 def node_outputs(call: Call, node: ir.Node) -> list[Spec]:

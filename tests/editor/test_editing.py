@@ -296,3 +296,14 @@ def test_merged_external_weights_go_into_one_file(run, tmp_path, x):
     merged.save(tmp_path / "merged.onnx")
     assert (tmp_path / "merged.onnx.data").stat().st_size >= 7200
     assert_allclose(run(tmp_path / "merged.onnx", x=x)[0], x @ weights[0] @ weights[1], atol=1e-3)
+
+
+def test_types_must_fit_even_in_a_branch_that_is_never_taken(refuses):
+    model = me.Model()
+    op, x = model.op, model.input("x", np.float32, [2])
+
+    def unreachable():
+        return op.If(False, then_branch=lambda: x, else_branch=lambda: op.Neg(x, name="neg"))
+
+    model.output(op.If(True, then_branch=lambda: x, else_branch=unreachable), "y")
+    refuses(model, "differ in type", lambda: model.insert_after("neg", lambda v: v.astype(np.float64)))
