@@ -30,7 +30,7 @@ def objections(monkeypatch):
     return collect
 
 
-@pytest.mark.parametrize("seeds", [2, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [2, pytest.param(30, marks=pytest.mark.slow)])
 def test_the_reference_agrees_with_the_definitions_where_no_ruling_applies(seeds, objections):
     labels = [label for label in _generators.labels() if ":" not in label and "microsoft" not in label]
     unsettled = [

@@ -15,7 +15,7 @@ from modeleditor_conformance._oracle import definitions, expect, judge, rulings
 from modeleditor_conformance._oracle.definitions.elements import TYPES
 from modeleditor_conformance._oracle.definitions.registry import DEFINITIONS
 from modeleditor_conformance._oracle.estimate import as_real
-from modeleditor_runtime._cpu import kernels
+from modeleditor_runtime._cpu import kernels, windows
 
 F32 = np.float32
 X = {"x": F32([[[1, 5, 2, 4, 3]]])}
@@ -95,12 +95,6 @@ def _overwrites_its_input(kernel, x, *others):
 POOL = 'y = MaxPool<kernel_shape=[2], strides=[2], auto_pad="{}">(x)'
 FAULTS = {
     "Sub adds": ("y = Sub(x, x)", [0, 0, 0, 0, 0], lambda kernel, a, b: a + b),
-    # onnx.reference has this fault too, and a ruling records it.
-    "the odd pad at the end": (
-        POOL.format("SAME_LOWER"),
-        [1, 5, 4],
-        lambda kernel, x: kernel(x[..., ::-1])[..., ::-1],
-    ),
     "a pool that would open its own bound": (POOL.format("VALID"), [5, 4], lambda kernel, x: kernel(x) * 2),
     "a wrong shape": ("y = Neg(x)", [-1, -5, -2, -4, -3], lambda kernel, x: kernel(x)[..., 1:]),
     "an exception": ("y = Neg(x)", [-1, -5, -2, -4, -3], _raises),
@@ -126,6 +120,19 @@ def test_a_fault_in_a_kernel_blames_our_provider_and_no_sound_target(name, monke
     else:
         outputs = rt.InferenceSession(model).run(None, {"x": X["x"].copy()})
         assert judge(expected, outputs).verdict == "wrong"
+
+
+def test_a_fault_in_the_windows_that_both_providers_share_is_theirs(provider, open_session, monkeypatch):
+    """onnx.reference has this fault too, so only its ruling keeps the case from a dispute."""
+    sound, model = windows.Windows, model_of(POOL.format("SAME_LOWER"))
+    monkeypatch.setattr(windows, "Windows", lambda *parts: sound(*parts[:4], parts[5], parts[4], parts[6]))
+    windows.sliding_windows.cache_clear()
+    try:
+        expected = expect(model, X)
+        assert judge(expected, open_session(model, provider).run(None, X)).verdict == "wrong"
+        assert judge(expected, [F32([[[1, 5, 4]]])]).verdict == "pass"
+    finally:
+        windows.sliding_windows.cache_clear()
 
 
 def test_a_definition_that_is_outvoted_blames_no_target(monkeypatch):

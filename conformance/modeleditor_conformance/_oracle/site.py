@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from modeleditor._schemas import find_schema
-
+from . import definitions
 from .estimate import Array, Estimate, map_tensors
 from .evaluators import Evaluator, by_definition
 from .operation import Operation
@@ -94,9 +93,10 @@ class Site:
 
 @functools.cache
 def _defaults(op_type: str, domain: str, version: int) -> dict[str, Any]:
-    schema = find_schema(op_type, domain, version)
+    if not onnx.defs.has(op_type, version, domain):
+        return definitions.defaults_of(f"{domain}.{op_type}".lstrip("."))
     defaults = {}
-    for name, attribute in (schema.attributes if schema else {}).items():
+    for name, attribute in onnx.defs.get_schema(op_type, version, domain).attributes.items():
         if attribute.default_value.type:
             value = onnx.helper.get_attribute_value(attribute.default_value)
             defaults[name] = value.decode() if isinstance(value, bytes) else value

@@ -6,9 +6,9 @@ Nothing here may import the runtime or the editor: these definitions are the wit
 import importlib
 import pkgutil
 
-from .registry import NotDefined, evaluate, is_defined
+from .registry import NotDefined, defaults_of, evaluate, is_defined
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 
-__all__ = ["NotDefined", "evaluate", "is_defined"]
+__all__ = ["NotDefined", "defaults_of", "evaluate", "is_defined"]

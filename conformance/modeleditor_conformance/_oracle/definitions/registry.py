@@ -36,6 +36,11 @@ def is_defined(operator: str) -> bool:
     return operator in DEFINITIONS
 
 
+def defaults_of(operator: str) -> dict[str, Any]:
+    parameters = _signature(DEFINITIONS[operator]).parameters.values() if is_defined(operator) else ()
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is not p.empty}
+
+
 def evaluate(
     operator: str, version: int, attributes: Mapping[str, Any], inputs: Sequence[Any], outputs: int
 ) -> list[Any]:
