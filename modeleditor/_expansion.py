@@ -103,7 +103,7 @@ def require_expandable(model: ir.Model) -> None:
         )
 
 
-def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+def tensors_in_use(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     """The initializers that something reads, and the tensors in attributes."""
     graphs = [model.graph, *(function.graph for function in model.functions.values())]
     attributes = [attribute for f in model.functions.values() for attribute in f.attributes.values()]

@@ -7,12 +7,18 @@ import functools
 import numbers
 
 import onnx
+import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from modeleditor._contrib import contrib_schemas
 from modeleditor._errors import ModelError
 
 DEFAULT_OPSET = 23
+_IR_VERSIONS_OF_TYPES = {
+    **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), 9),
+    "UINT4": 10, "INT4": 10, "FLOAT4E2M1": 11, "FLOAT8E8M0": 12, "UINT2": 13, "INT2": 13,
+    "FLOAT6E2M3": 14, "FLOAT6E3M2": 14,
+}
 # Version 5 of ai.onnx.ml withdraws the tree ensembles that most exporters write.
 _DEFAULT_VERSIONS = {"ai.onnx.ml": 3}
 
@@ -48,6 +54,10 @@ def default_version(op_type: str, domain: str) -> int:
     """The version at which a domain is imported when `op_type` is its first operator in a model."""
     preferred = _DEFAULT_VERSIONS.get(domain, 1) if domain else DEFAULT_OPSET
     return min(usable_versions(op_type, domain) or [preferred], key=lambda v: abs(v - preferred))
+
+
+def ir_version_for_type(dtype: ir.DataType | None) -> int:
+    return _IR_VERSIONS_OF_TYPES.get(dtype.name if dtype else "", 0)
 
 
 def ir_version_for(opset: int) -> int:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from modeleditor._errors import ModelError
 from modeleditor._graphs import FIXED, QUANTIZATION, node_label, sources, subgraphs
+from modeleditor._schemas import ir_version_for_type
 from modeleditor._specs import Spec, ir_shape, ir_type, spec_of
 
 _Item = TypeVar("_Item")
@@ -257,6 +258,7 @@ class State:
 
     def add_input(self, value: ir.Value, graph: ir.Graph, index: int | None = None) -> None:
         self.journal.insert(graph.inputs, len(graph.inputs) if index is None else index, value)
+        self.require_ir_version(ir_version_for_type(value.dtype))
         self._index_source(value)
 
     def remove_input(self, value: ir.Value) -> None:
@@ -267,7 +269,7 @@ class State:
             self._forget(value)
 
     def add_initializer(self, value: ir.Value, graph: ir.Graph) -> None:
-        self.require_ir_version(4)
+        self.require_ir_version(max(4, ir_version_for_type(value.dtype)))
         self.journal.put(graph.initializers, value.name, value)
         self._index_source(value)
         self._rank_weight(value)
@@ -352,6 +354,7 @@ class State:
     def set_spec(self, value: ir.Value, spec: Spec) -> None:
         self.journal.set(value, "type", ir_type(spec.kind))
         self.journal.set(value, "shape", ir_shape(spec.dims))
+        self.require_ir_version(ir_version_for_type(value.dtype))
         if value in self.declared:
             self.journal.put(self.declared, value, None)
 

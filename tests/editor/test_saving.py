@@ -307,3 +307,18 @@ def test_names_that_others_could_not_load_are_refused(tmp_path, name, data):
     with pytest.raises(me.ModelFileError):
         edition(2).save(tmp_path / name, external_data=data)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("type_name", ["FLOAT4E2M1", "FLOAT8E8M0", "INT2", "FLOAT6E2M3"])
+@pytest.mark.parametrize("route", ["input", "initializer", "set_initializer"])
+def test_the_ir_version_rises_with_the_types(type_name, route):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, type_name))
+    model, array = me.Model(opset=21), np.ones(4, dtype)
+    model.output(-model.input("x", np.float32, [1]), "y")
+    if route == "input":
+        model.input("z", dtype, [4])
+    else:
+        model.initializer(array if route == "initializer" else [1.0], "z")
+    if route == "set_initializer":
+        model.set_initializer("z", array)
+    onnx.checker.check_model(model.to_proto(), full_check=True)

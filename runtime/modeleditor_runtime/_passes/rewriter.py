@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor import ModelError
-from modeleditor._expansion import require_densifiable, require_expandable, stored_tensors
+from modeleditor._expansion import require_densifiable, require_expandable, tensors_in_use
 from modeleditor._storage import as_tensor
 
 from .._errors import InvalidGraph
@@ -28,7 +28,7 @@ class Rewriter:
         providers: Sequence[Provider],
         forced_to_cpu: Collection[str],
     ) -> None:
-        tensors = list(stored_tensors(source))
+        tensors = list(tensors_in_use(source))
         try:
             require_expandable(source)
             require_densifiable(tensors)

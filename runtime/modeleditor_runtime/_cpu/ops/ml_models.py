@@ -152,16 +152,18 @@ def svm_classifier(
     members = [
         slice(*ends) for ends in itertools.pairwise(itertools.accumulate(vectors_per_class, initial=0))
     ]
+    pairs = len(labels) * (len(labels) - 1) // 2
+    if len(rho) != pairs or len(members) != len(labels):
+        raise ValueError(f"{len(labels)} classes need as many vectors_per_class, and {pairs} numbers in rho")
     firsts, seconds = np.triu_indices(len(labels), 1)
-    # One classifier for each pair of classes, over the support vectors of the two.
-    weights = np.zeros((len(firsts), len(vectors)))
-    for pair, (first, second) in enumerate(zip(firsts, seconds, strict=True)):
-        weights[pair, members[first]] = duals[second - 1, members[first]]
-        weights[pair, members[second]] = duals[first, members[second]]
 
     def classify(x: Array) -> tuple[Array, Array]:
-        scores = _linear(_similarities(samples(x), vectors, kernel_type, kernel_params), weights, rho)
-        votes = (np.where(scores > 0, firsts, seconds)[..., None] == np.arange(len(labels))).sum(1)
+        similarities = _similarities(samples(x), vectors, kernel_type, kernel_params)
+        # One classifier for each pair of classes, which adds the shares of their support vectors.
+        shares = np.stack([matmul(similarities[:, own], duals[:, own].T) for own in members], 1)
+        scores = shares[:, firsts, seconds - 1] + shares[:, seconds, firsts] + np.array(rho)
+        votes = np.zeros((len(scores), len(labels)), np.int64)
+        np.add.at(votes, (np.arange(len(scores))[:, None], np.where(scores > 0, firsts, seconds)), 1)
         if prob_a:
             chances = np.clip(sigmoid(-(scores * prob_a + prob_b)), 1e-7, 1 - 1e-7)
             wins = np.zeros((len(scores), len(labels), len(labels)))

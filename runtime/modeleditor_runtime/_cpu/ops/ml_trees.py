@@ -19,6 +19,7 @@ _MEMBER = _MODES.index("BRANCH_MEMBER")
 _OUTCOMES = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 0, 0]], bool)
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _VOTES_AT_ONCE = 1 << 20
+_SEATS, _SEATS_PER_VOTE = 1 << 24, 64  # every node gets as many seats as the leaf with most votes
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,10 @@ def _listed_forest(attributes: dict[str, Any], votes: str) -> _Forest:
     order = np.argsort(voters, kind="stable")
     seats = np.empty_like(voters)
     seats[order] = np.arange(len(voters)) - np.searchsorted(voters[order], voters[order])
-    targets = np.full((count, seats.max(initial=0) + 1), -1)
+    most = int(seats.max(initial=0)) + 1
+    if count * most > _SEATS + _SEATS_PER_VOTE * len(voters):
+        raise ValueError(f"one leaf has {most:,} votes, too many beside {count:,} nodes that have few")
+    targets = np.full((count, most), -1)
     weights = np.zeros(targets.shape)
     targets[voters, seats] = column(f"{votes}_ids", len(voters))
     weights[voters, seats] = _numbers(_floats(attributes, f"{votes}_weights"), len(voters), np.float64)
