@@ -16,8 +16,14 @@ from modeleditor._errors import ModelError
 DEFAULT_OPSET = 23
 _IR_VERSIONS_OF_TYPES = {
     **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), 9),
-    "UINT4": 10, "INT4": 10, "FLOAT4E2M1": 11, "FLOAT8E8M0": 12, "UINT2": 13, "INT2": 13,
-    "FLOAT6E2M3": 14, "FLOAT6E3M2": 14,
+    "UINT4": 10,
+    "INT4": 10,
+    "FLOAT4E2M1": 11,
+    "FLOAT8E8M0": 12,
+    "UINT2": 13,
+    "INT2": 13,
+    "FLOAT6E2M3": 14,
+    "FLOAT6E3M2": 14,
 }
 # Version 5 of ai.onnx.ml withdraws the tree ensembles that most exporters write.
 _DEFAULT_VERSIONS = {"ai.onnx.ml": 3}

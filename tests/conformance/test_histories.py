@@ -21,7 +21,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from modeleditor_conformance._case import Case
 from modeleditor_conformance._cli import main
 from modeleditor_conformance._drawing import Drawn, trial_of
-from modeleditor_conformance._running import jobs, plan, suite
+from modeleditor_conformance._running import bench, jobs, plan, suite
 from modeleditor_conformance._targets.backend import Outcome, Script
 from modeleditor_conformance._trial import Variation
 
@@ -109,7 +109,7 @@ class History(RuleBasedStateMachine):
         self.entries = {}  # (label, failure) -> the size of its stored case
         self.passed = set()  # (label, size)
         self.patch = pytest.MonkeyPatch()
-        self.patch.setattr(jobs, "open_target", lambda *_, **__: self.runtime)
+        self.patch.setattr(bench, "open_target", lambda *_, **__: self.runtime)
         self.patch.setattr(jobs, "draw", self.draw)
         self.patch.setattr(suite, "labels", lambda: list(LABELS))
         self.patch.setattr(

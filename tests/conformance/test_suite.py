@@ -147,11 +147,11 @@ def test_crashes_are_counted_and_shrunk(run):
 
 
 def test_deep_draws_new_cases_until_its_budget_is_spent(run, monkeypatch):
-    from modeleditor_conformance._running import jobs, suite
+    from modeleditor_conformance._running import bench, jobs, suite
 
     clock = iter(range(10**6))
     ticking = type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
-    monkeypatch.setattr(jobs, "time", ticking)
+    monkeypatch.setattr(bench, "time", ticking)
     monkeypatch.setattr(suite, "time", ticking)
     monkeypatch.setitem(
         suite.PROFILES, "deep", dataclasses.replace(suite.PROFILES["deep"], cases=10, large=0)

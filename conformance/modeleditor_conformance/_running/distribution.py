@@ -13,7 +13,8 @@ from unittest import mock
 import pytest
 
 from .._errors import ConformanceError
-from .jobs import Bench, Job, Product, Settings, carry_out
+from .bench import Bench, Product, Settings
+from .jobs import Job, carry_out
 
 _KEY = "modeleditor"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

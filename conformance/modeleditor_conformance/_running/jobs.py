@@ -4,119 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import time
 import traceback
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from modeleditor_reports import Finding, Results, Verdict
-from modeleditor_reports._format import DECLINED, JUDGED
+from modeleditor_reports import Verdict
+from modeleditor_reports._format import JUDGED
 
-from .._baselines import INTERMITTENT, Baseline, Entry
+from .._baselines import INTERMITTENT, Entry
 from .._case_files import decode_trial
 from .._drawing import Drawn, Origin, draw
 from .._errors import TargetUnavailable
 from .._examining import Examination, OracleFailure, Subject, examine
 from .._findings import describe
-from .._passes import NOT_PASSED, CaseName, mark_of
+from .._passes import CaseName, mark_of
 from .._rewriting import is_float, tensors_of
 from .._shrinking import Shrinker
-from .._targets import Target, open_target
-from .._trial import Variation
+from .._targets import Target
+from .bench import Bench, Product, Settings, Suspect
+from .following import follow_up
 
-_CAUSE_EFFORT = 120
 _RECHECKS_PER_TYPE = 3
-REGRESSION = "regression"
-_QUICK_REPRODUCER_ELEMENTS = 20_000
 _HANG_SHARE = 0.1
-
-
-@dataclass(frozen=True)
-class Settings:
-    targets: tuple[str, ...]
-    timeout: float
-    effort: int
-    seconds: float = math.inf
-    """Time left. After it, searches draw no more cases and shrinking stops."""
-    baselines: Mapping[str, Baseline] = field(default_factory=dict)
-    profile: str = ""
-    stop_at_first: bool = False
-    """Whether a search ends at the first failure that no baseline accounts for."""
-
-    def entry(self, target: str, key: str) -> Entry | None:
-        return self.baselines[target].find(key) if self.baselines else None
-
-
-class Bench:
-    """A worker's targets, each started when first needed."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._targets: dict[str, Target | TargetUnavailable] = {}
-        self.begin(settings)
-
-    def begin(self, settings: Settings) -> None:
-        self.settings = settings
-        self.deadline = time.monotonic() + settings.seconds
-
-    @property
-    def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
-
-    def target(self, name: str) -> Target:
-        if name not in self._targets:
-            try:
-                # Cases are small, and workers already fill the cores: thread pools would only fight.
-                self._targets[name] = open_target(name, timeout=self.settings.timeout, threads=1)
-            except TargetUnavailable as error:
-                self._targets[name] = error
-        target = self._targets[name]
-        if isinstance(target, TargetUnavailable):
-            raise target
-        return target
-
-    def close(self) -> None:
-        for target in self._targets.values():
-            if isinstance(target, Target):
-                target.close()
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A failure whose cause is known, and the case that shows it best."""
-
-    finding: Finding
-    origin: Origin
-    before: tuple[Origin, ...]
-    """The cases of its batch that ran before it."""
-    rank: tuple[int, bool, int]
-    """Lowest for the best case: its nodes, whether it is only a slight error, and its elements."""
-
-
-@dataclass(frozen=True)
-class Regression:
-    """Cases that a baseline records as passed, and that no longer pass. It shows the smallest, as drawn."""
-
-    finding: Finding
-    cause: str | None
-    """The key of their failure, or None if the target declines them."""
-    rank: tuple[int, int, str, int]
-
-
-@dataclass
-class Product:
-    """What a job found."""
-
-    results: Results = field(default_factory=Results)
-    suspects: dict[tuple[str, str], Suspect] = field(default_factory=dict)
-    regressions: dict[tuple[str, str], Regression] = field(default_factory=dict)
-    marks: dict[str, dict[CaseName, str]] = field(default_factory=dict)
-    """For each target's baseline: how each case did."""
-    redrawn: int = 0
-    """Cases that a baseline records as passed, and that this release draws differently."""
-    problems: list[str] = field(default_factory=list)
-    """Faults of the suite itself."""
-    unavailable: str = ""
 
 
 @dataclass(frozen=True)
@@ -146,7 +56,7 @@ class Search:
                 drawn = draw(origin)
                 subject = Subject(drawn.trial)
                 for examination, target in _run_everywhere(drawn, subject, targets, product):
-                    _follow_up(examination, target, origin, tuple(origins), bench.settings, product)
+                    follow_up(examination, target, origin, tuple(origins), bench.settings, product)
                 origins.append(origin)
                 large -= "large" in drawn.case.features and subject.is_large
 
@@ -174,7 +84,7 @@ class Recheck:
                     wanted[drawn.case.dtype] -= 1
                     examination = examine(target, Subject(drawn.trial))
                     settings = dataclasses.replace(bench.settings, profile=profile)
-                    _follow_up(examination, target, drawn.origin, (), settings, product)
+                    follow_up(examination, target, drawn.origin, (), settings, product)
 
 
 @contextlib.contextmanager
@@ -222,69 +132,6 @@ def _run_everywhere(
     if any(examination.judgement for examination in examinations):
         results.coverage[case.label].unwitnessed += not subject.expectation.is_witnessed
     return list(zip(examinations, targets, strict=True))
-
-
-def _follow_up(
-    examination: Examination,
-    target: Target,
-    origin: Origin,
-    before: tuple[Origin, ...],
-    settings: Settings,
-    product: Product,
-) -> None:
-    """Find a failure's cause, and compare the verdict with the one that the baseline records."""
-    cause = (
-        _note_failure(examination, target, origin, before, product.suspects) if examination.failed else None
-    )
-    if not settings.baselines:
-        return
-    case, mark = ((settings.profile, origin.seed), origin.label, origin.index), mark_of(examination.trial)
-    product.marks.setdefault(target.name, {})[case] = mark if examination.verdict == "pass" else NOT_PASSED
-    recorded = settings.baselines[target.name].passes.mark(case)
-    product.redrawn += recorded not in (None, mark)
-    if recorded != mark or not (examination.failed or examination.verdict in DECLINED):
-        return
-    entry = settings.entry(target.name, cause) if cause else None
-    if entry is not None and entry.case is None:
-        return  # an intermittent fault, which the case escaped by luck
-    key = f"{cause or f'{origin.label}:{examination.verdict}'}:{REGRESSION}"
-    rank, other = (*examination.size, origin.label, origin.index), product.regressions.get((target.name, key))
-    if other is None or rank < other.rank:
-        finding = describe(target, examination, origin.label, reproducer=not examination.subject.is_large)
-        message = f"This case passed when the baseline was recorded. Now: {finding.message}"
-        finding = dataclasses.replace(finding, key=key, label=origin.label, message=message)
-        product.regressions[target.name, key] = Regression(finding, cause, rank)
-    product.regressions[target.name, key].finding.occurrences = other.finding.occurrences + 1 if other else 1
-
-
-def _note_failure(
-    failure: Examination,
-    target: Target,
-    origin: Origin,
-    before: tuple[Origin, ...],
-    seen: dict[tuple[str, str], Suspect],
-) -> str:
-    if failure.verdict in ("crash", "timeout") and failure.size[0] == 1:
-        # Another run would cost another worker, only to confirm a cause that this batch has already shown.
-        plain = failure.subject.varied(dataclasses.replace(failure.trial, variation=Variation()))
-        if known := seen.get((target.name, dataclasses.replace(failure, subject=plain).cause.key)):
-            known.finding.occurrences += 1
-            return known.finding.key
-    # No deadline: a failure that is not cut down to its cause would get a key that no baseline lists.
-    reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause()
-    identity, rank = (
-        (target.name, reduced.cause.key),
-        (reduced.size[0], not reduced.is_gross, reduced.size[1]),
-    )
-    known = seen.get(identity)
-    if known is None or rank < known.rank:
-        # This stands in the report if the run ends before the shrinking.
-        finding = describe(
-            target, reduced, origin.label, reproducer=reduced.size[1] <= _QUICK_REPRODUCER_ELEMENTS
-        )
-        seen[identity] = Suspect(finding, origin, before, rank)
-    seen[identity].finding.occurrences = known.finding.occurrences + 1 if known else 1
-    return reduced.cause.key
 
 
 @dataclass(frozen=True)

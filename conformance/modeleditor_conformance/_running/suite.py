@@ -21,19 +21,8 @@ from .._generators import labels
 from .._generators._possible import possible
 from .._passes import CaseName
 from .._targets.catalogue import parse_spec
-from .jobs import (
-    Bench,
-    Job,
-    Product,
-    Recheck,
-    Regression,
-    Replay,
-    Search,
-    Settings,
-    Shrink,
-    Suspect,
-    carry_out,
-)
+from .bench import Bench, Product, Regression, Settings, Suspect
+from .jobs import Job, Recheck, Replay, Search, Shrink, carry_out
 from .plan import GRAPH_LABEL, PROFILES, Plan, searches, select_labels
 
 Progress = Callable[[str, int, int, int], None]  # stage, done, total, findings that no baseline lists

@@ -176,7 +176,9 @@ class Target:
 
     def _log_tail(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 16 * _LOG_TAIL_BYTES))
-        text = self._log.read().decode(errors="replace").partition("\nExtension modules:")[0]
+        text = (
+            self._log.read().replace(b"\0", b"").decode(errors="replace").partition("\nExtension modules:")[0]
+        )
         ours = (str(Path(__file__).parent), '"<string>"')
         lines = [
             line for line in text.splitlines() if line.strip() and not any(part in line for part in ours)

@@ -1,0 +1,82 @@
+"""What follows a case's verdict: a failure's cause, and a comparison with the baseline's record."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from modeleditor_reports._format import DECLINED
+
+from .._drawing import Origin
+from .._examining import Examination
+from .._findings import describe
+from .._passes import NOT_PASSED, mark_of
+from .._shrinking import Shrinker
+from .._targets import Target
+from .._trial import Variation
+from .bench import Product, Regression, Settings, Suspect
+
+_CAUSE_EFFORT = 120
+_QUICK_REPRODUCER_ELEMENTS = 20_000
+
+
+def follow_up(
+    examination: Examination,
+    target: Target,
+    origin: Origin,
+    before: tuple[Origin, ...],
+    settings: Settings,
+    product: Product,
+) -> None:
+    """Find a failure's cause, and compare the verdict with the one that the baseline records."""
+    cause = (
+        _note_failure(examination, target, origin, before, product.suspects) if examination.failed else None
+    )
+    if not settings.baselines:
+        return
+    case, mark = ((settings.profile, origin.seed), origin.label, origin.index), mark_of(examination.trial)
+    product.marks.setdefault(target.name, {})[case] = mark if examination.verdict == "pass" else NOT_PASSED
+    recorded = settings.baselines[target.name].passes.mark(case)
+    product.redrawn += recorded not in (None, mark)
+    if recorded != mark or not (examination.failed or examination.verdict in DECLINED):
+        return
+    entry = settings.entry(target.name, cause) if cause else None
+    if entry is not None and entry.case is None:
+        return  # an intermittent fault, which the case escaped by luck
+    key = f"{cause or f'{origin.label}:{examination.verdict}'}:regression"
+    rank, other = (*examination.size, origin.label, origin.index), product.regressions.get((target.name, key))
+    if other is None or rank < other.rank:
+        finding = describe(target, examination, origin.label, reproducer=not examination.subject.is_large)
+        message = f"This case passed when the baseline was recorded. Now: {finding.message}"
+        finding = dataclasses.replace(finding, key=key, label=origin.label, message=message)
+        product.regressions[target.name, key] = Regression(finding, cause, rank)
+    product.regressions[target.name, key].finding.occurrences = other.finding.occurrences + 1 if other else 1
+
+
+def _note_failure(
+    failure: Examination,
+    target: Target,
+    origin: Origin,
+    before: tuple[Origin, ...],
+    seen: dict[tuple[str, str], Suspect],
+) -> str:
+    if failure.verdict in ("crash", "timeout") and failure.size[0] == 1:
+        # Another run would cost another worker, only to confirm a cause that this batch has already shown.
+        plain = failure.subject.varied(dataclasses.replace(failure.trial, variation=Variation()))
+        if known := seen.get((target.name, dataclasses.replace(failure, subject=plain).cause.key)):
+            known.finding.occurrences += 1
+            return known.finding.key
+    # No deadline: a failure that is not cut down to its cause would get a key that no baseline lists.
+    reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause()
+    identity, rank = (
+        (target.name, reduced.cause.key),
+        (reduced.size[0], not reduced.is_gross, reduced.size[1]),
+    )
+    known = seen.get(identity)
+    if known is None or rank < known.rank:
+        # This stands in the report if the run ends before the shrinking.
+        finding = describe(
+            target, reduced, origin.label, reproducer=reduced.size[1] <= _QUICK_REPRODUCER_ELEMENTS
+        )
+        seen[identity] = Suspect(finding, origin, before, rank)
+    seen[identity].finding.occurrences = known.finding.occurrences + 1 if known else 1
+    return reduced.cause.key
