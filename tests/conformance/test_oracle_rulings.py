@@ -75,3 +75,16 @@ def test_each_ruling_is_still_needed(ruling, objections):
     cases = (_generators.sample(ruling.operator, seed, large=False) for seed in range(3000))
     sites = (site for case in cases for site, _ in objections(case, 5000))
     assert any(site.operator == ruling.operator and ruling.applies(site) for site in sites)
+
+
+@pytest.mark.parametrize("shape", [(0, 2), (2, 0)])
+def test_a_ruling_can_be_asked_about_empty_operands(shape, monkeypatch):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[n,c] x, float[c] s) => (uint8[n,c] y, float[n,c] z) {
+            y = QuantizeLinear(x, s)
+            z = GroupNormalization<num_groups=1>(x, s, s)
+        }""")
+    asked = []
+    monkeypatch.setattr(walk, "find_dispute", lambda site, *_: asked.append(rulings.find_ruling(site)))
+    feeds = {"x": np.ones(shape, np.float32), "s": np.ones(shape[1], np.float32)}
+    assert (expect(model, feeds).dispute, asked) == (None, [None, None])

@@ -34,9 +34,9 @@ def find_dispute(site: Site, ours: list[Estimate], kernel: list[Any] | None) -> 
     """How the definition is outvoted: the kernel and the reference agree with each other, and not with it."""
     if site.evaluator is not by_definition or kernel is None or site.shape_open or site.undefined:
         return None
-    if _size(site.values) + _size(site.results) > MOST_ELEMENTS or find_ruling(site):
+    if _size(site.values) + _size(site.results) > MOST_ELEMENTS:
         return None
-    if not difference(site, ours, site.results, kernel):
+    if not difference(site, ours, site.results, kernel) or find_ruling(site):
         return None
     reference = opinion_of(by_reference, site)
     if reference is None or difference(site, ours, kernel, reference):

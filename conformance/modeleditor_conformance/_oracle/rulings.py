@@ -76,14 +76,16 @@ def _is_padded(site: Site) -> bool:
 
 
 def _mean_dwarfs_spread(site: Site) -> bool:
-    x = site.inputs[0].value
-    groups = x.reshape(len(x), site.attribute("num_groups"), -1)
+    x, count = site.inputs[0].value, site.attribute("num_groups")
+    if not x.size:
+        return False
+    groups = x.reshape(len(x), count, -1)
     return bool((np.abs(groups.mean(-1)) > 2 * groups.std(-1)).any())
 
 
 def _quotient_passes_int32(site: Site) -> bool:
     x, scale = (np.abs(given.real) for given in site.inputs[:2])
-    return bool((x / scale.min() >= 2**31 - 2**16).any())
+    return bool((x / scale.min(initial=np.inf) >= 2**31 - 2**16).any())
 
 
 def _is_not_plain_words(site: Site) -> bool:
