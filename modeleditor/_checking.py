@@ -9,7 +9,7 @@ from modeleditor._declaring import declarations
 from modeleditor._encoding import Describer, Encoder, Place
 from modeleditor._errors import ModelError
 from modeleditor._expansion import require_densifiable, require_expandable
-from modeleditor._graphs import Copier, model_nodes
+from modeleditor._graphs import Copier, model_nodes, release_weights
 from modeleditor._inference import Inference
 from modeleditor._saving import inline_rule
 from modeleditor._storage import SparseTensor
@@ -61,6 +61,7 @@ def check(model: ir.Model, describe: Describer) -> None:
         return None if stays_inline(tensor) else Place("#weights", 0, tensor.nbytes)
 
     proto = Encoder(place, lambda value: describe(originals[value])).model(copy)
+    release_weights(copy)
     try:
         onnx.checker.check_model(proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

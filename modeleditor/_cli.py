@@ -48,7 +48,8 @@ def _table(console: Console, headers: list[str], rows: Iterable[Iterable[object]
 )
 def inspect_command(path: Path, weights: int) -> None:
     """Show a model's inputs, outputs, operators and weight sizes."""
-    model, console = _load(path)._state.model, Console()
+    loaded, console = _load(path), Console()
+    model = loaded._state.model
     counts = _summary.operator_counts(model)
     sizes: Counter[str] = Counter()
     for tensor in stored_tensors(model):

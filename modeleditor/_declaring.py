@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from modeleditor._encoding import Describer
 from modeleditor._errors import ModelError
-from modeleditor._graphs import Copier, node_label, walk
+from modeleditor._graphs import Copier, node_label, release_graph, walk
 from modeleditor._inference import Inference
 from modeleditor._inference._call import call_of
 from modeleditor._inference._corrections import CORRECTED, correction
@@ -68,7 +68,8 @@ def declarations(model: ir.Model, describe: Describer) -> Declarations:
     if disputed is None:
         return Declarations(describe)
     copier = Copier()
-    view.graph(copier.graph(model.graph))
+    view.graph(graph := copier.graph(model.graph))
+    release_graph(graph)
     vaguer = {}
     for value, copy in copier.values.items():
         ours, theirs = spec_of(value).dims, spec_of(copy).dims

@@ -31,6 +31,8 @@ from modeleditor._journal import Journal, journal_of
 from modeleditor._mapping import map_file
 from modeleditor._wire import MAX_PROTO_BYTES, locations_in, starts_like_a_model
 
+_FOLDERS_ABOVE = 2
+
 
 class Companion(NamedTuple):
     """A file that the model names."""
@@ -56,7 +58,7 @@ def write_set(path: Path, companions: Sequence[Companion], encode: Callable[...,
             if companion.is_exact:
                 _require_replaceable(path, companion.location, old)
         for file in old:
-            if os.path.lexists(file) and _is_replaced(file, path, [default_location(path), *wanted]):
+            if os.path.lexists(file) and _is_replaced(file, path, companions):
                 journal.note(file, file)
         locations = [_first_free(path, location, old) for location in wanted]
         encoded = encode(*locations)
@@ -163,11 +165,15 @@ def _first_free(path: Path, location: str, old: Collection[Path]) -> str:
     return next(name for name, place in places if place not in old and not os.path.lexists(place))
 
 
-def _is_replaced(file: Path, path: Path, locations: Sequence[str]) -> bool:
+def _is_replaced(file: Path, path: Path, companions: Sequence[Companion]) -> bool:
     """Whether the old model's file has a name that this save may write. One of another name stays."""
-    for place in (real_place(path.parent / location) for location in locations):
-        numbered = rf"{re.escape(place.stem)}(\.\d+)?{re.escape(place.suffix)}"
-        if file.parent == place.parent and re.fullmatch(numbered, file.name):
+    for location, is_exact in (
+        (default_location(path), False),
+        *((c.location, c.is_exact) for c in companions),
+    ):
+        place, number = real_place(path.parent / location), "" if is_exact else r"(\.\d+)?"
+        pattern = re.escape(place.stem) + number + re.escape(place.suffix)
+        if file.parent == place.parent and re.fullmatch(pattern, file.name):
             return True
     return is_temporary(file)
 
@@ -180,15 +186,13 @@ def _needed(path: Path, files: Collection[Path]) -> set[Path]:
 
 
 def _neighbours(path: Path, files: Collection[Path]) -> Iterator[Path]:
-    """The other files in the model's folder, and in those down to these files. A backup has any name."""
+    """The other files from these files' folders up to above the model's. A backup has any name."""
     model = real_place(path)
-    for folder in {up for file in files for up in file.parents if up.is_relative_to(model.parent)}:
-        for other in folder.iterdir():
-            if (
-                model not in (other, Path(os.path.realpath(other)))
-                and not is_temporary(other)
-                and os.access(other, os.R_OK)
-            ):
+    top = model.parents[min(_FOLDERS_ABOVE, len(model.parents) - 1)]
+    for folder in {up for file in files for up in file.parents if up.is_relative_to(top)}:
+        for other in folder.iterdir() if os.access(folder, os.R_OK) else ():
+            is_other = model not in (other, Path(os.path.realpath(other)) if other.is_symlink() else other)
+            if is_other and not is_temporary(other) and os.access(other, os.R_OK):
                 yield other
 
 
@@ -203,10 +207,10 @@ def _named_by(model: Path) -> set[Path]:
         if not model.is_file() or model.stat().st_size > MAX_PROTO_BYTES:
             return set()
         with model.open("rb") as file:
-            is_binary = starts_like_a_model(file.read(1))
-        if is_binary:
+            start = file.read(4096)
+        if starts_like_a_model(start):
             locations = locations_in(map_file(model).data)
-        elif _text_formats.format_of(model):
+        elif _text_formats.format_begun_by(start):
             locations = _text_formats.locations_in(map_file(model).data, model)
         else:
             return set()

@@ -217,3 +217,19 @@ def densify_constants(model: ir.Model) -> ir.Model:
                 del node.attributes["sparse_value"]
                 node.attributes.add(ir.Attr("value", ir.AttributeType.TENSOR, sparse.value))
     return model
+
+
+def release_weights(model: ir.Model) -> None:
+    """A graph is full of reference cycles, and its weights should not have to wait for the collector."""
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        release_graph(graph)
+
+
+def release_graph(root: ir.Graph) -> None:
+    for graph in all_graphs(root):
+        for value in (*graph.initializers.values(), *graph.outputs):
+            value.const_value = None
+        for node in graph:
+            node.attributes.data.clear()
+            for operand in filter(None, node.inputs):
+                operand.const_value = None

@@ -9,11 +9,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import mmap
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -87,27 +88,49 @@ class _Probe:
 class Seal:
     """Locks arrays while it lives, and remembers a sample of the first one's elements."""
 
+    alive: ClassVar[weakref.WeakValueDictionary[int, Seal]] = weakref.WeakValueDictionary()
+
     def __init__(self, array: np.ndarray, bases: list[np.ndarray], owner: object) -> None:
         token = object()
         keys = [id(link) for link in reversed([array, *bases]) if _lock(link, token)]
         if keys:
             weakref.finalize(self, _unlock, keys, token).atexit = False
         count = _SAMPLES_IF_LOCKED if id(owner) in keys else _SAMPLES_IF_WRITABLE
-        self._array = array
+        self._array, self.owner = array, owner
+        self.file_size = _file_size(owner)
+        self.alive[id(self)] = self
         self._offsets = _sampled_bytes(array.shape, array.strides, array.itemsize, count)
         self.seen = _Probe(self.addresses()).read()
 
     def addresses(self) -> np.ndarray:
         return self._offsets + self._array.__array_interface__["data"][0]
 
+    def is_cut_short(self) -> bool:
+        """To read what a shortened file has lost would end the process."""
+        return self.file_size > 0 and _file_size(self.owner) < self.file_size
+
     def is_broken(self) -> bool:
-        return _Probe(self.addresses()).read() != self.seen
+        return self.is_cut_short() or _Probe(self.addresses()).read() != self.seen
 
     def complaint(self, weight: str) -> str:
         return (
             f"The memory of {weight} was written to after it was given. Give a copy of an array that will "
             "change, and change a weight with set_initializer() or update_initializer()"
         )
+
+
+def _file_size(owner: object) -> int:
+    try:
+        return owner.size() if isinstance(owner, mmap.mmap) else 0
+    except (OSError, ValueError):  # no file backs it
+        return 0
+
+
+def in_users_memory(arrays: Mapping[str, Any]) -> set[str]:
+    """The names of those that a write could reach without a guard's noticing."""
+    seals = (reference() for reference in Seal.alive.valuerefs())
+    owners = {id(seal.owner) for seal in seals if seal is not None}
+    return {name for name, array in arrays.items() if owners and id(_chain(array)[-1]) in owners}
 
 
 Guard = FileWatch | Seal
@@ -118,9 +141,7 @@ def guard_for(array: np.ndarray, *, lock_all: bool = False) -> Guard | None:
 
     Its bases are locked too if it is all of them, or with `lock_all`: the rest may be the user's to fill.
     """
-    chain: list[Any] = [array]
-    while (base := _base(chain[-1])) is not None:
-        chain.append(base)
+    chain = _chain(array)
     owner, arrays = chain[-1], [link for link in chain if isinstance(link, np.ndarray)]
     if isinstance(owner, MappedFile):
         return owner.watch
@@ -133,6 +154,14 @@ def guard_for(array: np.ndarray, *, lock_all: bool = False) -> Guard | None:
             with contextlib.suppress(OSError), Path(link.filename).open("rb") as file:
                 return FileWatch(Path(link.filename), file.fileno())
     return Seal(array, [base for base in arrays[1:] if lock_all or base.nbytes <= array.nbytes], owner)
+
+
+def _chain(array: object) -> list[Any]:
+    """From an array to what owns its memory."""
+    chain = [array]
+    while (base := _base(chain[-1])) is not None:
+        chain.append(base)
+    return chain
 
 
 def _base(link: object) -> object:
@@ -150,11 +179,12 @@ class Watch:
         self.has_files = bool(self._files)
         seals = [guard for guard in guards if isinstance(guard, Seal)]
         self._probe = _Probe(np.concatenate([seal.addresses() for seal in seals])) if seals else None
+        self._mapped = [seal for seal in seals if seal.file_size]
         self._seen = b"".join(seal.seen for seal in seals)
 
     def complaint(self) -> str | None:
         suspects: Iterable[Guard] = self._files
-        if self._probe is not None and self._probe.read() != self._seen:
+        if self._probe and (any(map(Seal.is_cut_short, self._mapped)) or self._probe.read() != self._seen):
             suspects = self._guards
         for guard in suspects:
             if guard.is_broken():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -149,7 +148,7 @@ def _diagnose(data: memoryview, error: DecodeError) -> str:
         return f"nests subgraphs or types too deeply; the limit is {MAX_NESTING} levels"
     if data[8:10] == b'{"':
         return "is a safetensors file, not an ONNX model; read it with load_safetensors()"
-    if re.match(rb'(\xef\xbb\xbf)?\s*[<{]?\s*"?ir_?[vV]ersion', data):
+    if _text_formats.format_begun_by(data):
         return "is ONNX in a text format; load it from a file that ends in .onnxtxt, .txtpb or .json, as fits"
     for start, description in _OTHER_FORMATS.items():
         if data[: len(start)] == start:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, overload
@@ -18,7 +19,7 @@ from modeleditor._editing import _extraction, _interface, _merging
 from modeleditor._editing._methods import Editable
 from modeleditor._errors import ModelError
 from modeleditor._files import StrPath
-from modeleditor._graphs import FIXED, QUANTIZATION, Copier, all_values, densify_constants
+from modeleditor._graphs import FIXED, QUANTIZATION, Copier, all_values, densify_constants, release_weights
 from modeleditor._handles import Metadata, Node, Value
 from modeleditor._inference import infer_graph
 from modeleditor._literals import is_literal, make_sparse, make_tensor
@@ -58,6 +59,8 @@ class Model(Editable):
             value for value in all_values(model.graph) if QUANTIZATION in value.meta.data
         ]
         self._builder = Builder(self._state)
+        # Values and nodes hold the builder too. With the last of them, the user's arrays are writable again.
+        weakref.finalize(self._builder, release_weights, model).atexit = False
         self._had_external_data = False
         self.op = OnnxOperators(self._builder, "")
 

@@ -22,6 +22,12 @@ _FAULTS = (
     RecursionError,
 )
 _DESCRIPTIONS = {"doc_string", "metadata_props", "denotation"}
+_PREAMBLE = rb"(\xef\xbb\xbf)?\s*(#[^\n]*\n\s*)*"
+_STARTS = {
+    "json": rb'\{\s*"(ir_?[vV]ersion|doc_?[sS]tring|domain|functions|graph)"',  # the keys may be sorted
+    "onnxtxt": rb"<\s*ir_version",
+    "textproto": rb"ir_version",
+}
 _MAY_NAME_FILES = re.compile(rb'external_?[dD]ata|ep_cache_context|\[ ?"location"')
 
 
@@ -30,8 +36,8 @@ def format_of(path: Path) -> str | None:
     return None if name == "protobuf" else name
 
 
-def parse(data: bytes | memoryview, path: Path) -> onnx.ModelProto:
-    name = format_of(path) or ""
+def parse(data: bytes | memoryview, path: Path, name: str | None = None) -> onnx.ModelProto:
+    name = name or format_of(path) or ""
     try:
         text = str(data, "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -102,7 +108,12 @@ def _same_elements(written: onnx.TensorProto, read: onnx.TensorProto) -> bool:
     )
 
 
+def format_begun_by(start: bytes | memoryview) -> str | None:
+    """The format in which a text that starts so is a model, whatever its file's name."""
+    return next((name for name, pattern in _STARTS.items() if re.match(_PREAMBLE + pattern, start)), None)
+
+
 def locations_in(data: memoryview, path: Path) -> set[str]:
     if not _MAY_NAME_FILES.search(data):
         return set()
-    return _wire.locations_in(memoryview(parse(data, path).SerializeToString()))
+    return _wire.locations_in(memoryview(parse(data, path, format_begun_by(data)).SerializeToString()))

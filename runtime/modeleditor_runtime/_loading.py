@@ -69,17 +69,6 @@ def watch_weights(model: ir.Model) -> Watch:
     return Watch({guard: weight_label(tensor, name) for guard, name, tensor in guarded if guard is not None})
 
 
-def release_weights(model: ir.Model) -> None:
-    """A graph is full of reference cycles, and its weights should not have to wait for the collector."""
-    for graph in list(model.graphs()):
-        for value in (*graph.initializers.values(), *graph.outputs):
-            value.const_value = None
-        for node in graph:
-            node.attributes.clear()
-            for operand in filter(None, node.inputs):
-                operand.const_value = None
-
-
 def _check_opset(model: ir.Model) -> None:
     version, newest = model.opset_imports.get("", 0), onnx.defs.onnx_opset_version()
     if version > newest:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from modeleditor._graphs import release_weights
 from modeleditor._terminal import printable
 
 from . import _passes
@@ -16,7 +17,6 @@ from ._context.reading import load_contexts
 from ._context.writing import ContextWriter
 from ._control_flow import ControlFlow
 from ._errors import FallbackDisabled, FallbackWarning, InvalidArgument
-from ._loading import release_weights
 from ._log import INFO, VERBOSE, log
 from ._options import SessionOptions
 from ._partitioning import build_program

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from modeleditor._graphs import release_weights
+
 from ._capture import CapturedGraph
 from ._context.writing import ContextWriter
 from ._errors import Fail, InvalidArgument
 from ._forking import no_fork
-from ._loading import release_weights, watch_weights
+from ._loading import watch_weights
 from ._options import GraphOptimizationLevel, RunOptions, SessionOptions, parse_flag
 from ._preparation import Prepared
 from ._profiling import Profiler

@@ -357,3 +357,19 @@ def test_a_table_of_positions_may_be_nearly_full(run, length, opset):
     model.output(x + table, "y")
     model.free_dimension("x", 0, "n")
     assert_allclose(run(model, x=waves(5, 4))[0], 2 * waves(5, 4))
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda op, x: op.Reshape(op.Softmax(op.Reshape(x, [-1])), op.Shape(x)),
+        lambda op, x: op.Softmax(op.Flatten(x, axis=0)),
+        lambda op, x: op.LogSoftmax(op.Unsqueeze(op.Reshape(x, [-1]), [0])),
+        lambda op, x: op.Gather(op.Reshape(x, [-1]), [1]),
+    ],
+)
+def test_samples_that_were_flattened_together_are_not_mixed(mix):
+    model = me.Model(opset=21)
+    model.output(mix(model.op, model.input("x", np.float32, [1, 4])), "y")
+    with pytest.raises(me.ModelError, match="flattened"):
+        model.free_dimension("x", 0, "batch")

@@ -186,6 +186,23 @@ def test_a_backup_keeps_its_data(tmp_path, backup):
         edition(4).save(tmp_path / "m.onnx", external_data="m.onnx.data")
 
 
+def test_a_text_backup_and_a_model_above_keep_their_data(tmp_path):
+    (tmp_path / "sub").mkdir()
+    edition(2).save(path := tmp_path / "sub/m.json", external_data=True)
+    shutil.copy(path, tmp_path / "sub/m.json.bak")
+    edition(3).save(path, external_data=True)
+    (tmp_path / "top.json").write_text(path.read_text().replace("m.json.1.data", "sub/m.json.1.data"))
+    edition(4).save(path, external_data=True)
+    restored = (tmp_path / "sub/m.json.bak").replace(tmp_path / "sub/old.json")
+    assert [edition_at(model) for model in (restored, tmp_path / "top.json", path)] == [2, 3, 4]
+
+
+def test_data_under_another_name_of_the_users_stays(tmp_path):
+    for name in ("w.1.bin", "w.bin"):
+        edition(2).save(tmp_path / "m.onnx", external_data=name)
+    assert listing(tmp_path) == ["m.onnx", "w.1.bin", "w.bin"]
+
+
 def test_a_link_to_the_model_is_no_other_model(tmp_path):
     (tmp_path / "latest.onnx").symlink_to("m.onnx")
     for number in (2, 3):

@@ -89,7 +89,6 @@ def test_an_array_is_read_only_while_it_is_a_weight(route):
     weight = ones()
     earlier_view = weight.ravel()
     session = ROUTES[route](weight)
-    gc.collect()
     with pytest.raises(ValueError, match="read-only"):
         weight *= 2
     assert first(session) == SIZE
@@ -117,6 +116,49 @@ def test_a_write_through_another_library_is_noticed(provider, part):
     session.update_initializer("w", memory)
     model.set_initializer("w", Foreign(memory))
     assert first(session) == first(rt.InferenceSession(model)) == memory[:, 0].sum()
+
+
+@pytest.mark.parametrize("when", range(4))
+@pytest.mark.parametrize("layout", [np.s_[:], np.s_[::-1, ::2]])
+def test_a_write_that_goes_unnoticed_has_one_effect_at_every_size(when, layout):
+    memory = np.ones((2, 1024, 2048), np.float32)
+    weight = memory[0][layout]
+    session = rt.InferenceSession(linear(weight))
+
+    def result(rows):
+        return session.run(["y"], {"x": np.ones((rows, 1024), np.float32)})[0][0, 5]
+
+    for rows in (64, 1, 64)[:when]:
+        assert result(rows) == 1024
+    memory[0][layout][700, 5] = 3
+    assert len({result(rows) for rows in (64, 1, 64, 1, 20)}) == 1
+
+
+def test_a_model_lets_go_without_the_collector(tmp_path):
+    weight = ones()
+    gc.disable()
+    try:
+        for _ in range(2):
+            model = linear(weight)
+            model.output(model.op.Constant(value=weight), "c")
+            model.check()
+            model.save(tmp_path / "m.onnx", external_data=True)
+            value = model.value("w")
+            del model
+            assert value.numpy()[0, 0] == weight[0, 0] and not weight.flags.writeable
+            del value
+            weight -= 0.1
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("mode", ["r+", "c"])
+def test_a_writable_mapping_whose_file_is_shortened(tmp_path, mode):
+    np.save(tmp_path / "w.npy", ones())
+    session = rt.InferenceSession(linear(np.load(tmp_path / "w.npy", mode)))
+    np.save(tmp_path / "w.npy", np.ones(3))
+    with pytest.raises(rt.Fail, match="'w'"):
+        first(session)
 
 
 def test_the_rest_of_a_buffer_may_still_be_filled():

@@ -15,6 +15,12 @@ from modeleditor._inference._constants import all_known
 
 BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "Where", "And", "Or")
 
+# With their default axes.
+_ALONG_AN_AXIS = {
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax", "TopK", "LpNormalization"), -1),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), -1),
+    **dict.fromkeys(("Gather", "ArgMax", "ArgMin"), 0),
+}
 Move = tuple[int, int, int]  # an axis, its old size and its new one
 
 
@@ -114,7 +120,20 @@ def built_in(change: Change) -> tuple[str, bool] | None:
             return f"gives {old.spec} at the old size, but {new.spec} at another", False
     rule = _RULES.get(change.node.op_type)
     reason = next(rule(change), None) if rule else None
+    reason = reason or next(_mixed_samples(change), None)
     return None if reason is None else (reason, False)
+
+
+def _mixed_samples(change: Change) -> Iterator[str]:
+    """A dimension of 1 that was flattened away is taken for no part of the axis that it went into."""
+    op_type, rank = change.node.op_type, len(change.input(0).dims)
+    if op_type not in _ALONG_AN_AXIS or not rank or (op_type == "Gather" and change.constant(1) is None):
+        return
+    first = change.attribute("axis", _ALONG_AN_AXIS[op_type]) % rank
+    axes = range(first, rank) if op_type in ("LayerNormalization", "RMSNormalization") else [first]
+    for axis, old, new in change.moves(0):
+        if axis in axes and old > 1 and change.layouts.merged.get((old, new), (0, 0))[1] == 1:
+            yield f"would mix entries along axis {axis}, into which that dimension was flattened"
 
 
 def _broken_ties(change: Change) -> Iterator[str]:

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from modeleditor._guards import in_users_memory
+
 from .._errors import InvalidArgument
 from .._node import Node
 from .._provider import Executable, Partition, Provider
@@ -84,6 +86,7 @@ class CpuProvider(Provider):
         weights = sum(getattr(constant, "nbytes", 0) for constant in partition.constants.values())
         always = bool(self._compiles) or weights >= _LARGE_MODEL_BYTES
         sites: list[Site] = []
+        changeable = in_users_memory(partition.constants)
 
         def kernel_for(node: Node) -> Callable[..., Any]:
             if (node.domain, node.op_type) == ("", "SequenceInsert"):
@@ -91,7 +94,9 @@ class CpuProvider(Provider):
             planner = None if self._compiles is False or node.shape_arithmetic else PLANNERS.find(node)
             if planner is None or planner.decline(node):
                 return bind(node)
-            sites.append(Site(node, planner, bind(node), self._resources, partition.constants, always))
+            sites.append(
+                Site(node, planner, bind(node), self._resources, partition.constants, always, changeable)
+            )
             return sites[-1].run
 
         def release() -> None:

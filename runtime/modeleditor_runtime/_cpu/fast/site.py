@@ -55,7 +55,11 @@ class Site:
         resources: Resources,
         constants: Collection[str],
         always: bool,
+        changeable: Collection[str] = (),
     ) -> None:
+        """`changeable` names the constants that lie in the user's memory."""
+        self._changeable = [position for position, name in enumerate(node.inputs) if name in changeable]
+        self._pinned: dict[int, np.ndarray] = {}
         self.node, self.definition, self.resources = node, definition, resources
         self.threads = resources.threads
         self.empty, self.allocator = resources.arena.empty, resources.arena.allocator
@@ -79,7 +83,12 @@ class Site:
         plan = self._plans.get(key)
         if plan is None:
             plan = keep_plan(self._plans, _PLANS_PER_NODE, key, self._find_plan(inputs))
+        if self._pinned:
+            inputs = tuple(self._pinned.get(position, x) for position, x in enumerate(inputs))
         result = plan(*inputs)
+        if self._changeable and self.is_reused and self._derived and not self._pinned:
+            # Some plans now read a packed copy. The others must not see a later write either.
+            self._pinned = {position: _copy_with_strides(inputs[position]) for position in self._changeable}
         self.is_reused = True
         return result
 
@@ -87,6 +96,7 @@ class Site:
         """Plans refer back to their site, so this frees packed weights without waiting for the collector."""
         self._plans.clear()
         self._derived.clear()
+        self._pinned = {}
 
     @functools.cached_property
     def lanes(self) -> int:
@@ -218,6 +228,17 @@ def keep_plan(plans: dict[Hashable, Plan], limit: int, key: Hashable, plan: Plan
         plans.clear()
     plans[key] = plan
     return plan
+
+
+def _copy_with_strides(array: np.ndarray) -> np.ndarray:
+    """Plans are made for one layout."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    copy = np.ndarray(
+        array.shape, array.dtype, np.empty(high - low, np.uint8), array.ctypes.data - low, array.strides
+    )
+    copy[...] = array
+    copy.flags.writeable = False
+    return copy
 
 
 def _at_once(make: Callable[[], Any]) -> Any:
