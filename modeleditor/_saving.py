@@ -182,10 +182,14 @@ class _DataFile:
     """Gives each tensor one place, and then streams them there."""
 
     def __init__(self, model: ir.Model, location: str, is_exact: bool) -> None:
-        self.companion = Companion(location, self._write, is_exact)
+        self._location, self._is_exact = location, is_exact
         self.tensors: dict[int, tuple[ir.TensorProtocol, int]] = {}
         self._stays_inline = inline_rule(model)
         self._size = 0
+
+    @property
+    def companion(self) -> Companion:
+        return Companion(self._location, self._write, self._is_exact)
 
     def place(self, location: str, tensor: ir.TensorProtocol) -> Place | None:
         if self._stays_inline(tensor):
