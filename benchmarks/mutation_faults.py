@@ -256,16 +256,6 @@ def quantization_ties_round_up(c: Call) -> Any:
         return np.where(quotient % 1 == 0.5, c.redo(np.nextafter(c.x, c.x.dtype.type(np.inf))), c.y)
 
 
-@fault(JUMPS, "Floor", "Ceil", "Cast", first="fusion:rounding")
-def exact_quotient_by_reciprocal(c: Call) -> Any:
-    if (
-        (div := c.hidden("Div"))
-        and div.y.dtype == F32
-        and (c.node.op_type != "Cast" or c.y.dtype.kind in "iu")
-    ):
-        return c.redo(np.asarray(div.x * (1 / div.inputs[1])))
-
-
 @fault(JUMPS, "Resize")
 def nearest_ties_go_the_other_way(c: Call) -> Any:
     if c.node.version > 10 and c.get("nearest_mode", "round_prefer_floor") == "round_prefer_floor":

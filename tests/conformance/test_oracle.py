@@ -144,10 +144,67 @@ def test_a_dot_product_is_bounded_by_its_terms_not_its_result():
     assert judge(expected, [F32([[0.125], [0.10001]])]).offending[0].tolist() == [[False], [True]]
 
 
-def test_an_exact_quotient_binds_ieee_but_not_wgsl():
-    expected = expectation(lambda op, a, b: op.Floor(a / b), F32([21]), F32([7]))
-    assert [verdict(expected, F32([y])) for y in (2, 3)] == ["wrong", "pass"]
-    assert [verdict(expected, F32([y]), arithmetic="wgsl") for y in (1, 2, 3)] == ["wrong", "pass", "pass"]
+def test_a_quotient_may_come_from_the_reciprocal_which_is_exact_for_a_power_of_two():
+    def verdicts(divisor, arithmetic="ieee"):
+        expected = expectation(lambda op, a, b: op.Floor(a / b), F32([3 * divisor]), F32([divisor]))
+        return [verdict(expected, F32([y]), arithmetic=arithmetic) for y in (1, 2, 3)]
+
+    assert verdicts(7) == verdicts(8, "wgsl") == ["wrong", "pass", "pass"]
+    assert verdicts(8) == ["wrong", "wrong", "pass"]
+    quotient = expectation(lambda op, a, b: a / b, F32([21]), F32([7]))
+    assert [verdict(quotient, F32([y])) for y in (3.0000002, 3.000002)] == ["pass", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("operator", "exact"),
+    [
+        ("Erf", special.erf),
+        ("Tanh", np.tanh),
+        ("Sigmoid", special.expit),
+        ("Softplus", lambda x: np.logaddexp(x, 0)),
+    ],
+)
+def test_a_saturating_function_may_have_the_absolute_error_of_a_fitted_curve(operator, exact):
+    x = F32([-9, -0.3, 1e-6, 0.7, 4])
+    expected, y = expectation(lambda op, x: getattr(op, operator)(x), x), exact(x.astype(float))
+    assert [verdict(expected, F32(y + error)) for error in (2e-6, -2e-6, 2e-5)] == ["pass", "pass", "wrong"]
+
+
+WGSL_FORMULAS = {
+    "Sinh": (lambda x: (np.exp(x) - np.exp(-x)) * F32(0.5), -20, 20),
+    "Cosh": (lambda x: (np.exp(x) + np.exp(-x)) * F32(0.5), -20, 20),
+    "Tanh": (lambda x: (np.exp(x) - np.exp(-x)) / (np.exp(x) + np.exp(-x)), -20, 20),
+    "Tan": (lambda x: (np.sin(x) + F32(2**-12)) / (np.cos(x) - F32(2**-12)), -1.5, 1.5),
+    "Asin": (lambda x: np.arctan2(x, np.sqrt(1 - x * x)) * F32(1 + 2**-13), -1, 1),
+    "Acos": (lambda x: np.arctan2(np.sqrt(1 - x * x), x) * F32(1 + 2**-13), -1, 1),
+    "Asinh": (lambda x: np.log(x + np.sqrt(x * x + 1)), -300, 300),
+    "Acosh": (lambda x: np.log(x + np.sqrt(x * x - 1)), 1, 300),
+    "Atanh": (lambda x: np.log((1 + x) / (1 - x)) * F32(0.5), -0.999, 0.999),
+}
+
+
+@pytest.mark.parametrize("operator", WGSL_FORMULAS)
+def test_a_shader_may_use_the_formula_from_which_wgsl_derives_a_functions_accuracy(operator):
+    formula, low, high = WGSL_FORMULAS[operator]
+    x = np.linspace(low, high, 1000, dtype=F32)
+    expected = expectation(lambda op, x: getattr(op, operator)(x), x)
+    assert verdict(expected, formula(x), arithmetic="wgsl") == "pass"
+    assert verdict(expected, formula(x) * F32(1.003), arithmetic="wgsl") == "wrong"
+
+
+def test_a_shader_must_not_overflow_on_the_way_to_a_finite_result():
+    expected = expectation(lambda op, x: op.Asinh(x), F32([3e36]))
+    assert verdict(expected, F32([np.inf]), arithmetic="wgsl") == "wrong"
+
+
+def test_both_readings_of_the_maximum_of_a_region_pass():
+    def build(op, x, regions):
+        return op.RoiAlign(x, regions, np.int64([0]), mode="max", sampling_ratio=1)
+
+    expected = expectation(build, F32([[[[1, 2], [3, 6]]]]), F32([[0.5, 0.5, 1.5, 1.5]]))
+    weighted_pixel, interpolated, largest_pixel = (F32([[[[y]]]]) for y in (1.5, 3, 6))
+    assert verdict(expected, weighted_pixel) == verdict(expected, interpolated) == "pass"
+    assert verdict(expected, largest_pixel) == "wrong"
 
 
 def test_near_a_jump_both_sides_pass_and_the_doubt_is_carried_on():

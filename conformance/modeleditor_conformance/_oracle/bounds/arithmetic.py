@@ -9,6 +9,7 @@ import numpy as np
 
 from ..estimate import Estimate, distance, integer_range, magnitude, open_where
 from ..site import Site
+from . import wgsl
 from .registry import bound
 
 
@@ -101,8 +102,9 @@ def divide(site: Site) -> Any:
         carried = np.where(
             a.error + b.error == 0, 0.0, quotient_error(site.result, a.error, b.value, b.error)
         )
-    # Multiplying by the reciprocal passes, except that IEEE hardware must hit an exact quotient.
-    error = _rounded(site, carried, 2.5, unrounded=not precision.wgsl)
+    # Multiplying by the reciprocal passes, and it hits an exact quotient only if the reciprocal is exact.
+    is_power_of_two = np.abs(np.frexp(b.value)[0]) == 0.5
+    error = _rounded(site, carried, wgsl.DIVISION_ULPS, unrounded=is_power_of_two & (not precision.wgsl))
     if precision.wgsl:
         error = open_where(np.abs(b.value) > 1 / precision.smallest_normal, error)
     # The sign of a zero decides the sign of this infinity.
@@ -116,8 +118,9 @@ def square_root(site: Site) -> Any:
     if not x.is_exact:
         lowest = np.sqrt(x.value - x.error)
         carried = np.where(x.value + x.error < 0, 0.0, distance(site.result, lowest)) + 0 * x.error
-    wgsl = site.precision.wgsl
-    return _rounded(site, carried, 4.5 if wgsl else 2, unrounded=not wgsl)
+    if site.precision.wgsl:
+        return _rounded(site, carried, wgsl.SQUARE_ROOT_ULPS, unrounded=False)
+    return _rounded(site, carried, 2)
 
 
 @bound("Mod", substitutes=_without_zero_divisors)
@@ -160,16 +163,17 @@ def power(site: Site) -> Any:
         singular = (at_zero & (exponent - b.error < 0)) | ((b.error > 0) & (base - a.error <= 0))
         carried = open_where(singular | ~np.isfinite(a.error + b.error), carried)
     # As exp2(y * log2(x)), which magnifies the logarithm's error.
-    unit = precision.unit if precision.wgsl else precision.working_unit
-    relative = unit * (8 + (12 if precision.wgsl else 4) * magnitude(exponent * np.log(np.abs(base))))
-    if precision.wgsl:
-        relative = relative + 16 * unit * magnitude(exponent)
+    relative = precision.working_unit * (8 + 4 * magnitude(exponent * np.log(np.abs(base))))
     if b.dtype != a.dtype:  # The exponent may first be rounded to the base's type.
         inexact = ~precision.represents(exponent)
         relative = relative + inexact * precision.rounding(exponent * np.log(np.abs(base)))
         carried = open_where(inexact & (base < 0), carried)
     error = carried + (magnitude(result) + carried) * np.expm1(relative) + precision.rounding(result)
-    if not precision.wgsl:
+    if precision.wgsl:
+        # WGSL does not define these for a base of 0 or below, so a provider must take the sign apart.
+        promised = wgsl.power(*(wgsl.Interval.at(x, precision) for x in (np.abs(base), exponent)))
+        error = error + np.where(base == 0, 0.0, promised.reach(np.abs(result)))
+    else:
         error = np.where((exponent == 2) & (carried == 0) & precision.represents(result), 0.0, error)
     return open_where((base == 0) & (exponent < 0), error) if a.computed else error
 

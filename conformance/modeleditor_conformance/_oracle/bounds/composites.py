@@ -10,9 +10,11 @@ import onnx_ir as ir
 from ..estimate import OPEN, distance, magnitude, open_where
 from ..precision import precision_of
 from ..site import Site
+from .functions import SATURATING_ULPS
 from .probing import probe
 from .registry import bound
 
+_REMEMBERED_STEPS = 4
 _MASK_INPUT = {
     "Attention": 3,
     "com.microsoft.Attention": 5,
@@ -46,7 +48,16 @@ def _cache_length(site: Site) -> int:
 
 @bound("LSTM", "GRU", "RNN")
 def recurrent(site: Site) -> Any:
-    return probe(site, floor=1.0, stores_products=True)
+    errors = probe(site, floor=1.0, stores_products=True)
+    if not isinstance(errors, tuple):
+        return errors
+    # Each step passes its state through a gate and an activation, whose errors are absolute.
+    steps = site.inputs[0].value.shape[site.attribute("layout", 0)]
+    gates = min(steps, _REMEMBERED_STEPS) * 4 * SATURATING_ULPS * site.precision.working_unit
+    return tuple(
+        error if result is None else error + gates * np.maximum(magnitude(result), 1)
+        for error, result in zip(errors, site.results, strict=True)
+    )
 
 
 @bound("Det")
@@ -102,7 +113,12 @@ def deformable_convolution(site: Site) -> Any:
 def region_align(site: Site) -> Any:
     x, regions = site.inputs[:2]
     peak = float(magnitude(x.value).max(initial=0))
-    return probe(site, offsets={1: float(magnitude(regions.value).max(initial=0)) + 1}, floor=peak)
+    error = probe(site, offsets={1: float(magnitude(regions.value).max(initial=0)) + 1}, floor=peak)
+    if site.attribute("mode") != "max" or not isinstance(error, tuple):
+        return error
+    # The text and the example differ on whether the samples are interpolated first, and both have followers.
+    (by_example,), (by_text,) = (site.run({}, mode=mode) for mode in ("max", "max of samples"))
+    return 4 * error[0] + distance(by_example, by_text)
 
 
 @bound("MaxRoiPool")

@@ -9,11 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..estimate import Array, Estimate, distance, magnitude, open_where
-from ..precision import Precision
+from ..precision import Precision, precision_of
 from ..site import Site
+from . import wgsl
 from .registry import bound
 
 Scale = Callable[[Site, Array], Any]
+
+SATURATING_ULPS = 32
+"""Of 1. Vectorised libraries fit Erf, Tanh and Sigmoid to an absolute error. The worst of the usual fits is
+1 - 1 / p(x)^16 for Erf (Abramowitz and Stegun, 7.1.28), whose power makes 32 ulps of 2 in the polynomial."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,12 @@ class Function:
     """The size of the terms that cancel in the usual formula, such as the 1 in exp(x) - 1."""
     exponent: Scale | None = None
     """The argument of an exponential, whose relative error grows with it."""
-    wgsl: Scale | None = None
-    """The absolute error that WGSL's built-in functions add."""
+    approximated: Scale | None = None
+    """The factor of a saturating function in it, whose error is absolute."""
+    built_in: Callable[[wgsl.Interval], wgsl.Interval] | None = None
+    """WGSL's function of the same name, which decides what a shader may give."""
+    in_shaders: Scale | None = None
+    """Without one: the absolute error that the built-in functions add to the usual formula."""
     slope: float | None = None
     """The steepest slope, for a function that is not monotonic."""
     is_open: Scale | None = None
@@ -48,10 +57,6 @@ def _hard_swish_ramp(site: Site, x: Array) -> Array:
     return np.where(np.abs(x) < 4, np.abs(x), 0)
 
 
-def _arctangent(site: Site, x: Array) -> Array:
-    return site.precision.rounding(site.result, 5 if site.precision.is_half else 4096)
-
-
 def _nan(site: Site, x: Array) -> Array:
     """Definitions by max, min or cases do not say what becomes of NaN."""
     return np.isnan(x)
@@ -66,53 +71,39 @@ def _absolute(float32: float, float16: float) -> Scale:
     return lambda site, x: float16 if site.precision.is_half else float32
 
 
-def _trigonometric(site: Site, x: Array) -> Array:
-    """WGSL bounds sin and cos on [-pi, pi]; reducing x to that range costs a few of its ulps."""
-    return (2.0**-7 if site.precision.is_half else 2.0**-11) + site.precision.rounding(x, 2)
-
-
-def _tangent(site: Site, x: Array) -> Array:
-    error = _trigonometric(site, x)
-    room = np.abs(np.cos(x)) - error
-    return open_where(room <= 0, error * (1 + np.abs(site.result)) / room)
+def _one(site: Site, x: Array) -> float:
+    return 1.0
 
 
 def _gate(site: Site, x: Array) -> Array:
     return 1e-5 * magnitude(x)
 
 
-def _inverse_hyperbolic(site: Site, x: Array) -> Array:
-    """As log(x + sqrt(x * x -+ 1)) or log((1 + x) / (1 - x)), which cancel near |x| = 1."""
-    unit = site.precision.unit
-    steep = 0.0 if site.node.op_type == "Asinh" else 1 / np.sqrt(np.maximum(np.abs(x * x - 1), unit))
-    return unit * (32 + 8 * magnitude(np.asarray(steep)))
-
-
 _LOGARITHM = _absolute(2.0**-21, 2.0**-7)
-_GELU = Function(4, _size, wgsl=_gate, slope=1.13, is_open=_not_finite)
-_SWISH = Function(4, _size, wgsl=_gate, slope=1.1, is_open=_not_finite)
+_GELU = Function(4, _size, approximated=_size, in_shaders=_gate, slope=1.13, is_open=_not_finite)
+_SWISH = Function(4, _size, approximated=_size, in_shaders=_gate, slope=1.1, is_open=_not_finite)
 _EXPONENTIAL_UNIT = Function(4, _alpha, is_open=_nan)
 
 FUNCTIONS = {
-    "Exp": Function(exponent=_size),
+    "Exp": Function(exponent=_size, built_in=wgsl.exp),
     "Expm1": Function(exponent=lambda site, x: magnitude(np.maximum(x, 0))),
-    "Log": Function(wgsl=_LOGARITHM),
-    "Log1p": Function(wgsl=lambda site, x: _LOGARITHM(site, x) * np.minimum(1, 8 * np.abs(x))),
-    "Sin": Function(cancelled=lambda site, x: np.minimum(magnitude(x), 1) / 2, wgsl=_trigonometric, slope=1),
-    "Cos": Function(cancelled=lambda site, x: 0.5, wgsl=_trigonometric, slope=1),
-    "Tan": Function(8, wgsl=_tangent),
-    "Asin": Function(wgsl=_absolute(6.81e-5 + 2.0**-11, 7.81e-3)),
-    "Acos": Function(wgsl=_absolute(6.77e-5 + 2.0**-10, 7.81e-3)),
-    "Atan": Function(wgsl=_arctangent),
-    "Sinh": Function(exponent=_size, wgsl=lambda site, x: 8 * site.precision.unit),
-    "Cosh": Function(exponent=_size),
-    "Tanh": Function(6, wgsl=_absolute(1e-5, 2.0**-8)),
-    "Asinh": Function(wgsl=_inverse_hyperbolic),
-    "Acosh": Function(wgsl=_inverse_hyperbolic),
-    "Atanh": Function(wgsl=_inverse_hyperbolic),
-    "Erf": Function(4, lambda site, x: 0.5, wgsl=_absolute(1e-6, 2.0**-8)),
-    "Sigmoid": Function(4, lambda site, x: 0.5, wgsl=_absolute(5e-6, 2.0**-9)),
-    "Softplus": Function(4, lambda site, x: 0.5, wgsl=_LOGARITHM),
+    "Log": Function(built_in=wgsl.log),
+    "Log1p": Function(in_shaders=lambda site, x: _LOGARITHM(site, x) * np.minimum(1, 8 * np.abs(x))),
+    "Sin": Function(cancelled=lambda site, x: np.minimum(magnitude(x), 1) / 2, built_in=wgsl.sin, slope=1),
+    "Cos": Function(cancelled=lambda site, x: 0.5, built_in=wgsl.cos, slope=1),
+    "Tan": Function(8, built_in=wgsl.tan),
+    "Asin": Function(built_in=wgsl.asin),
+    "Acos": Function(built_in=wgsl.acos),
+    "Atan": Function(built_in=wgsl.atan),
+    "Sinh": Function(exponent=_size, built_in=wgsl.sinh),
+    "Cosh": Function(exponent=_size, built_in=wgsl.cosh),
+    "Tanh": Function(approximated=_one, built_in=wgsl.tanh),
+    "Asinh": Function(built_in=wgsl.asinh),
+    "Acosh": Function(built_in=wgsl.acosh),
+    "Atanh": Function(built_in=wgsl.atanh),
+    "Erf": Function(4, lambda site, x: 0.5, approximated=_one, in_shaders=_absolute(0, 2.0**-8)),
+    "Sigmoid": Function(4, lambda site, x: 0.5, approximated=_one, in_shaders=_absolute(5e-6, 2.0**-9)),
+    "Softplus": Function(4, lambda site, x: 0.5, approximated=_one, in_shaders=_LOGARITHM),
     "Softsign": Function(3, is_open=_not_finite),
     "Elu": _EXPONENTIAL_UNIT,
     "Selu": _EXPONENTIAL_UNIT,
@@ -134,6 +125,13 @@ _FLOAT32_CONSTANTS = frozenset({"Gelu", "GeGLU", "HardSwish"})
 
 def allowance(site: Site, function: Function, x: Array, result: Array) -> Array:
     precision = site.precision
+    if not (precision.wgsl and function.built_in):
+        return _by_formula(site, precision, function, x, result)
+    promised = function.built_in(wgsl.Interval.at(x, precision)).reach(result) + precision.underflow
+    return np.maximum(promised, _by_formula(site, precision_of(precision.dtype, "ieee"), function, x, result))
+
+
+def _by_formula(site: Site, precision: Precision, function: Function, x: Array, result: Array) -> Array:
     size = magnitude(result)
     if function.cancelled:
         size = size + function.cancelled(site, x)
@@ -145,8 +143,10 @@ def allowance(site: Site, function: Function, x: Array, result: Array) -> Array:
         error = error + size * 2.0**-23
     if precision.is_half:
         error = error + size * ((4 if function.cancelled else 2) * precision.unit)
-    if precision.wgsl and function.wgsl:
-        error = error + function.wgsl(site, x)
+    if function.approximated:
+        error = error + function.approximated(site, x) * (2 * SATURATING_ULPS * precision.working_unit)
+    if precision.wgsl and function.in_shaders:
+        error = error + function.in_shaders(site, x)
     error = error + precision.underflow
     return open_where(function.is_open(site, x), error) if function.is_open else error
 

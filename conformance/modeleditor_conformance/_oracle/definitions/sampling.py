@@ -116,7 +116,10 @@ def region_align(
     spatial_scale: float = 1.0,
     coordinate_transformation_mode: str = "half_pixel",
 ) -> Array:
-    """As in Mask R-CNN. The "max" is that of the weighted pixels, as in ONNX's own example."""
+    """As in Mask R-CNN. The "max" is that of the weighted pixels, as in ONNX's own example.
+
+    The text reads as the maximum of the interpolated samples, which the bound asks for as "max of samples".
+    """
     shifts = version >= 16 and coordinate_transformation_mode == "half_pixel"
     bins = (output_height, output_width)
     y = np.zeros((len(regions), x.shape[1], *bins))
@@ -124,14 +127,15 @@ def region_align(
         positions, inside = [], np.array(True)
         for axis, (start, end, count) in enumerate(zip((top, left), (bottom, right), bins, strict=True)):
             extent = (end - start if shifts else max(end - start, 1)) / count
-            samples = sampling_ratio or max(math.ceil(extent), 0)
-            at = start + extent * (np.arange(count)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1))
+            ratio = sampling_ratio or max(math.ceil(extent), 0)
+            at = start + extent * (np.arange(count)[:, None] + (np.arange(ratio) + 0.5) / max(ratio, 1))
             positions.append(at[..., None, None] if axis == 0 else at)
             inside = inside & (positions[-1] >= -1) & (positions[-1] <= x.shape[2 + axis])
         if inside.size:
             clamped = [np.clip(at, 0, size - 1) for at, size in zip(positions, x.shape[2:], strict=True)]
             terms = np.where(inside, list(_sampled(x[images[r]], clamped)), 0)
-            y[r] = terms.sum(0).mean((2, 4)) if mode == "avg" else terms.max((0, 3, 5))
+            samples = terms.max(0) if mode == "max" else terms.sum(0)
+            y[r] = samples.mean((2, 4)) if mode == "avg" else samples.max((2, 4))
     return y
 
 
