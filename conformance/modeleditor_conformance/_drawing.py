@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ._case import Case
 from ._generators._assembly import assemble
+from ._generators._choices import Emphasis
 from ._generators._registry import find_generator
 from ._trial import Storage, Trial, Variation
 
@@ -17,6 +18,8 @@ T = TypeVar("T")
 Source = Callable[[int], int]  # count -> an integer in [0, count), where 0 is the simplest choice
 
 _STORAGES: tuple[Storage, ...] = ("inline", "inline", "fed", "memory", "reference", "external", "mounted")
+_PLAIN_CASES = 10
+_INTEGER_PERIOD = 6
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,20 @@ class Origin:
     label: str
     index: int
     large: bool
+    network_period: int = 0
+    """One in so many cases is like a real network's; with 0, none."""
+
+    @property
+    def emphasis(self) -> Emphasis:
+        """By the index and not by chance, so that a run reaches each real shape and each integer type."""
+        start = random.Random(f"{self.seed}/{self.label}").randrange(2**16)
+
+        def turn(period: int, place: int) -> int | None:
+            is_due = period and self.index >= _PLAIN_CASES and self.index % period == place
+            return start + self.index // period if is_due else None
+
+        # Periods are even, so an odd and an even place never meet.
+        return Emphasis(self.large, turn(self.network_period, 3), turn(_INTEGER_PERIOD, 4))
 
 
 @dataclass(frozen=True)
@@ -55,7 +72,7 @@ def draw(origin: Origin) -> Drawn:
 
 
 def build_case(origin: Origin, source: Source) -> Case:
-    return assemble(find_generator(origin.label), source, large=origin.large)
+    return assemble(find_generator(origin.label), source, origin.emphasis)
 
 
 def trial_of(case: Case, variation: Variation) -> Trial:

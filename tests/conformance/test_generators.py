@@ -9,6 +9,7 @@ import modeleditor_runtime as rt
 from modeleditor._contrib import contrib_schemas
 from modeleditor_conformance._generators import cases, labels, sample
 from modeleditor_conformance._generators._assembly import assemble
+from modeleditor_conformance._generators._choices import Emphasis
 from modeleditor_conformance._generators._registry import find_generator
 
 RANDOM_OPERATORS = {
@@ -56,8 +57,8 @@ def assert_valid(case):
 @pytest.mark.parametrize("label", labels())
 def test_cases_pass_the_checker_and_run(label):
     generator = find_generator(label)
-    assert_valid(assemble(generator, lambda count: 0, large=False))
-    assert_valid(assemble(generator, lambda count: count - 1, large=False))
+    assert_valid(assemble(generator, lambda count: 0, Emphasis()))
+    assert_valid(assemble(generator, lambda count: count - 1, Emphasis()))
     for seed in range(5):
         assert_valid(sample(label, seed, large=False))
 

@@ -11,6 +11,7 @@ import pytest
 
 from modeleditor_conformance._generators import labels, sample
 from modeleditor_conformance._generators._assembly import assemble
+from modeleditor_conformance._generators._choices import Emphasis
 from modeleditor_conformance._generators._draft import Draft
 from modeleditor_conformance._generators._registry import find_generator
 
@@ -66,7 +67,7 @@ def test_broadcasting_and_high_ranks():
 def large_cases(label, count, monkeypatch):
     monkeypatch.setattr(Draft, "is_large", lambda self, one_in=0: True)
     numbers = random.Random(0)
-    return (assemble(find_generator(label), numbers.randrange, large=True) for _ in range(count))
+    return (assemble(find_generator(label), numbers.randrange, Emphasis(large=True)) for _ in range(count))
 
 
 def test_more_workgroups_than_one_dimension_holds(monkeypatch):

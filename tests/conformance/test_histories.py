@@ -21,7 +21,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from modeleditor_conformance._case import Case
 from modeleditor_conformance._cli import main
 from modeleditor_conformance._drawing import Drawn, trial_of
-from modeleditor_conformance._running import bench, jobs, plan, suite
+from modeleditor_conformance._running import bench, jobs, profiles, suite
 from modeleditor_conformance._targets.backend import Outcome, Script
 from modeleditor_conformance._trial import Variation
 
@@ -115,7 +115,7 @@ class History(RuleBasedStateMachine):
         self.patch.setattr(
             jinja2, "Environment", functools.partial(jinja2.Environment, bytecode_cache=COMPILED)
         )
-        self.patch.setitem(plan.PROFILES, "quick", dataclasses.replace(plan.PROFILES["quick"], effort=0))
+        self.patch.setitem(profiles.PROFILES, "quick", dataclasses.replace(profiles.PROFILES["quick"], effort=0))
 
     def teardown(self):
         self.patch.undo()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from .._case import Case
 from ._assembly import assemble
+from ._choices import Emphasis
 from ._registry import find_generator, labels
 
 if TYPE_CHECKING:
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
 
 __all__ = ["cases", "labels", "sample"]
 
+_KINDS, _TURNS = 32, 24
+
 
 @functools.cache
 def cases(label: str, *, large: bool = True) -> SearchStrategy[Case]:
-    """The Hypothesis strategy for one label. With `large`, a few cases pass device limits."""
+    """The Hypothesis strategy for one label. With `large`, a few pass device limits or have real sizes."""
     from hypothesis import strategies
 
     generator = find_generator(label)
@@ -26,11 +29,13 @@ def cases(label: str, *, large: bool = True) -> SearchStrategy[Case]:
 
     @strategies.composite
     def case(draw: DrawFn) -> Case:
-        return assemble(generator, lambda count: draw(below(count)), large=large)
+        kind, turn = divmod(draw(below(_KINDS * _TURNS)), _TURNS)
+        emphasis = Emphasis(large, turn if large and kind == 1 else None, turn if kind % 6 == 4 else None)
+        return assemble(generator, lambda count: draw(below(count)), emphasis)
 
     return case()
 
 
 def sample(label: str, seed: int, *, large: bool = True) -> Case:
     """One case from the same generator, fixed by `seed` alone. It cannot be shrunk."""
-    return assemble(find_generator(label), random.Random(f"{label}/{seed}").randrange, large=large)
+    return assemble(find_generator(label), random.Random(f"{label}/{seed}").randrange, Emphasis(large))

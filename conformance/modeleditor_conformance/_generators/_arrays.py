@@ -14,6 +14,7 @@ Rng = np.random.Generator
 Style = Callable[[Rng, int, np.dtype], np.ndarray]
 
 WORDS = ("a", "b", "", "The", "the", "cat", "two words", " padded ", "A", "naïve", "日本語", "x,y", "0")
+_LIMIT_BITS = (7, 8, 15, 16, 24, 31, 32, 53, 63)
 
 
 def _counting(rng: Rng, count: int, dtype: np.dtype) -> np.ndarray:
@@ -97,9 +98,19 @@ def _whole_range(rng: Rng, count: int, low: int, high: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)
 def _integer_edges(low: int, high: int) -> np.ndarray:
-    centres = [low, high, 0, *(sign * 2**bits for bits in (7, 8, 16, 24, 31, 32, 53) for sign in (1, -1))]
-    edges = {centre + step for centre in centres for step in (-1, 0, 1) if low <= centre + step <= high}
-    return np.array(sorted(edges), np.uint64 if high >= 2**63 else np.int64)
+    """A row of neighbours for each end of the range, and each limit of a narrower or a signed type in it."""
+    powers = (sign * 2**bits for bits in _LIMIT_BITS for sign in (1, -1))
+    centres = sorted({centre for centre in (low, high, 0, *powers) if low <= centre <= high})
+    rows = [[min(max(centre + step, low), high) for step in (-1, 0, 1)] for centre in centres]
+    return np.array(rows, np.uint64 if high >= 2**63 else np.int64)
+
+
+def _near_edges(rng: Rng, shape: tuple[int, ...], low: int, high: int) -> np.ndarray:
+    """The last index mostly decides the edge, so that two operands meet in values that barely differ."""
+    edges = _integer_edges(low, high)
+    own = np.arange(shape[-1]) if shape else rng.integers(len(edges))
+    rows = np.where(rng.random(shape) < 0.75, own % len(edges), rng.integers(len(edges), size=shape))
+    return np.asarray(edges[rows, rng.integers(3, size=shape)])
 
 
 FLOAT_STYLES: dict[str, Style] = {
@@ -123,6 +134,7 @@ MODERATE = (*TAME, "normal", "wide", "wide", "hundreds", "large-mean", "tiny")
 FINITE = (*MODERATE, "edges", "huge")
 ORDERED = (*FINITE, "infinite")
 ANY = (*ORDERED, "nan")
+ON_EDGES = ("near-edges", "near-edges", "near-edges", "edges", "hundreds")  # for integers only
 EXTREME = frozenset(ANY) - {*TAME, "wide"}
 
 # What each style means for integers.
@@ -132,6 +144,7 @@ _INTEGER_STYLES = {
     "ties": "small",
     "tiny": "small",
     "normal": "spread",
+    "near-edges": "near-edges",
 }
 _INTEGER_STYLES |= dict.fromkeys(("wide", "huge"), "whole-range")
 _INTEGER_STYLES |= dict.fromkeys(("hundreds", "large-mean"), "one-edge")
@@ -154,7 +167,7 @@ def make_array(
     if is_float(dtype):
         flat = _floats(rng, count, dtype, style, low, high)
     elif is_integer(dtype):
-        flat = _integers(rng, count, dtype, style_for(dtype, style), low, high)
+        flat = _integers(rng, shape, dtype, style_for(dtype, style), low, high)
     elif dtype == BOOL:
         share = {"wide": 0.9, "hundreds": 0.1, "huge": 1.0, "tiny": 0.0}.get(style, 0.5)
         flat = np.arange(count) % 2 == 0 if style == "counting" else rng.random(count) < share
@@ -182,17 +195,18 @@ def _floats(
 
 
 def _integers(
-    rng: Rng, count: int, dtype: np.dtype, style: str, low: float | None, high: float | None
+    rng: Rng, shape: tuple[int, ...], dtype: np.dtype, style: str, low: float | None, high: float | None
 ) -> np.ndarray:
-    lowest, highest = limits(dtype)
+    count, (lowest, highest) = math.prod(shape), limits(dtype)
     first = int(lowest if low is None else max(math.ceil(low), lowest))
     last = int(highest if high is None else min(math.floor(high), highest))
     if style == "integer-edges":
-        edges = _integer_edges(first, last)
-        return edges[rng.integers(len(edges), size=count)]
+        return rng.choice(_integer_edges(first, last).ravel(), count)
+    if style == "near-edges":
+        return _near_edges(rng, shape, first, last)
     if style == "one-edge":
         # Close values on both sides of one limit. Among all the edges, the type's extremes would hide them.
-        limits_inside = [2**bits for bits in (7, 8, 16, 24, 31, 32, 53) if first < 2**bits < last][-3:]
+        limits_inside = [2**bits for bits in _LIMIT_BITS if first < 2**bits < last][-4:]
         centre = limits_inside[rng.integers(len(limits_inside))] if limits_inside else last
         centre = -centre if first < -centre <= last and rng.integers(3) == 0 else centre
         return _whole_range(rng, count, max(first, centre - 4), min(last, centre + 4))

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from .._case import Case
-from ._choices import Source
+from ._choices import Emphasis, Source
 from ._draft import Draft
 from ._registry import Generator
 from ._symbolic import make_symbolic
@@ -21,13 +21,13 @@ _INLINED_BYTES = 128
 _STORAGE_BINDINGS = 8
 
 
-def assemble(generator: Generator, source: Source, *, large: bool) -> Case:
-    draft = Draft(generator, source, large=large)
+def assemble(generator: Generator, source: Source, emphasis: Emphasis) -> Case:
+    draft = Draft(generator, source, emphasis)
     symbolic = draft.one_in(4)
     model = _build(generator, draft)
     warmup_feeds = None
     if symbolic and "large" not in draft.features:
-        warmup_feeds = _add_symbolic_dimensions(generator, draft, model, large)
+        warmup_feeds = _add_symbolic_dimensions(generator, draft, model)
     return Case(
         label=generator.label,
         model=model,
@@ -58,14 +58,14 @@ def _lowest_ir_version(domain: str, opset: int, default_opset: int) -> int:
 
 
 def _add_symbolic_dimensions(
-    generator: Generator, draft: Draft, model: onnx.ModelProto, large: bool
+    generator: Generator, draft: Draft, model: onnx.ModelProto
 ) -> dict[str, Any] | None:
     """Repeat the same choices with other sizes. If only shapes change, both sets of feeds are valid."""
     fed = {size for array in _arrays(draft.feeds.values()) for size in array.shape}
     pinned = {size for array in draft.constants if array.dtype != np.int64 for size in array.shape}
     free = [index for index, size in enumerate(draft.sizes) if size in fed and size not in pinned]
     for grown in dict.fromkeys(frozenset(indices) for indices in (free[:2], free[:1], free[-1:]) if indices):
-        other = Draft(generator, _replay(draft.history), large=large, grown=grown)
+        other = Draft(generator, _replay(draft.history), draft.emphasis, grown)
         other.one_in(4)
         if make_symbolic(model, _build(generator, other)):
             if "no-iteration" in draft.features:

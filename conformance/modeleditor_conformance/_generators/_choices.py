@@ -6,11 +6,13 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from ._arrays import ANY, TAME, make_array, style_for
+from ._arrays import ANY, MODERATE, ON_EDGES, TAME, make_array, style_for
+from ._types import is_integer
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -26,17 +28,35 @@ _SMALL_SIZES = (1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 5, 5, 5, 6, 6, 7, 7, 8
 _SIZES = (*_SMALL_SIZES, 11, 12, 13, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
 _RANKS = (0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 6)
 
+# Room for each of a type's edge values.
+_EDGE_ROWS = (33, 24, 31, 64, 47)
+
+
+@dataclass(frozen=True)
+class Emphasis:
+    """What a case is for, beyond what chance gives. A turn says which row of a table is next."""
+
+    large: bool = False
+    """Whether it may pass a device limit."""
+    network_turn: int | None = None
+    """For the types and sizes of real networks."""
+    integer_turn: int | None = None
+    """For one integer type, with its own edge values."""
+
 
 class Choices:
-    def __init__(self, source: Source, *, large: bool, grown: frozenset[int] = frozenset()) -> None:
+    def __init__(self, source: Source, emphasis: Emphasis, grown: frozenset[int] = frozenset()) -> None:
         self.features: set[str] = set()
         self.history: list[int] = []
         self.sizes: list[int] = []  # each result of `size`, in order
         self._source = source
         self._detail_source: Source | None = None
-        self._large = large
+        self.emphasis = emphasis
         self._streams = 0
         self._grown = grown  # positions in `sizes` to change, for the warm-up feeds
+        self._on_edges = False
+        # A draw, so that the shrinker can try the case without it.
+        self._is_network = emphasis.network_turn is not None and self.below(SEEDS) > 0
 
     def below(self, count: int) -> int:
         if count <= 1:
@@ -83,10 +103,21 @@ class Choices:
     def is_large(self, one_in: int = 60) -> bool:
         """Whether this is one of the few cases that pass a device limit."""
         # Not the last choice: Hypothesis favours the ends of a range.
-        if self._large and self.below(one_in + 1) == one_in - 1:
+        if self.emphasis.large and not self._is_network and self.below(one_in + 1) == one_in - 1:
             self.features.add("large")
             return True
         return False
+
+    def real(self, table: Sequence[T]) -> T | None:
+        """A row of a table in `_networks`, if this case has the sizes of a real model. Only one is given."""
+        if not (self._is_network and table) or self.is_real:
+            return None
+        self.features |= {"large", "real-size"}
+        return table[(self.emphasis.network_turn or 0) % len(table)]
+
+    @property
+    def is_real(self) -> bool:
+        return "real-size" in self.features
 
     def size(self, limit: int = 257) -> int:
         """A dimension that may become symbolic: mostly 1 to 9, else near a multiple of a tile."""
@@ -102,9 +133,20 @@ class Choices:
         return self.pick([rank for rank in _RANKS if low <= rank <= high] or [low])
 
     def shape(
-        self, low: int = 0, high: int = 6, *, empty: bool = True, budget: int = ELEMENT_BUDGET
+        self,
+        low: int = 0,
+        high: int = 6,
+        *,
+        empty: bool = True,
+        budget: int = ELEMENT_BUDGET,
+        real: Sequence[Shape] = (),
     ) -> Shape:
         """A shape whose rank is in [low, high]. With `empty`, one dimension is sometimes 0."""
+        if shape := self.real([shape for shape in real if low <= len(shape) <= high]):
+            return shape
+        if self._on_edges and high and budget >= max(_EDGE_ROWS):
+            row = self.pick(_EDGE_ROWS)
+            return (*(self.between(1, 3) for _ in range(max(low - 1, self.below(min(high, 3))))), row)
         rank = self.rank(low, high)
         flavour = self.below(16)
         dims: list[int] = []
@@ -130,9 +172,14 @@ class Choices:
         dims = tuple(1 if ones >> axis & 1 else size for axis, size in enumerate(shape))
         return dims if form == 3 else dims[self.below(len(shape)) :]
 
-    def broadcast_shapes(self, count: int, *, budget: int = ELEMENT_BUDGET) -> list[Shape]:
-        shape = self.shape(budget=budget)
-        return [self.broadcastable(shape) for _ in range(count)]
+    def broadcast_shapes(
+        self, count: int, *, budget: int = ELEMENT_BUDGET, real: Sequence[Shape] = ()
+    ) -> list[Shape]:
+        shape = self.shape(budget=budget, real=real)
+        shapes = [self.broadcastable(shape) for _ in range(count)]
+        if self.is_real or self._on_edges:
+            shapes[self.below(count)] = shape
+        return shapes
 
     def permutation(self, count: int) -> list[int]:
         remaining = list(range(count))
@@ -144,6 +191,8 @@ class Choices:
         return order
 
     def axis(self, rank: int, *, negative: bool = True) -> int:
+        if self.is_real and not self.one_in(4):  # the features or, in an image, the channels
+            return 1 if rank > 3 and self.one_in(3) else -1 if negative and self.flag() else rank - 1
         axis = self.below(rank * (2 if negative else 1))
         return axis if axis < rank else axis - 2 * rank
 
@@ -162,6 +211,10 @@ class Choices:
         low: float | None = None,
         high: float | None = None,
     ) -> np.ndarray:
+        if self._on_edges and is_integer(dtype) and styles is not TAME:
+            styles = ON_EDGES
+        elif self.is_real:  # a result that overflow leaves open would waste a slow case
+            styles = [style for style in styles if style in MODERATE] or styles
         style = self.pick(styles)
         self.features.add(f"values:{style_for(dtype, style)}")
         return make_array(self.rng(), tuple(shape), dtype, style, low, high)

@@ -13,7 +13,7 @@ import modeleditor as me
 from modeleditor._schemas import find_schema
 
 from . import _types
-from ._choices import Choices, Source
+from ._choices import Choices, Emphasis, Source
 from ._registry import Generator
 
 # onnxruntime-web 1.31 loads nothing newer. Only operator versions that need more get more.
@@ -35,9 +35,9 @@ class Draft(Choices):
     OPSET_BESIDE_OTHER_DOMAINS = 21
 
     def __init__(
-        self, generator: Generator, source: Source, *, large: bool, grown: frozenset[int] = frozenset()
+        self, generator: Generator, source: Source, emphasis: Emphasis, grown: frozenset[int] = frozenset()
     ) -> None:
-        super().__init__(source, large=large, grown=grown)
+        super().__init__(source, emphasis, grown)
         self.op_type = generator.op_type or ""
         self.domain = generator.domain
         self.opset = self.pick(_opset_table(generator))
@@ -74,7 +74,11 @@ class Draft(Choices):
         return self.type_among(tuple(filter(only, allowed)) if only else allowed)
 
     def type_among(self, allowed: tuple[np.dtype, ...]) -> np.dtype:
-        dtype = self.pick(_types.weighted(allowed))
+        turn, integers = self.emphasis.integer_turn, list(filter(_types.is_integer, allowed))
+        if turn is not None and integers and not self._on_edges:
+            dtype, self._on_edges = integers[turn % len(integers)], True
+        else:
+            dtype = self.pick(_types.of_networks(allowed) if self._is_network else _types.weighted(allowed))
         if self.dtype is None:
             self.dtype = dtype
         return dtype

@@ -79,3 +79,12 @@ def weighted(allowed: tuple[np.dtype, ...]) -> tuple[np.dtype, ...]:
     common = [dtype for dtype in _COMMON if dtype in allowed for _ in range(4 if dtype != FLOAT64 else 2)]
     others = common + [dtype for dtype in allowed if dtype != FLOAT32 and dtype not in _COMMON]
     return (*[FLOAT32] * (max(len(others), 1) if FLOAT32 in allowed else 0), *others)
+
+
+@functools.cache
+def of_networks(allowed: tuple[np.dtype, ...]) -> tuple[np.dtype, ...]:
+    """The same for the types that real models compute in."""
+    for usual in ((*[FLOAT32] * 6, FLOAT16), (UINT8, INT8, INT32, INT64, BOOL)):
+        if table := tuple(dtype for dtype in usual if dtype in allowed):
+            return table
+    return weighted(allowed)

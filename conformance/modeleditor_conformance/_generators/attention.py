@@ -8,6 +8,7 @@ import numpy as np
 from ._arrays import TAME
 from ._choices import Shape
 from ._draft import Draft
+from ._networks import ATTENTION
 from ._registry import generator
 from ._types import FLOAT32, code
 
@@ -52,6 +53,9 @@ def attention(case: Draft) -> None:
     queries, size = case.size(33), case.pick(HEAD_SIZES)
     keys = key_length(case) if case.flag() else queries
     value_size = case.pick(HEAD_SIZES) if case.one_in(3) else size
+    if layer := case.real(ATTENTION):
+        batch, (heads, kv_heads, size, queries, _) = 1, layer
+        keys, value_size = queries, size
     packed = case.flag()
     if packed:
         case.attributes |= {"q_num_heads": heads, "kv_num_heads": kv_heads}
@@ -70,6 +74,9 @@ def attention(case: Draft) -> None:
         case.attribute("right_window_size", *((0,) if causal else (0, 1)))
     cache = case.pick(("", "", "inside", "inside", "outside")[: 5 if case.has("nonpad_kv_seqlen") else 4])
     past = case.size(9) if cache == "inside" else 0
+    if layer:
+        past = 0 if cache == "outside" or case.one_in(4) else layer.past
+        keys += layer.past - past
     scores = case.one_in(5)
     if scores:
         case.attribute("qk_matmul_output_mode", 1, 2, 3)
@@ -91,14 +98,17 @@ def attention(case: Draft) -> None:
 def rotary_embedding(case: Draft) -> None:
     dtype, batch, length, heads = case.type(), case.size(3), case.size(17), case.between(1, 4)
     half = case.pick((1, 2, 3, 4, 8, 16))
+    known = 20
+    if layer := case.real(ATTENTION):
+        heads, half, length, known = layer.heads, layer.size // 2, layer.queries, layer.queries + layer.past
     rotated = case.attribute("rotary_embedding_dim", 2 * half, 2 * max(half // 2, 1)) or 2 * half
     case.attribute("interleaved", 1)
     shape: Shape = (batch, heads, length, 2 * half)
     if case.flag():
         shape = (batch, length, heads * 2 * half)
         case.attributes["num_heads"] = heads
-    positions = None if case.one_in(3) else case.integers((batch, length), 0, 19)
-    table = (batch, length, rotated // 2) if positions is None else (20, rotated // 2)
+    positions = None if case.one_in(3) else case.integers((batch, length), 0, known - 1)
+    table = (batch, length, rotated // 2) if positions is None else (known, rotated // 2)
     case.emit(case.array(shape, dtype), *rotation_tables(case, table, dtype), positions)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ._arrays import ANY, MODERATE, ORDERED
 from ._choices import PAST_LOOP_LIMIT, Shape
 from ._draft import Draft
+from ._networks import CONVOLUTIONS, IMAGES, POOLS, TRANSPOSED_CONVOLUTIONS, Layer
 from ._registry import generator
 from ._types import INT64, is_float, is_integer
 from ._windows import Window, draw_window, per_axis, spatial_rank
@@ -41,8 +42,15 @@ def channel_groups(case: Draft) -> tuple[int, int, int]:
     return case.between(2, 3) if form == 5 else 1, case.pick(sizes), case.pick(sizes)
 
 
+def _layer_input(case: Draft, layer: Layer) -> Shape:
+    return (case.pick((1, 1, 1, 2)), layer.inputs, *layer.sizes)
+
+
 def conv_layer(case: Draft) -> tuple[Shape, Shape, dict[str, Any]]:
     """The shapes of the input and the weights, and the attributes."""
+    if layer := case.real(CONVOLUTIONS):
+        weights = (layer.outputs, layer.inputs // layer.groups, *layer.window)
+        return _layer_input(case, layer), weights, layer.attributes | {"group": layer.groups}
     if case.one_in(16):
         case.features.add("network-size")
         inputs, outputs, groups, kernel = case.pick(_NETWORK_LAYERS)
@@ -79,6 +87,13 @@ def conv(case: Draft) -> None:
 @generator("ConvTranspose")
 def conv_transpose(case: Draft) -> None:
     dtype, rank = case.type(), spatial_rank(case)
+    if layer := case.real(TRANSPOSED_CONVOLUTIONS):
+        case.attributes |= layer.attributes | {"group": layer.groups}
+        return case.emit(
+            case.array(_layer_input(case, layer), dtype),
+            case.weights((layer.inputs, layer.outputs // layer.groups, *layer.window), dtype),
+            case.weights((layer.outputs,), dtype) if case.flag() else None,
+        )
     groups, inputs, outputs = channel_groups(case)
     sizes = [case.size(9 if rank < 3 else 3) for _ in range(rank)]
     kernel, strides = per_axis(case, rank, (1, 2, 3, 3, 4)), per_axis(case, rank, (1, 2, 2, 3))
@@ -150,7 +165,11 @@ def causal_conv(case: Draft) -> None:
 @generator("MaxPool", "AveragePool", "LpPool")
 def pool(case: Draft) -> None:
     dtype = case.type()
-    if case.is_large(100):
+    if layer := case.real(POOLS):
+        case.attribute("ceil_mode", 0, 1)
+        window = Window(layer.sizes, layer.window, (), layer.attributes)
+        batch, channels, *_ = _layer_input(case, layer)
+    elif case.is_large(100):
         window = Window((1030, 1021), (2, 2), (1029, 1020), {})
         batch, channels = 1, 4
     else:
@@ -182,7 +201,7 @@ def pool(case: Draft) -> None:
 @generator("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def global_pool(case: Draft) -> None:
     dtype = case.type()
-    shape = (1, 2, PAST_LOOP_LIMIT) if case.is_large() else case.shape(3, 5, empty=False)
+    shape = (1, 2, PAST_LOOP_LIMIT) if case.is_large() else case.shape(3, 5, empty=False, real=IMAGES)
     case.attribute("p", 1, 3)
     case.emit(case.array(shape, dtype, ORDERED))
 

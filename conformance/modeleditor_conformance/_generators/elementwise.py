@@ -9,6 +9,7 @@ import numpy as np
 from ._arrays import ANY, FINITE, MODERATE, TAME
 from ._choices import PAST_DISPATCH_LIMIT, Shape
 from ._draft import Draft
+from ._networks import ACTIVATIONS, TOKENS
 from ._registry import generator
 from ._types import BOOL, bit_width, is_float, is_integer, limits
 
@@ -27,14 +28,14 @@ _SLOPES = (0.5, 2.0, 0.1, 1.5, -0.5, 0.0)
 def map_shape(case: Draft) -> Shape:
     if case.is_large(200):
         return (case.pick(PAST_DISPATCH_LIMIT),)
-    return case.shape()
+    return case.shape(real=ACTIVATIONS)
 
 
 def _operand_shapes(case: Draft) -> list[Shape]:
     if case.is_large(200):
         rows = case.pick(PAST_DISPATCH_LIMIT) // 2051 + 1
         return [(rows, 1), (2051,)]
-    return case.broadcast_shapes(2)
+    return case.broadcast_shapes(2, real=ACTIVATIONS)
 
 
 def _negatable(dtype: np.dtype) -> float | None:
@@ -55,7 +56,8 @@ def unary(case: Draft) -> None:
 
 @generator("Erf")
 def erf(case: Draft) -> None:
-    case.emit(case.array(map_shape(case), case.type(only=is_float)))
+    dtype = case.type(only=is_float)
+    case.emit(case.array(map_shape(case), dtype))
 
 
 @generator("Elu", "LeakyRelu", "ThresholdedRelu", "Selu", "HardSigmoid", "Swish", "Celu", "Gelu")
@@ -64,12 +66,13 @@ def activation(case: Draft) -> None:
     case.attribute("beta", 0.25, 0.0, -1.0)
     case.attribute("gamma", 2.0, 0.5)
     case.attribute("approximate", "tanh", "tanh", "none")
-    case.emit(case.array(map_shape(case), case.type()))
+    dtype = case.type()
+    case.emit(case.array(map_shape(case), dtype))
 
 
 @generator("SwiGLU", "GeGLU")
 def gated(case: Draft) -> None:
-    dtype, shape = case.type(), case.shape()
+    dtype, shape = case.type(), case.shape(real=TOKENS)
     case.attribute("alpha", *_SLOPES)
     case.attribute("approximate", "tanh", "none")
     case.emit(case.array(shape, dtype), case.array(shape, dtype, MODERATE))
@@ -178,19 +181,20 @@ def bit_shift(case: Draft) -> None:
 @generator("Max", "Min", "Sum", "Mean")
 def variadic(case: Draft) -> None:
     dtype, count = case.type(), case.pick((2, 2, 2, 1, 3, 3, 4, 9, 12))
-    shapes = case.broadcast_shapes(count) if case.version >= 8 else [case.shape()] * count
+    real = ACTIVATIONS if count < 4 else ()
+    shapes = case.broadcast_shapes(count, real=real) if case.version >= 8 else [case.shape()] * count
     case.emit(*(case.array(shape, dtype, ANY if count < 4 else MODERATE) for shape in shapes))
 
 
 @generator("Where")
 def where(case: Draft) -> None:
-    dtype, shapes = case.type(), case.broadcast_shapes(3)
+    dtype, shapes = case.type(), case.broadcast_shapes(3, real=ACTIVATIONS)
     case.emit(case.array(shapes[0], BOOL), case.array(shapes[1], dtype), case.array(shapes[2], dtype))
 
 
 @generator("PRelu")
 def prelu(case: Draft) -> None:
-    dtype, shape = case.type(), case.shape()
+    dtype, shape = case.type(), case.shape(real=ACTIVATIONS)
     reach = math.isqrt(int(limits(dtype)[1])) if is_integer(dtype) else None
     data = case.array(shape, dtype, low=reach and -reach, high=reach)
     case.emit(data, case.weights(case.broadcastable(shape), dtype))

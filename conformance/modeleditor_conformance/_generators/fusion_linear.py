@@ -29,11 +29,11 @@ _EPILOGUE_MISSES = ("other-axis", "wider-bias", "subtracted", "wider-residual", 
 
 def _product(graph: Graph, *, square: bool = False) -> Value:
     case, (rows, inner, columns) = graph.case, product_sizes(graph.case, large=False)
-    rows = columns if square else rows
+    if square:
+        rows = columns = min(columns, 259)
     if not case.one_in(3):
-        return graph.op(
-            "MatMul", graph.input((*case.shape(0, 2, budget=6), rows, inner)), graph.weight(inner, columns)
-        )
+        batch = (1,) if case.is_real else case.shape(0, 2, budget=6)
+        return graph.op("MatMul", graph.input((*batch, rows, inner)), graph.weight(inner, columns))
     flipped = case.flag()
     return graph.op(
         "Gemm",
@@ -82,7 +82,7 @@ def matmul_scale(graph: Graph) -> None:
 def transpose_matmul(graph: Graph) -> None:
     case, miss = graph.case, graph.near_miss("batch-axes")
     rows, inner, columns = product_sizes(case, large=False, empty=False)
-    batch = case.shape(1 if miss else 0, 2, empty=False, budget=6)
+    batch = (1,) if case.is_real else case.shape(1 if miss else 0, 2, empty=False, budget=6)
     rank = len(batch) + 2
 
     def transposed(shape: tuple[int, ...]) -> Value:

@@ -8,12 +8,13 @@ import numpy as np
 
 from ._arrays import MODERATE
 from ._graph import Graph, Value, dims, fusion
+from ._networks import ATTENTION, TOKENS
 from ._types import FLOAT16, FLOAT32, INT64, code
 
 
 def _tokens(graph: Graph, *, square: bool = False) -> Value:
     """[..., hidden]. With `square` the last two sizes are equal, so that a wrong axis still fits."""
-    shape = graph.case.shape(2, 4, empty=False, budget=600)
+    shape = graph.case.shape(2, 4, empty=False, budget=600, real=() if square else TOKENS)
     if square:
         shape = (*shape[:-2], *[max(2, min(shape[-1], 9))] * 2)
     return graph.input(shape, MODERATE)
@@ -89,7 +90,9 @@ def rms_norm(graph: Graph) -> None:
 def skip_layer_norm(graph: Graph) -> None:
     case, miss = graph.case, graph.near_miss("broadcast-skip", "other-axis", "difference")
     x = graph.input(
-        case.shape(3, 3, empty=False, budget=600) if not case.one_in(4) else case.shape(2, 4, empty=False)
+        case.shape(3, 3, empty=False, budget=600, real=TOKENS)
+        if not case.one_in(4)
+        else case.shape(2, 4, empty=False)
     )
     shape = dims(x)
     if case.flag():
@@ -137,7 +140,7 @@ def _erf_gelu(graph: Graph, x: Value, miss: str = "") -> Value:
 
 @fusion("gelu-erf")
 def gelu_erf(graph: Graph) -> None:
-    miss, x = graph.near_miss(*_GELU_MISSES), graph.input(graph.case.shape(1))
+    miss, x = graph.near_miss(*_GELU_MISSES), graph.input(graph.case.shape(1, real=TOKENS))
     _erf_gelu(
         graph, graph.either_order("Add", x, graph.weight(dims(x)[-1])) if graph.case.one_in(3) else x, miss
     )
@@ -161,7 +164,7 @@ def gelu_tanh(graph: Graph) -> None:
 def gated_activation(graph: Graph) -> None:
     """SiLU, QuickGELU and HardSwish, alone or gating a second value."""
     case, miss = graph.case, graph.near_miss("other-input", "other-constant")
-    x = graph.input(case.shape(1), MODERATE)
+    x = graph.input(case.shape(1, real=TOKENS), MODERATE)
     source = graph.input(dims(x)) if miss == "other-input" else x
     form = case.below(3)
     if form == 2:
@@ -258,6 +261,9 @@ def attention(graph: Graph) -> None:
     batch, heads, size = case.size(3), case.between(1, 3), case.pick((2, 4, 3, 8, 16))
     queries = size if miss else case.size(17)
     keys = case.size(17) if not miss and case.one_in(4) else queries
+    if layer := case.real([] if miss else [row for row in ATTENTION if row.heads * row.size <= 768]):
+        batch, heads, size, queries = 1, layer.heads, layer.size, layer.queries
+        keys = queries + layer.past
     dynamic, projected, hidden = case.flag(), case.flag(), heads * size
     x = graph.input((batch, queries, hidden))
     memory = x if keys == queries else graph.input((batch, keys, hidden))

@@ -9,6 +9,7 @@ import numpy as np
 from ._arrays import ANY, MODERATE, TAME
 from ._choices import PAST_DISPATCH_LIMIT, Shape
 from ._draft import Draft
+from ._networks import CACHES, EMBEDDINGS, LOGITS, SEQUENCE_LENGTHS, TOKENS
 from ._registry import generator
 from ._types import BOOL, FLOAT32, INT64, is_float, is_integer, limits
 from .movement import replaced, tensor
@@ -30,6 +31,10 @@ def gather(case: Draft) -> None:
     if case.is_large(100):
         table = case.array((7, 2051), case.type_among((FLOAT32,)))
         return case.emit(table, case.integers((case.pick(PAST_DISPATCH_LIMIT) // 2051 + 1,), 0, 6))
+    if shape := case.real(EMBEDDINGS):
+        tokens = case.integers((case.pick((1, 1, 2)), case.pick(SEQUENCE_LENGTHS)), 0, shape[0] - 1)
+        tokens[0, -1] = shape[0] - 1
+        return case.emit(case.weights(shape, case.type()), _some_negative(case, tokens, shape[0]))
     data = tensor(case, 1, 5, budget=400)
     axis = case.axis(data.ndim, negative=case.version >= 11)
     size = data.shape[axis]
@@ -39,20 +44,24 @@ def gather(case: Draft) -> None:
 
 @generator("GatherElements")
 def gather_elements(case: Draft) -> None:
-    data = tensor(case, 1, empty=False, budget=400)
+    data = tensor(case, 1, empty=False, budget=400, real=LOGITS)
     axis = case.axis(data.ndim)
     shape = tuple(case.between(1, min(size, 4)) for size in data.shape) if case.one_in(3) else data.shape
-    shape = replaced(shape, axis, 0 if case.one_in(16) else case.size(17))
+    shape = replaced(
+        shape,
+        axis,
+        0 if case.one_in(16) else case.size(3 if case.is_real and axis % data.ndim < data.ndim - 1 else 17),
+    )
     indices = case.integers(shape, 0, data.shape[axis] - 1)
     case.emit(data, _some_negative(case, indices, data.shape[axis]), axis=axis or None)
 
 
 @generator("GatherND")
 def gather_nd(case: Draft) -> None:
-    data = tensor(case, 1, 5, empty=False, budget=400)
+    data = tensor(case, 1, 5, empty=False, budget=400, real=TOKENS[:6])
     batch = case.attribute("batch_dims", *range(data.ndim)) or 0
     sizes = data.shape[batch : case.between(batch + 1, data.ndim)]
-    shape = (*data.shape[:batch], *case.shape(0, 2, budget=16), len(sizes))
+    shape = (*data.shape[:batch], *case.shape(0, 2, budget=3 if case.is_real else 16), len(sizes))
     indices = case.rng().integers(sizes, size=shape)
     case.emit(
         data, _some_negative(case, indices, sizes), rank=len(shape) - 1 + data.ndim - batch - len(sizes)
@@ -113,8 +122,8 @@ def scatter_nd(case: Draft) -> None:
 
 @generator("TensorScatter")
 def tensor_scatter(case: Draft) -> None:
-    cache = tensor(case, 2, 5, empty=False, budget=600)
-    axis = case.between(1, cache.ndim - 1)
+    cache = tensor(case, 2, 5, empty=False, budget=600, real=CACHES)
+    axis = 2 if case.is_real else case.between(1, cache.ndim - 1)
     length = cache.shape[axis]
     count = case.between(1, min(length, 9))
     last_start = 2 * length if case.attribute("mode", "circular", "linear") == "circular" else length - count

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 
 import numpy as np
 
 from ._arrays import ANY, MODERATE
 from ._choices import PAST_LOOP_LIMIT, Shape
 from ._draft import Draft
+from ._networks import EQUATIONS, PRODUCTS
 from ._registry import generator
 from ._types import FLOAT32, is_float, limits
 
@@ -17,6 +19,8 @@ _TILED = (4, 8, 16, 32, 64, 31, 33, 63, 65, 96, 127, 128, 130)
 
 def product_sizes(case: Draft, *, empty: bool = True, large: bool = True) -> tuple[int, int, int]:
     """Rows, inner length and columns."""
+    if sizes_of_a_model := case.real(PRODUCTS):
+        return sizes_of_a_model
     if large and case.is_large():
         return case.pick(
             ((2, PAST_LOOP_LIMIT, 3), (2049, 3, 2052), (65_535 * 8 + 9, 2, 1), (1, 2, 65_535 * 8 + 9))
@@ -37,6 +41,10 @@ def product_sizes(case: Draft, *, empty: bool = True, large: bool = True) -> tup
 
 def matmul_shapes(case: Draft) -> tuple[Shape, Shape]:
     rows, inner, columns = product_sizes(case)
+    if case.is_real:
+        is_head = max(rows, inner, columns) <= 1025 and min(inner, columns) <= 128
+        batch = case.pick(((1, 12), (8,))) if is_head else case.pick(((), (1,), (1,), (2,)))
+        return (*batch, rows, inner), (*(batch if is_head else ()), inner, columns)
     plain = not case.features.isdisjoint({"large", "network-size"}) or not case.flag()
     batch = () if plain else case.shape(1, 3, budget=12)
     form = case.below(8)
@@ -96,6 +104,12 @@ def grouped_matmul(case: Draft) -> None:
 @generator("Einsum")
 def einsum(case: Draft) -> None:
     dtype = case.type()
+    if layer := case.real(EQUATIONS):
+        equation, sizes = layer
+        *terms, result = re.split(",|->", equation)
+        shapes = [tuple(sizes[letter] for letter in term) for term in terms]
+        count = math.prod(size for letter, size in sizes.items() if letter not in result)
+        return case.emit(*factors(case, shapes, dtype, count), equation=equation, rank=len(result))
     letters = case.pick(("ijkl", "ijkl", "ijkl", "bZaC"))[: case.between(2, 4)]
     sizes = {letter: case.size(8) for letter in letters}
     terms = [

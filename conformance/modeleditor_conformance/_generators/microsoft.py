@@ -11,6 +11,7 @@ import numpy as np
 from ._arrays import MODERATE
 from ._choices import Shape
 from ._draft import Draft
+from ._networks import ATTENTION, EMBEDDINGS, PRODUCTS, TOKENS
 from ._registry import generator
 from ._types import FLOAT16, FLOAT32, INT32, UINT8
 from .attention import HEAD_SIZES, additive_mask, key_length, rotation_tables
@@ -28,7 +29,7 @@ def _float_type(case: Draft) -> np.dtype:
 
 @generator("Gelu", "FastGelu", "BiasGelu", "QuickGelu", domain=MICROSOFT)
 def gelu(case: Draft) -> None:
-    dtype, shape = _float_type(case), case.shape(1)
+    dtype, shape = _float_type(case), case.shape(1, real=TOKENS)
     case.attribute("alpha", 1.0, -0.5)
     biased = case.op_type == "BiasGelu" or case.optional("bias")
     case.emit(case.array(shape, dtype), case.weights(shape[-1:], dtype) if biased else None)
@@ -36,7 +37,7 @@ def gelu(case: Draft) -> None:
 
 @generator("SimplifiedLayerNormalization", since=14)
 def simplified_layer_norm(case: Draft) -> None:
-    dtype, shape = _float_type(case), case.shape(1, 4, empty=False)
+    dtype, shape = _float_type(case), case.shape(1, 4, empty=False, real=TOKENS)
     axis = case.axis(len(shape)) if case.one_in(3) else -1
     case.attribute("epsilon", *EPSILONS)
     case.emit(
@@ -50,7 +51,7 @@ def simplified_layer_norm(case: Draft) -> None:
 
 @generator("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(case: Draft) -> None:
-    dtype, shape = _float_type(case), case.shape(2, 3, empty=False)
+    dtype, shape = _float_type(case), case.shape(2, 3, empty=False, real=TOKENS)
     skip = case.pick((shape, shape, (1, *shape[1:]), shape[1:])) if len(shape) == 3 else shape
     case.attribute("epsilon", *EPSILONS)
     case.emit(
@@ -67,12 +68,16 @@ def skip_layer_norm(case: Draft) -> None:
 def rotary_embedding(case: Draft) -> None:
     dtype, batch, length, heads = _float_type(case), case.size(3), case.size(17), case.between(1, 4)
     half = case.pick((1, 2, 3, 4, 8, 16))
+    known = 24
+    if layer := case.real(ATTENTION):
+        heads, half, length = layer.heads, layer.size // 2, layer.queries
+        known += layer.queries + layer.past
     rotated = case.attribute("rotary_embedding_dim", 2 * max(half // 2, 1))
     case.attribute("interleaved", 1)
     case.attribute("is_packed_batching", 0, 1)
     shape = (batch, length, heads * 2 * half) if case.flag() else (batch, heads, length, 2 * half)
-    positions = case.integers((1,), 0, 5) if case.one_in(3) else case.integers((batch, length), 0, 23)
-    tables = rotation_tables(case, (24, (rotated or 2 * half) // 2), dtype)
+    positions = case.integers((1,), 0, 5) if case.one_in(3) else case.integers((batch, length), 0, known - 1)
+    tables = rotation_tables(case, (known, (rotated or 2 * half) // 2), dtype)
     case.emit(
         case.array(shape, dtype), positions, *tables, num_heads=heads if rotated or case.flag() else None
     )
@@ -105,10 +110,14 @@ def group_query_attention(case: Draft) -> None:
     dtype, kv_heads, rotary = _float_type(case), case.between(1, 3), case.flag()
     heads, size = kv_heads * case.between(1, 3), case.pick((16, 32, 64) if rotary else (8, 16, 24, 64))
     stage = case.pick(("prompt", "token", "token", "later prompt", "padded chunk"))
+    if layer := case.real(ATTENTION):
+        stage = "token" if layer.queries == 1 else "later prompt" if layer.past else "prompt"
     shares_cache = stage != "padded chunk" and case.one_in(5)  # another layer's, so there are no new keys
     batch = 1 if stage == "later prompt" else case.size(3)
     length = 1 if stage == "token" else case.size(33)
     past = 0 if stage == "prompt" else key_length(case)
+    if layer:
+        batch, (heads, kv_heads, size, length, past) = 1 + (stage == "token" and case.one_in(4)), layer
     known, counts, total = np.full(batch, past), np.full(batch, length), past + length
     if stage != "later prompt" and case.flag():  # sequences of different lengths
         (counts if stage == "prompt" else known)[1:] = case.integers((batch - 1,), 1, past or length)
@@ -125,14 +134,14 @@ def group_query_attention(case: Draft) -> None:
     projections = [case.weights((batch, length, heads * size), dtype)]
     projections += [case.weights((batch, fresh, kv_heads * size), dtype) for _ in caches]
     operands = [np.concatenate(projections, -1), None, None] if fresh and case.one_in(3) else projections
-    tables = rotation_tables(case, (300, case.pick((size // 2, 8))), dtype) if rotary else ()
+    tables = rotation_tables(case, (max(total, 300), case.pick((size // 2, 8))), dtype) if rotary else ()
     if rotary:
         case.attribute("rotary_interleaved", 1)
     case.attribute("scale", 0.5)
     if stage != "padded chunk" and case.one_in(6):
         case.attributes["causal"] = 0
     elif case.flag():
-        case.attribute("local_window_size", 1, 2, 5)
+        case.attribute("local_window_size", *((128, 512) if layer else (1, 2, 5)))
     rarer = _rarer_group_query_operands(case, (batch, heads, length, total), size, dtype)
     case.emit(
         *operands,
@@ -168,6 +177,17 @@ def multi_head_attention(case: Draft) -> None:
     causal = case.attribute("unidirectional", 0, 1)
     keys = key_length(case) if not causal and form != "packed" and case.flag() else queries
     value_size = case.pick(HEAD_SIZES) if form == "apart" and not past and case.one_in(3) else size
+    if layer := case.real(ATTENTION):
+        batch, heads, size, value_size, queries = (
+            1,
+            min(layer.heads, 16),
+            layer.size,
+            layer.size,
+            layer.queries,
+        )
+        form = case.pick(("apart", "apart", "apart" if causal else "cached")) if layer.past else form
+        past = layer.past if form == "apart" else 0
+        keys = queries + layer.past - past
     case.attribute("scale", 0.5)
     padding = _key_padding_mask(case, batch, queries, past + keys) if case.one_in(3) else None
     if padding is not None:
@@ -196,13 +216,16 @@ def matmul_n_bits(case: Draft) -> None:
     dtype, bits, block = _float_type(case), case.pick((4, 4, 4, 8, 2)), case.pick((16, 32, 32, 64, 128))
     blocks, columns = case.between(1, 5), case.size(65)
     inner = blocks * block - case.pick((0, 0, 0, 1, 4, 15))
+    rows = case.shape(1, 2, empty=False, budget=33)
+    if product := case.real(PRODUCTS):
+        rows, inner, columns, blocks = (1, product[0]), *product[1:], math.ceil(product[1] / block)
     zero_points, form = None, case.below(3)
     if form == 1:
         zero_points = case.integers((columns, math.ceil(blocks * bits / 8)), 0, 255, UINT8)
     elif form == 2:
         zero_points = case.uniform((columns, blocks), 0, 2**bits - 1, dtype)
     case.emit(
-        case.array((*case.shape(1, 2, empty=False, budget=33), inner), dtype, MODERATE),
+        case.array((*rows, inner), dtype, MODERATE),
         case.integers((columns, blocks, block * bits // 8), 0, 255, UINT8),
         scales(case, case.pick(((columns, blocks), (columns * blocks,))), dtype),
         zero_points,
@@ -220,13 +243,16 @@ def gather_block_quantized(case: Draft) -> None:
     dtype, block = _float_type(case), case.pick((16, 32))
     stored = np.dtype(case.pick((np.uint8, ml_dtypes.uint4, ml_dtypes.int4) * 2 + _SMALL_FLOATS))
     outer, blocks = case.shape(1, 2, empty=False, budget=12), case.between(1, 3)
+    if table := case.real(EMBEDDINGS):
+        outer, blocks = table[:1], math.ceil(table[1] / block)
     bits, gather_axis, quantize_axis = 4, 0, len(outer)
     if stored == UINT8:  # packed along the last axis
         bits = case.pick((4, 8, 2))
         shape, scale_shape = (*outer, blocks * block * bits // 8), (*outer, blocks)
         zero_shape = (*outer, math.ceil(blocks * bits / 8))
     else:
-        gather_axis, quantize_axis = case.below(len(outer) + 1), case.below(len(outer) + 1)
+        if not table:
+            gather_axis, quantize_axis = case.below(len(outer) + 1), case.below(len(outer) + 1)
         scale_shape = zero_shape = replaced((*outer, 3), quantize_axis, blocks)
         shape = replaced(scale_shape, quantize_axis, blocks * block - case.pick((0, 0, 5)))
     if stored == ml_dtypes.float4_e2m1fn:

@@ -11,14 +11,15 @@ import onnx
 from ._arrays import FINITE, TAME
 from ._choices import PAST_DISPATCH_LIMIT, Shape
 from ._draft import Draft
+from ._networks import ACTIVATIONS, IMAGES, RESIZED, SCORES, TOKENS
 from ._registry import generator
 from ._types import FLOAT32, INT32, INT64, STRING, code, is_float, is_integer, limits
 
 
-def tensor(case: Draft, low: int = 0, high: int = 6, *, empty: bool = True, budget: int = 1500) -> np.ndarray:
-    """Data of the operator's type `T`."""
+def tensor(case: Draft, low: int = 0, high: int = 6, **options: Any) -> np.ndarray:
+    """Data of the operator's type `T`, in a shape drawn with these options."""
     dtype = case.type("T")
-    return case.array(case.shape(low, high, empty=empty, budget=budget), dtype)
+    return case.array(case.shape(low, high, **options), dtype)
 
 
 def replaced(shape: Shape, axis: int, size: int) -> Shape:
@@ -78,6 +79,7 @@ def flatten(case: Draft) -> None:
 def squeeze(case: Draft) -> None:
     dtype, shape = case.type(), list(case.shape(1))
     axes = case.axes(len(shape), negative=case.version >= 11)
+    axes = axes if case.version >= 11 else sorted(axes)  # as ONNX's inference of version 1 assumes
     for axis in axes:
         shape[axis] = 1
     omitted = case.one_in(4)
@@ -96,15 +98,19 @@ def unsqueeze(case: Draft) -> None:
 def transpose(case: Draft) -> None:
     if (data := _large_matrix(case)) is not None:
         return case.emit(data)
-    data = tensor(case)
+    data = tensor(case, real=ACTIVATIONS)
     order = case.permutation(data.ndim) if data.ndim and not case.one_in(6) else None
     case.emit(data, perm=order, rank=data.ndim)
 
 
 @generator("Concat")
 def concat(case: Draft) -> None:
-    dtype, shape = case.type(), case.shape(1, budget=400)
+    dtype, shape = case.type(), case.shape(1, budget=400, real=ACTIVATIONS)
     axis = case.axis(len(shape), negative=case.version >= 11)
+    if case.is_real:  # a step appended to a cache, or the channels of several branches
+        others = case.pick(((1,), (shape[axis],), (-(-shape[axis] // 2),) * 2))
+        shapes = [shape, *(replaced(shape, axis, size) for size in others)]
+        return case.emit(*(case.array(part, dtype) for part in shapes), axis=axis)
     count = case.pick((2, 2, 2, 1, 3, 3, 4, 7, 8, 9, 17))
     sizes = [0 if case.one_in(10) else case.size(9) for _ in range(min(count - 1, 3))]
     shapes = [shape, *(replaced(shape, axis, sizes[index % 3]) for index in range(count - 1))]
@@ -116,11 +122,14 @@ def concat(case: Draft) -> None:
 
 @generator("Split")
 def split(case: Draft) -> None:
-    dtype, shape = case.type(), case.shape(1, budget=200)
+    dtype, shape = case.type(), case.shape(1, budget=200, real=ACTIVATIONS)
     axis = case.axis(len(shape), negative=case.version >= 11)
     count = case.pick((2, 2, 2, 1, 3, 3, 4, 9))
     sizes = None
-    if case.flag():
+    if case.is_real:
+        length, count = shape[axis], min(count, shape[axis])
+        sizes = [len(part) for part in np.array_split(range(length), count)]
+    elif case.flag():
         sizes = [case.pick((1, 2, 3, 4, 5, 0)) for _ in range(count)]
         length = sum(sizes)
     elif case.has("num_outputs"):
@@ -136,7 +145,7 @@ def split(case: Draft) -> None:
 @generator("Slice")
 def slice_(case: Draft) -> None:
     data = _large_matrix(case)
-    data = tensor(case, 1) if data is None else data
+    data = tensor(case, 1, real=ACTIVATIONS) if data is None else data
     explicit = case.flag()
     axes = case.axes(data.ndim, negative=case.version >= 11) if explicit else list(range(data.ndim))
     steps = [case.pick((1, 2, -1, 3, -2, -3, 100)) for _ in axes] if case.optional("steps") else None
@@ -170,26 +179,28 @@ def expand(case: Draft) -> None:
         return case.emit(
             case.array((2051,), case.type(only=lambda dtype: dtype != STRING)), [rows, 1], rank=2
         )
-    dtype, (shape, target) = case.type(), case.broadcast_shapes(2)
+    dtype, (shape, target) = case.type(), case.broadcast_shapes(2, real=ACTIVATIONS)
     case.emit(case.array(shape, dtype), list(target), rank=max(len(shape), len(target)))
 
 
 @generator("Tile")
 def tile(case: Draft) -> None:
-    data = tensor(case, 1, 5, budget=100)
-    case.emit(data, [case.pick((1, 1, 2, 2, 3, 3, 1, 2, 4, 0)) for _ in data.shape], rank=data.ndim)
+    data = tensor(case, 1, 5, budget=100, real=TOKENS[:4])
+    counts = (1, 2) if case.is_real else (1, 1, 2, 2, 3, 3, 1, 2, 4, 0)
+    case.emit(data, [case.pick(counts) for _ in data.shape], rank=data.ndim)
 
 
 @generator("Pad")
 def pad(case: Draft) -> None:
     modes = ("reflect", "edge", "constant", *(("wrap",) if case.version >= 19 else ()))
     mode = case.attribute("mode", *modes)
-    data = tensor(case, 1, 5, empty=mode == "constant", budget=200)
+    data = tensor(case, 1, 5, empty=mode == "constant", budget=200, real=IMAGES)
     axes = case.axes(data.ndim) if case.optional("axes") else None
     before, after = [], []
     for axis in axes or range(data.ndim):
         size = data.shape[axis]
-        pair = [case.pick((0, 0, 1, 1, 2, 3, -1, -2)) for _ in range(2)]
+        amounts = (0,) if case.is_real and axis % data.ndim < 2 else (0, 0, 1, 1, 2, 3, -1, -2)
+        pair = [case.pick(amounts) for _ in range(2)]
         if mode == "reflect":
             pair = [min(amount, size - 1) for amount in pair]
         # Whether cropping comes before or after copying is not defined, so only "edge" mixes the two.
@@ -224,7 +235,7 @@ def center_crop_pad(case: Draft) -> None:
 @generator("DepthToSpace", "SpaceToDepth")
 def blocks(case: Draft) -> None:
     dtype, block = case.type(), case.pick((2, 2, 3, 1, 4))
-    batch, channels, height, width = case.shape(4, 4, budget=120)
+    batch, channels, height, width = case.shape(4, 4, budget=120, real=RESIZED[:5])
     case.attribute("mode", "CRD", "CRD", "DCR")
     if case.op_type == "DepthToSpace":
         channels *= block * block
@@ -235,7 +246,7 @@ def blocks(case: Draft) -> None:
 
 @generator("Trilu")
 def triangle(case: Draft) -> None:
-    data = tensor(case, 2, 5)
+    data = tensor(case, 2, 5, real=SCORES)
     case.attribute("upper", 0, 0, 1)
     case.emit(
         data, np.asarray(case.pick((0, 1, -1, 2, -2, 7, -7, 2**32 + 1, -(2**32)))) if case.flag() else None

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ._arrays import MODERATE
 from ._choices import PAST_LOOP_LIMIT, Shape
 from ._draft import Draft
+from ._networks import IMAGES, TOKENS
 from ._registry import generator
 from .reduction import reduced_shape
 
@@ -19,15 +22,15 @@ def samples(case: Draft, shape: Shape, dtype: np.dtype) -> np.ndarray:
 
 
 def _image_shape(case: Draft, low: int = 3) -> Shape:
-    return (1, 2, PAST_LOOP_LIMIT) if case.is_large() else case.shape(low, 5, empty=False)
+    return (1, 2, PAST_LOOP_LIMIT) if case.is_large() else case.shape(low, 5, empty=False, real=IMAGES)
 
 
 @generator("LayerNormalization", "RMSNormalization")
 def layer_norm(case: Draft) -> None:
-    dtype, shape = case.type(), reduced_shape(case, empty=False)
+    dtype, shape = case.type(), reduced_shape(case, empty=False, real=TOKENS)
     axis = case.axis(len(shape)) if case.flag() else None
     normalized = shape[-1 if axis is None else axis :]
-    if case.one_in(16) and len(normalized) < len(shape):
+    if not case.is_real and case.one_in(16) and len(normalized) < len(shape):
         shape = (0, *shape[1:])
     case.attribute("epsilon", *EPSILONS)
     case.attribute("stash_type", 1)
@@ -64,8 +67,9 @@ def group_norm(case: Draft) -> None:
     dtype, shape = case.type(), _image_shape(case)
     case.attribute("epsilon", *EPSILONS)
     if case.op_type == "GroupNormalization":
-        case.attributes["num_groups"] = groups = case.pick((1, 2, 2, 3, 4))
-        shape = (shape[0], groups * min(shape[1], 4), *shape[2:])
+        groups = math.gcd(shape[1], 32) if case.is_real else case.pick((1, 2, 2, 3, 4))
+        case.attributes["num_groups"] = groups
+        shape = shape if case.is_real else (shape[0], groups * min(shape[1], 4), *shape[2:])
     scale, bias = (case.weights(shape[1:2], dtype) for _ in range(2))
     case.emit(samples(case, shape, dtype), scale, bias, rank=len(shape))
 

@@ -10,6 +10,7 @@ import numpy as np
 from ._arrays import FINITE, MODERATE
 from ._choices import Shape
 from ._draft import Draft
+from ._networks import ACTIVATIONS
 from ._registry import generator
 from ._types import FLOAT32, INT32, UINT8, code, is_float, is_integer, limits
 from .convolution import conv_shapes
@@ -17,6 +18,8 @@ from .linear import matmul_shapes
 from .movement import replaced
 
 _CODES = ("counting", "small", "normal", "wide", "wide", "hundreds")  # as integers: up to the whole range
+
+_LONGEST_FULL_SUM = 2**31 // 255**2
 
 # Elements and bytes a block, and the offsets of its float16 scales.
 # The iq1, iq2 and iq3 formats are missing: the runtime lacks their codebooks.
@@ -74,7 +77,7 @@ def _zero_point(case: Draft, shape: Shape, dtype: np.dtype) -> np.ndarray:
 
 @generator("QuantizeLinear")
 def quantize(case: Draft) -> None:
-    dtype, shape = case.type("T1", is_float), case.shape()
+    dtype, shape = case.type("T1", is_float), case.shape(real=ACTIVATIONS)
     target = case.type("T3" if case.version >= 23 else "T2")
     scale_shape = _granularity(case, shape)
     scale_type = case.type("T2", is_float) if case.version >= 23 and case.one_in(6) else dtype
@@ -91,7 +94,7 @@ def quantize(case: Draft) -> None:
 
 @generator("DequantizeLinear")
 def dequantize(case: Draft) -> None:
-    dtype, shape = case.type("T1" if case.version >= 19 else "T"), case.shape()
+    dtype, shape = case.type("T1" if case.version >= 19 else "T"), case.shape(real=ACTIVATIONS)
     scale_shape = _granularity(case, shape)
     scale_type = case.type("T2") if case.version >= 19 else FLOAT32
     if "e8m0" in scale_type.name or (case.has("output_dtype") and case.one_in(4)):
@@ -102,7 +105,7 @@ def dequantize(case: Draft) -> None:
 
 @generator("DynamicQuantizeLinear")
 def dynamic_quantize(case: Draft) -> None:
-    data = case.array(case.shape(empty=False), case.type("T1"), MODERATE)
+    data = case.array(case.shape(empty=False, real=ACTIVATIONS), case.type("T1"), MODERATE)
     if not data.any():  # the scale would be 0
         data[...] = 1
     case.emit(data, outputs=3)
@@ -118,7 +121,7 @@ def matmul_integer(case: Draft) -> None:
     a_zero = codes(case, (), a_type) if case.flag() else None
     b_zero = codes(case, _per_column(case, right), b_type) if case.flag() else None
     a = codes(case, left, a_type)
-    if "large" in case.features:  # the sum must fit 32 bits
+    if left[-1] > _LONGEST_FULL_SUM:  # the sum must fit 32 bits
         a, a_zero = a // 4, None
     case.emit(a, codes(case, right, b_type), a_zero, b_zero)
 
@@ -134,7 +137,7 @@ def qlinear_matmul(case: Draft) -> None:
     scale_type = case.type("TS") if case.version >= 21 else FLOAT32
     left, right = matmul_shapes(case)
     a, a_zero, columns = codes(case, left, a_type), codes(case, (), a_type), _per_column(case, right)
-    if "large" in case.features:
+    if left[-1] > _LONGEST_FULL_SUM:
         a, a_zero = a // 4, np.zeros((), a_type)
     case.emit(
         *(a, scales(case, (), scale_type), a_zero),

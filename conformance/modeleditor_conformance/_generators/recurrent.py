@@ -6,6 +6,7 @@ import numpy as np
 
 from ._choices import Shape
 from ._draft import Draft
+from ._networks import RECURRENT
 from ._registry import generator
 from ._types import INT32
 
@@ -28,6 +29,7 @@ def _activations(case: Draft, count: int) -> None:
 def recurrent(case: Draft) -> None:
     dtype, gates = case.type(), _GATES[case.op_type]
     steps, batch, width, hidden = case.size(5), case.size(4), case.size(9), case.pick((1, 2, 3, 4, 5, 8, 17))
+    steps, batch, width, hidden = case.real(RECURRENT) or (steps, batch, width, hidden)
     ways = 2 if case.attribute("direction", "reverse", "bidirectional") == "bidirectional" else 1
     batch_first = case.attribute("layout", 0, 0, 1)
     case.attribute("linear_before_reset", 1)
@@ -43,7 +45,7 @@ def recurrent(case: Draft) -> None:
     outputs = [not case.one_in(3), case.flag(), case.optional("Y_c")]
     case.emit(
         case.weights((batch, steps, width) if batch_first else (steps, batch, width), dtype),
-        values((ways, gates * hidden, width)),
+        values((ways, gates * hidden, width), 1 / width if case.is_real else 0.5),
         values((ways, gates * hidden, hidden), 1 / hidden),
         B=values((ways, 2 * gates * hidden)) if case.flag() else None,
         sequence_lens=case.integers((batch,), 1, steps, INT32) if case.one_in(3) else None,

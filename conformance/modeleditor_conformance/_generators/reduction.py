@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ._arrays import ANY, FINITE, MODERATE, ORDERED, TAME
 from ._choices import PAST_LOOP_LIMIT, Shape
 from ._draft import Draft
+from ._networks import ROWS
 from ._registry import generator
 from ._types import INT64, is_float, is_integer, limits
 
 _MANY_ROWS = 65_535 + 70
 
 
-def reduced_shape(case: Draft, low: int = 1, *, empty: bool = True) -> Shape:
+def reduced_shape(case: Draft, low: int = 1, *, empty: bool = True, real: Sequence[Shape] = ROWS) -> Shape:
     """A shape to reduce. Large ones have one very long axis, so either the rows or their count is huge."""
+    if shape := case.real(real):
+        return shape
     if case.is_large():
         return case.pick(((PAST_LOOP_LIMIT,), (2, PAST_LOOP_LIMIT), (_MANY_ROWS, 3)))
     if case.one_in(12):
@@ -67,7 +71,13 @@ def reduce(case: Draft) -> None:
     keep = case.attribute("keepdims", 0, 0, 1)
     no_op = case.attribute("noop_with_empty_axes", 0, 1)
     axes = None
-    if shape and not case.one_in(5):
+    if case.is_real and not case.one_in(4):
+        axes = (
+            [2, 3]
+            if len(shape) == 4 and case.flag()
+            else [case.axis(len(shape), negative=case.version >= 11)]
+        )
+    elif shape and not case.one_in(5):
         axes = case.axes(len(shape), negative=case.version >= 11)
     elif no_op is not None and case.flag():
         axes = []
@@ -123,7 +133,7 @@ def top_k(case: Draft) -> None:
     axis = None if case.one_in(3) else case.axis(len(shape), negative=case.version >= 11)
     shape = _filled(shape, -1 if axis is None else axis)
     length = shape[-1 if axis is None else axis]
-    k = min(case.pick((1, 2, 3, 5, 17, 257)), length)
+    k = min(case.pick((1, 5, 50, 300, 1000) if case.is_real else (1, 2, 3, 5, 17, 257)), length)
     case.attribute("largest", 0, 0, 1)
     case.attribute("sorted", 1)  # with 0, the order is not defined
     data = case.array(shape, dtype, ORDERED)

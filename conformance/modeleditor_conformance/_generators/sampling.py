@@ -10,6 +10,7 @@ import numpy as np
 from ._arrays import MODERATE, TAME
 from ._choices import Shape
 from ._draft import Draft
+from ._networks import RESIZED
 from ._registry import generator
 from ._types import FLOAT32, is_float
 
@@ -19,6 +20,8 @@ _REGIONS = ((0.25, 0.75), (0, 0.5), (-0.5, 1.25))
 
 def _resized_axes(case: Draft) -> tuple[Shape, list[int]]:
     """A shape and the axes to resize: mostly the last two of four."""
+    if shape := case.real(RESIZED):
+        return shape, [2, 3]
     if not case.one_in(3):
         batch, *rest = case.shape(4, 4, empty=False, budget=400)
         return (0 if case.one_in(16) else batch, *rest), [2, 3]
@@ -48,7 +51,7 @@ def _scale(case: Draft, size: int, transform: str) -> float:
         # The float32 nearest to such a quotient may give a product just under the whole number.
         case.features.add("rounded-scale")
         return (case.between(1, 2 * size) - 0.5 * case.one_in(8)) / size
-    scale = case.pick(_SCALES)
+    scale = case.pick([scale for scale in _SCALES if scale <= 2 or size < 100 or not case.is_real])
     length = size * scale
     exact = scale * 4 % 1 == 0
     if transform == "align_corners":  # which divides by the length less one, whole or not

@@ -52,6 +52,15 @@ def follow_up(
     product.regressions[target.name, key].finding.occurrences = other.finding.occurrences + 1 if other else 1
 
 
+def forget_chance_matches(product: Product, redrawn: int) -> None:
+    """Once the generators have changed, one redrawn case in 62 has the mark of the one that it replaces."""
+    if redrawn:
+        by_chance = 2 + redrawn // 12
+        product.regressions = {
+            key: found for key, found in product.regressions.items() if found.finding.occurrences > by_chance
+        }
+
+
 def _note_failure(
     failure: Examination,
     target: Target,

@@ -23,7 +23,8 @@ from .._rewriting import is_float, tensors_of
 from .._shrinking import Shrinker
 from .._targets import Target
 from .bench import Bench, Product, Settings, Suspect
-from .following import follow_up
+from .following import follow_up, forget_chance_matches
+from .profiles import PROFILES
 
 _RECHECKS_PER_TYPE = 3
 _HANG_SHARE = 0.1
@@ -45,20 +46,21 @@ class Search:
         targets = [bench.target(name) for name in bench.settings.targets]
         product.results.targets = {target.name: target.info for target in targets}
         origins: list[Origin] = []
-        large = self.large
+        large, period = self.large, PROFILES[bench.settings.profile].network_period
         for index in self.indices:
             if bench.seconds_left <= 0 or (
                 bench.settings.stop_at_first and _has_news(product, bench.settings)
             ):
                 break
-            origin = Origin(self.seed, self.label, index, large > 0)
+            origin = Origin(self.seed, self.label, index, large > 0, period)
             with _noting_problems(origin, product):
                 drawn = draw(origin)
                 subject = Subject(drawn.trial)
                 for examination, target in _run_everywhere(drawn, subject, targets, product):
                     follow_up(examination, target, origin, tuple(origins), bench.settings, product)
                 origins.append(origin)
-                large -= "large" in drawn.case.features and subject.is_large
+                large -= drawn.case.features & {"large", "real-size"} == {"large"} and subject.is_large
+        forget_chance_matches(product, product.redrawn)
 
 
 @dataclass(frozen=True)
@@ -72,19 +74,23 @@ class Recheck:
 
     def run(self, bench: Bench, product: Product) -> None:
         target, wanted = bench.target(self.target), dict.fromkeys(self.types, _RECHECKS_PER_TYPE)
+        redrawn = 0
         for case in self.cases:
             if not any(wanted.values()):
-                return
+                break
             (profile, seed), _, index = case
             mark = bench.settings.baselines[self.target].passes.mark(case)
-            origins = [Origin(seed, self.label, index, large) for large in (False, True)]
+            period = PROFILES[profile].network_period if profile in PROFILES else 0
+            origins = [Origin(seed, self.label, index, large, period) for large in (False, True)]
             with _noting_problems(origins[0], product):
                 drawn = next((drawn for drawn in map(draw, origins) if mark_of(drawn.trial) == mark), None)
+                redrawn += drawn is None
                 if drawn and wanted.get(drawn.case.dtype) and "large" not in drawn.case.features:
                     wanted[drawn.case.dtype] -= 1
                     examination = examine(target, Subject(drawn.trial))
                     settings = dataclasses.replace(bench.settings, profile=profile)
                     follow_up(examination, target, drawn.origin, (), settings, product)
+        forget_chance_matches(product, redrawn)
 
 
 @contextlib.contextmanager

@@ -12,31 +12,13 @@ from pathlib import Path
 from .._errors import ConformanceError
 from .._generators import labels
 from .jobs import Search
+from .profiles import PROFILES
 
 BATCH = 100
 GRAPH_LABEL = "graph"
 # Random graphs are one label, but stand for every combination of operators.
 GRAPH_WEIGHT = 20
 _FIRST_ROUND_DIVISOR = 20
-
-
-@dataclass(frozen=True)
-class Profile:
-    cases: int
-    """For each label, and in "deep" for each round."""
-    large: int
-    """How many of a label's cases may pass a device limit. Each takes as long as hundreds of others."""
-    effort: int
-    """Runs that may go into shrinking one finding."""
-    most: int
-    """For each label of a narrow selection, which gets the cases of those left out."""
-
-
-PROFILES = {
-    "quick": Profile(10, 0, 150, 1000),
-    "ci": Profile(200, 2, 400, 5000),
-    "deep": Profile(200, 2, 1000, 200),
-}
 
 
 @dataclass(frozen=True, kw_only=True)

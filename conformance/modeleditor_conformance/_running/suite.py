@@ -23,7 +23,8 @@ from .._passes import CaseName
 from .._targets.catalogue import parse_spec
 from .bench import Bench, Product, Regression, Settings, Suspect
 from .jobs import Job, Recheck, Replay, Search, Shrink, carry_out
-from .plan import GRAPH_LABEL, PROFILES, Plan, searches, select_labels
+from .plan import GRAPH_LABEL, Plan, searches, select_labels
+from .profiles import PROFILES
 
 Progress = Callable[[str, int, int, int], None]  # stage, done, total, findings that no baseline lists
 
