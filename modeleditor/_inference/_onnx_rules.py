@@ -38,6 +38,14 @@ def _node_proto(call: Call) -> onnx.NodeProto:
     return node
 
 
+def _may_be_single(spec: Spec) -> bool:
+    return (
+        spec.dims is not None
+        and len(spec.dims) == 1
+        and (spec.dims[0] == 1 or not isinstance(spec.dims[0], int))
+    )
+
+
 def infer_with_onnx(call: Call) -> list[Spec]:
     if call.op_type == "STFT" and (signal := call.dims(0)) and len(signal) == 2:
         # PyTorch exports a real signal without its last axis of 1, and runtimes accept that.
@@ -45,6 +53,10 @@ def infer_with_onnx(call: Call) -> list[Spec]:
     if call.op_type == "Pad" and call.kind(3) == ir.DataType.INT32:
         # The schema allows int32 axes, but its inference reads them only as int64.
         call = call._replace(inputs=(*call.inputs[:3], Spec(ir.DataType.INT64, call.dims(3))))
+    if call.op_type == "Range":
+        # ONNX's own function bodies pass vectors of one element for scalars, and runtimes accept that.
+        inputs = [spec and (Spec(spec.kind, ()) if _may_be_single(spec) else spec) for spec in call.inputs]
+        call = call._replace(inputs=tuple(inputs))
     types = {f"input{index}": _type_proto(spec) for index, spec in enumerate(call.inputs) if spec is not None}
     data = {}
     for index, elements in call.elements:

@@ -115,7 +115,9 @@ class History(RuleBasedStateMachine):
         self.patch.setattr(
             jinja2, "Environment", functools.partial(jinja2.Environment, bytecode_cache=COMPILED)
         )
-        self.patch.setitem(profiles.PROFILES, "quick", dataclasses.replace(profiles.PROFILES["quick"], effort=0))
+        self.patch.setitem(
+            profiles.PROFILES, "quick", dataclasses.replace(profiles.PROFILES["quick"], effort=0)
+        )
 
     def teardown(self):
         self.patch.undo()

@@ -56,9 +56,22 @@ def sample_results(day=10):
         labels=["Add", "Conv", "Det", "Relu", "Scan", "Sqrt", "TopK"],
         findings=[
             sample_finding(),
-            sample_finding(key="pads", label="Conv", verdict="crash", status="known", message="segfault"),
             sample_finding(
-                key="pads", label="Conv", target="cpu", verdict="error", status="known", message="bad pads"
+                key="pads",
+                label="Conv",
+                verdict="crash",
+                status="known",
+                message="segfault",
+                agreement={"cpu": "error", "gpu": "crash"},
+            ),
+            sample_finding(
+                key="pads",
+                label="Conv",
+                target="cpu",
+                verdict="error",
+                status="known",
+                message="bad pads",
+                agreement={"cpu": "error", "gpu": "crash"},
             ),
             sample_finding(key="zero", label="Relu", status="fixed", message="lost the sign of zero"),
         ],

@@ -191,7 +191,8 @@ def faults(model, feeds, must_run, counts):
         counts["refused"] += 1
         return
     counts["cases"] += 1
-    loaded = me.load(model)._state.model
+    edited = me.load(model)
+    loaded = edited._state.model
     yield from contradictions("the editor", loaded.graph, shapes, counts)
     yield from partial_knowledge_faults(loaded, feeds | results, counts)
     rewriter = Rewriter(read_ir(model), feeds, [CpuProvider({})], ())

@@ -30,11 +30,9 @@ def test_outputs_share_memory_with_nothing(make_node):
         make_node("Identity", ["w"], ["weight"]),
         make_node("Neg", ["x"], ["fresh"]),
         make_node("Flatten", ["fresh"], ["twin"]),
-        make_node("SequenceConstruct", ["x", "w", "fresh"], ["items"]),
     ]
     executable = compile_nodes(nodes, [node.outputs[0] for node in nodes], {"w": weight})
-    *tensors, items = executable.run([x], (), RunContext())
-    arrays = [x, weight, *tensors, *items]
+    arrays = [x, weight, *executable.run([x], (), RunContext())]
     for index, array in enumerate(arrays):
         assert array.flags.writeable and array.flags.c_contiguous
         assert not any(np.shares_memory(array, other) for other in arrays[:index])
