@@ -119,6 +119,6 @@ def bench(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def mutation(session: nox.Session) -> None:
     """Plant faults in a provider, and count how many the conformance suite finds."""
-    install(session)
+    install(session, groups=("bench",))
     provide_adapter(session)
     session.run("python", "benchmarks/mutation.py", *session.posargs)

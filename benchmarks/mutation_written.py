@@ -1,8 +1,4 @@
-"""Plants faults in a provider, one at a time, and counts how many the conformance suite finds.
-
-Each fault gets the `ci` profile's own cases, but only of the labels that can reach it and only until the
-first find, so the count is a lower bound. A find counts only if its case passes without the fault.
-"""
+"""Hunts the faults of `mutation_faults`, each in a provider of its own."""
 
 from __future__ import annotations
 
@@ -74,12 +70,8 @@ def confirm(finding: Finding, sound: Target) -> Find | None:
     return None if control.failed else Find(finding.verdict, *control.size)
 
 
-@click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(FAULTS)), metavar="[FAULT]...")
-@click.option("--seed", default=0, show_default=True)
-@click.option("--timeout", default=10.0, show_default=True, help="Seconds for a case.")
-def main(names: tuple[str, ...], seed: int, timeout: float) -> None:
-    names = names or tuple(FAULTS)
+def run(names: tuple[str, ...], seed: int, timeout: float) -> bool:
+    """True if enough were found, with small reproducers."""
     finds = []
     click.echo(f"{'fault':<46}{'kind':<14}{'verdict':<9}{'cases':>6}{'nodes':>6}{'elements':>10}")
     with contextlib.ExitStack() as stack:
@@ -103,10 +95,4 @@ def main(names: tuple[str, ...], seed: int, timeout: float) -> None:
         f"Median reproducer: {nodes:g} nodes (at most {MOST_NODES}) "
         f"and {elements:g} elements of inputs and weights (at most {MOST_ELEMENTS})."
     )
-    raise SystemExit(
-        int(len(finds) < SHARE_TO_FIND * len(names) or nodes > MOST_NODES or elements > MOST_ELEMENTS)
-    )
-
-
-if __name__ == "__main__":
-    main()
+    return len(finds) >= SHARE_TO_FIND * len(names) and nodes <= MOST_NODES and elements <= MOST_ELEMENTS
