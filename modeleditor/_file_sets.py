@@ -42,6 +42,11 @@ class Companion(NamedTuple):
     is_exact: bool = False
     """Whether the user chose the name. If not, a taken one is numbered."""
 
+    @property
+    def numbering(self) -> str:
+        """What precedes a number. Beside a name of their choice, `w.1.bin` may be the user's own."""
+        return ".saving-" if self.is_exact else "."
+
 
 def default_location(model: Path) -> str:
     return f"{model.name}.data"
@@ -60,7 +65,7 @@ def write_set(path: Path, companions: Sequence[Companion], encode: Callable[...,
         for file in old:
             if os.path.lexists(file) and _is_replaced(file, path, companions):
                 journal.note(file, file)
-        locations = [_first_free(path, location, old) for location in wanted]
+        locations = [_first_free(path, companion, old) for companion in companions]
         encoded = encode(*locations)
         for companion, location in zip(companions, locations, strict=True):
             like = path.parent / companion.location
@@ -158,21 +163,22 @@ def _require_replaceable(path: Path, location: str, old: Collection[Path]) -> No
         raise ModelFileError(f"{refusal}: it is in use. Close what maps it, or choose another name") from None
 
 
-def _first_free(path: Path, location: str, old: Collection[Path]) -> str:
-    name = PurePosixPath(location)
-    numbered = (str(name.with_name(f"{name.stem}.{number}{name.suffix}")) for number in itertools.count(1))
+def _first_free(path: Path, companion: Companion, old: Collection[Path]) -> str:
+    name = PurePosixPath(location := companion.location)
+    stem = name.stem + companion.numbering
+    numbered = (str(name.with_name(f"{stem}{number}{name.suffix}")) for number in itertools.count(1))
     places = ((name, real_place(path.parent / name)) for name in itertools.chain([location], numbered))
     return next(name for name, place in places if place not in old and not os.path.lexists(place))
 
 
 def _is_replaced(file: Path, path: Path, companions: Sequence[Companion]) -> bool:
     """Whether the old model's file has a name that this save may write. One of another name stays."""
-    for location, is_exact in (
-        (default_location(path), False),
-        *((c.location, c.is_exact) for c in companions),
-    ):
-        place, number = real_place(path.parent / location), "" if is_exact else r"(\.\d+)?"
-        pattern = re.escape(place.stem) + number + re.escape(place.suffix)
+    for location, numbering in [
+        (default_location(path), "."),
+        *((c.location, c.numbering) for c in companions),
+    ]:
+        place = real_place(path.parent / location)
+        pattern = rf"{re.escape(place.stem)}({re.escape(numbering)}\d+)?{re.escape(place.suffix)}"
         if file.parent == place.parent and re.fullmatch(pattern, file.name):
             return True
     return is_temporary(file)
