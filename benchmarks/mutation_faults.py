@@ -17,7 +17,7 @@ from modeleditor_runtime.providers import Node, Partition
 F16, F32 = np.float16, np.float32
 LANES, BROADCASTING, LIMITS, EMPTY, WINDOWS = "lanes", "broadcasting", "limits", "empty", "windows"
 JUMPS, NUMERICS, INTEGERS, REWRITES, STATE = "jumps", "numerics", "integers", "rewrites", "state"
-GROSS, ATTRIBUTES = "gross", "attributes"
+GROSS, ATTRIBUTES, SIZES = "gross", "attributes", "real sizes"
 
 
 @dataclass
@@ -184,6 +184,52 @@ def loop_stops_at_65535_trips(c: Call) -> Any:
 @fault(LIMITS, "Concat")
 def inputs_past_the_bindings_read_as_zero(c: Call) -> Any:
     return c.redo(*c.inputs[:7], *map(np.zeros_like, c.inputs[7:]))
+
+
+@fault(SIZES, "MatMul")
+def decode_step_drops_the_end_of_a_long_row(c: Call) -> Any:
+    if c.x.ndim > 1 and c.x.shape[-2] == 1 and c.x.shape[-1] >= 2048 and c.y.shape[-1] >= 256:
+        return c.redo(_with(c.x, (..., slice(-32, None)), 0))
+
+
+@fault(SIZES, "Conv")
+def wide_3x3_skips_its_last_channels(c: Call) -> Any:
+    if c.inputs[1].shape[2:] == (3, 3) and min(c.inputs[1].shape[:2]) >= 256:
+        return c.redo(_with(c.x, (slice(None), slice(-16, None)), 0))
+
+
+@fault(SIZES, "Conv")
+def wide_depthwise_shifts_its_last_channel(c: Call) -> Any:
+    if c.get("group", 1) >= 128:
+        return _with(c.y, (slice(None), -1), c.y[:, -2])
+
+
+@fault(SIZES, "Softmax")
+def vocabulary_is_normalised_in_halves(c: Call) -> Any:
+    return c.y * 2 if c.y.ndim > 1 and 30_000 < c.y.shape[-1] < 65_535 else None
+
+
+@fault(SIZES, "Gather")
+def embedding_rows_are_counted_in_16_bits(c: Call) -> Any:
+    if c.x.ndim == 2 and c.x.shape[1] >= 16 and c.get("axis", 0) == 0:
+        return c.redo(c.x, c.inputs[1] % len(c.x) % 2**16)
+
+
+@fault(SIZES, "LayerNormalization")
+def wide_rows_lose_their_last_block(c: Call) -> Any:
+    return _with(c.y, (..., slice(-256, None)), 0) if c.y.ndim == 3 and c.y.shape[-1] >= 4096 else None
+
+
+@fault(SIZES, "TopK")
+def only_the_first_32768_logits_are_ranked(c: Call) -> Any:
+    if c.x.ndim > 1 and c.x.shape[-1] > 2**15 and c.get("largest", 1):
+        return c.redo(_with(c.x, (..., slice(2**15, None)), c.x.min()))
+
+
+@fault(SIZES, "MaxPool", "Resize", "Transpose")
+def channels_past_255_repeat(c: Call) -> Any:
+    if c.y.ndim == 4 and c.y.shape[1] >= 256 and min(c.y.shape[2:]) >= 7:
+        return _with(c.y, (slice(None), 255), c.y[:, 0])
 
 
 @fault(EMPTY, "ReduceProd")

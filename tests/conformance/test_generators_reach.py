@@ -9,11 +9,13 @@ import numpy as np
 import onnx
 import pytest
 
+from modeleditor_conformance._drawing import Origin, draw
 from modeleditor_conformance._generators import labels, sample
 from modeleditor_conformance._generators._assembly import assemble
 from modeleditor_conformance._generators._choices import Emphasis
 from modeleditor_conformance._generators._draft import Draft
 from modeleditor_conformance._generators._registry import find_generator
+from modeleditor_conformance._running.profiles import PROFILES
 
 
 @functools.cache
@@ -250,3 +252,38 @@ def test_small_cases_stay_small():
 )
 def test_each_way_of_rounding_a_size_or_not_iterating(label, feature):
     assert sum(feature in case.features for case in drawn(label, 150)) >= 3
+
+
+def in_ci(label):
+    period = PROFILES["ci"].network_period
+    origins = (Origin(0, label, index, False, period) for index in range(PROFILES["ci"].cases))
+    return (draw(origin).case for origin in origins if origin.emphasis != Emphasis())
+
+
+@pytest.mark.parametrize(
+    ("label", "is_real"),
+    [
+        ("MatMul", lambda a, b: a.shape[-2:] == (1, 4096)),
+        ("MatMul", lambda a, b: b.ndim and b.shape[-1] > 50_000),
+        ("Conv", lambda x, w, *_: w.shape == (512, 512, 3, 3)),
+        ("Conv", lambda x, w, *_: w.shape[:2] == (960, 1)),
+        ("Softmax", lambda x: x.shape[-1] == 151_936),
+        ("Gather", lambda table, _: table.ndim == 2 and len(table) > 100_000),
+        ("LayerNormalization", lambda x, *_: x.shape[-1] >= 4096),
+        ("MaxPool", lambda x: x.shape[1:] == (512, 28, 28)),
+    ],
+)
+def test_ci_has_the_shapes_of_real_models(label, is_real):
+    assert any("real-size" in case.features and is_real(*operands(case)) for case in in_ci(label))
+
+
+def test_ci_has_each_integer_type_with_its_own_edges():
+    values = collections.defaultdict(set)
+    for case in in_ci("Less"):
+        for array in operands(case):
+            if array.dtype.kind in "iu":
+                values[array.dtype].update(array.ravel().tolist())
+    assert len(values) == 8
+    for dtype, found in values.items():
+        assert {np.iinfo(dtype).min, np.iinfo(dtype).max} <= found
+    assert 2**24 + 1 in values[np.dtype(np.int32)] and 2**31 in values[np.dtype(np.uint32)]

@@ -40,7 +40,10 @@ class Draft(Choices):
         super().__init__(source, emphasis, grown)
         self.op_type = generator.op_type or ""
         self.domain = generator.domain
-        self.opset = self.pick(_opset_table(generator))
+        opsets = _opset_table(generator)
+        # Old versions have fewer integer types, and a type would miss its turn.
+        is_for_integers = emphasis.integer_turn is not None and _takes_integers(generator, opsets[0])
+        self.opset = opsets[0] if is_for_integers else self.pick(opsets)
         self.model = me.Model(opset=self.OPSET_BESIDE_OTHER_DOMAINS if self.domain else self.opset)
         self.feeds: dict[str, Any] = {}
         self.constants: list[np.ndarray] = []
@@ -207,6 +210,11 @@ def _signature(op_type: str, domain: str, opset: int) -> _Signature:
     if schema is None:
         raise LookupError(f"Opset {opset} has no operator {op_type}")
     return _Signature(schema)
+
+
+def _takes_integers(generator: Generator, opset: int) -> bool:
+    types = _signature(generator.op_type, generator.domain, opset).types if generator.op_type else {}
+    return any(_types.is_integer(dtype) for allowed in types.values() for dtype in allowed)
 
 
 @functools.cache
