@@ -87,7 +87,8 @@ def test_a_pass_that_was_recorded_of_another_case_proves_nothing(run, tmp_path):
     (path,) = tmp_path.iterdir()
     document = json.loads(path.read_bytes())
     marks = document["passed"]["quick at seed 0"]
-    marks["Neg"] = "".join("0" if mark != "0" else "1" for mark in marks["Neg"])
+    # The first keeps its mark, as a redrawn case may by chance.
+    marks["Neg"] = marks["Neg"][0] + "".join("0" if mark != "0" else "1" for mark in marks["Neg"][1:])
     path.write_text(json.dumps(document))
     assert run("fallback", baseline=tmp_path, cases=4).findings == []
 

@@ -1,6 +1,6 @@
 """Runs ONNX's node test cases at their own tolerances, with fallback disabled.
 
-As a script, `node_cases.py PROVIDER [REGEX]` prints the cases that miss.
+As a script, `node_cases.py TARGET [REGEX]` prints the cases that a conformance target misses.
 """
 
 import pickle
@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import platformdirs
 
+from modeleditor_conformance._targets import open_target
 from modeleditor_runtime import backend
 
 
@@ -75,11 +76,27 @@ def run_case(case, provider):
     return None
 
 
+def miss_on(target, case):
+    """Why the case does not pass on a target, which may crash, or None."""
+    _, model, data_sets, rtol, atol = case
+    for inputs, outputs in data_sets:
+        feeds = dict(zip((value.name for value in model.graph.input), plain(list(inputs)), strict=False))
+        outcome = target.run(model, feeds)
+        if outcome.verdict:
+            return f"{outcome.verdict}: {outcome.message}"
+        try:
+            assert_matches(outcome.outputs, plain(list(outputs)), rtol, atol)
+        except (AssertionError, AttributeError) as error:
+            return f"wrong: {error}"
+    return None
+
+
 if __name__ == "__main__":
     chosen = [case for case in load_cases() if re.search("".join(sys.argv[2:]), case[0])]
     misses = 0
-    for case in chosen:
-        if error := run_case(case, sys.argv[1]):
-            misses += 1
-            print(case[0], type(error).__name__, " ".join(str(error).split())[:260], flush=True)
+    with open_target(sys.argv[1]) as target:
+        for case in chosen:
+            if miss := miss_on(target, case):
+                misses += 1
+                print(case[0], " ".join(miss.split())[:260], flush=True)
     print(f"{len(chosen) - misses} of {len(chosen)} pass")
