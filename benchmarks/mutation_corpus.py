@@ -56,6 +56,7 @@ def record(provider: str, seed: int, folder: Path) -> Corpus:
     corpus, backend = Corpus(), RuntimeBackend(provider, {})
     reached: set[Any] = set()
     _note_shaders(reached)
+    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
         for number, (label, trial) in enumerate([*_node_cases(), *_generated(provider, seed)]):
             reached.clear()
@@ -83,9 +84,7 @@ def _generated(provider: str, seed: int) -> Iterator[tuple[str, Trial]]:
 def _node_cases() -> Iterator[tuple[str, Trial]]:
     from onnx.backend.test.loader import load_model_tests
 
-    with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
-    for case in cases:
+    for case in load_model_tests(kind="node"):
         if case.model and case.data_sets and len(case.model.graph.node) == 1:
             values = [
                 onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from modeleditor._graphs import release_weights
+from modeleditor._graphs import release_graph
 from modeleditor._terminal import printable
 
 from . import _passes
@@ -80,7 +80,7 @@ class Prepared:
             self.close()
             raise
         finally:
-            release_weights(model)
+            release_graph(graph)  # its functions are the source's
 
     def obstacle_to_capture(self) -> str | None:
         steps = self.program.steps

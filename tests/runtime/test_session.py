@@ -169,3 +169,14 @@ print(InvalidArgument is rt.InvalidArgument)
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert printed.split() == ["webgpu", "[-2.]", "True"]
+
+
+def test_functions_keep_their_attributes_for_every_program_of_a_session(open_session, provider):
+    text = """<ir_version: 10, opset_import: ["": 21, "local": 1]>
+        g (float[1] x, float[1] w) => (float[1] y) <float[1] w = {1}> { s = Add(x, w) y = local.Leak(s) }
+        <domain: "local", opset_import: ["": 21]> Leak (a) => (b) { b = LeakyRelu <alpha = 0.5> (a) }"""
+    session, x = open_session(onnx.parser.parse_model(text), provider), np.float32([-5])
+    assert session.run(None, {"x": x})[0] == -2
+    assert session.run(None, {"x": x, "w": np.float32([3])})[0] == -1
+    session.update_initializer("w", np.float32([-1]))
+    assert session.run(None, {"x": x})[0] == -3
