@@ -284,6 +284,14 @@ def test_a_half_intermediate_may_overflow_or_be_kept_wider():
     assert "wrong" not in (verdict(chain, x), verdict(chain, F16([np.inf])))
 
 
+def test_a_product_that_is_scaled_by_zero_may_overflow_first():
+    def build(op, a):
+        return op.Gemm(a, F32([[4]]), F32([1]), alpha=0.0)
+
+    assert verdict(expectation(build, F32([[2e38]])), F32([[np.nan]])) == "unspecified"
+    assert verdict(expectation(build, F32([[2e30]])), F32([[np.nan]])) == "wrong"
+
+
 def test_a_cast_has_one_right_answer():
     expected = expectation(lambda op, x: op.Cast(x, to=onnx.TensorProto.BFLOAT16), F32([1.006]))
     candidates = np.array([[1.0078125], [1]], ml_dtypes.bfloat16)

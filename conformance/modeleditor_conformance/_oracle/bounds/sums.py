@@ -174,6 +174,8 @@ def gemm(site: Site) -> Any:
     if integer_range(site.dtypes[0]):  # Nothing says how integers are scaled by a float.
         return error if alpha == 1 and beta in (0, 1) else OPEN
     error = error + abs(alpha) * terms * site.precision.underflow
+    if alpha == 0:  # The product may be computed all the same, and overflow.
+        error = open_where(np.isinf(sum_error(site, [0, 1, 2], terms, alpha=1.0, beta=0.0)), error)
     if alpha == 0 or (beta == 0 and site.node.version < 29):  # BLAS skips what a zero multiplies.
         return error if _all_finite(site, range(3)) else OPEN
     return error
