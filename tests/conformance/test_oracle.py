@@ -292,6 +292,24 @@ def test_a_product_that_is_scaled_by_zero_may_overflow_first():
     assert verdict(expectation(build, F32([[2e30]])), F32([[np.nan]])) == "wrong"
 
 
+@pytest.mark.parametrize(
+    ("build", "x", "sound", "faulty"),
+    [
+        (lambda op, x: op.Asin(x), F32([-0.5006484]), F32([-0.52434778]), F32([-0.52435])),
+        (lambda op, x: op.Softplus(x), F32([-83]), F32([2.0**-17]), F32([1e-4])),
+        (
+            lambda op, x: op.GlobalLpPool(x, p=3),
+            F16([[[-1.65, 7.77, 6.04, -16.27]]]),
+            F16([[[17.078]]]),
+            F16([[[17]]]),
+        ),
+    ],
+)
+def test_the_usual_formulas_may_cancel_or_round_an_exponent(build, x, sound, faulty):
+    expected = expectation(build, x)
+    assert (verdict(expected, sound), verdict(expected, faulty)) == ("pass", "wrong")
+
+
 def test_a_cast_has_one_right_answer():
     expected = expectation(lambda op, x: op.Cast(x, to=onnx.TensorProto.BFLOAT16), F32([1.006]))
     candidates = np.array([[1.0078125], [1]], ml_dtypes.bfloat16)

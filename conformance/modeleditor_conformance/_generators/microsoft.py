@@ -134,7 +134,11 @@ def group_query_attention(case: Draft) -> None:
     projections = [case.weights((batch, length, heads * size), dtype)]
     projections += [case.weights((batch, fresh, kv_heads * size), dtype) for _ in caches]
     operands = [np.concatenate(projections, -1), None, None] if fresh and case.one_in(3) else projections
-    tables = rotation_tables(case, (max(total, length + 100, 300), case.pick((size // 2, 8))), dtype) if rotary else ()
+    tables = (
+        rotation_tables(case, (max(total, length + 100, 300), case.pick((size // 2, 8))), dtype)
+        if rotary
+        else ()
+    )
     if rotary:
         case.attribute("rotary_interleaved", 1)
     case.attribute("scale", 0.5)

@@ -51,6 +51,9 @@ def recurrent(site: Site) -> Any:
     errors = probe(site, floor=1.0, stores_products=True)
     if not isinstance(errors, tuple):
         return errors
+    # Unbounded gates let the state grow until its products overflow, and that spreads to all later steps.
+    if any(np.any(result**2 > site.precision.largest) for result in site.results if result is not None):
+        return OPEN
     # Each step passes its state through a gate and an activation, whose errors are absolute.
     steps = site.inputs[0].value.shape[site.attribute("layout", 0)]
     gates = min(steps, _REMEMBERED_STEPS) * 4 * SATURATING_ULPS * site.precision.working_unit

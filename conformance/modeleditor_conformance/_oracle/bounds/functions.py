@@ -57,6 +57,16 @@ def _hard_swish_ramp(site: Site, x: Array) -> Array:
     return np.where(np.abs(x) < 4, np.abs(x), 0)
 
 
+def _quarter_turn(site: Site, x: Array) -> Array:
+    """From 0.5 on, the arcsine is pi / 2 less twice that of a smaller number."""
+    return np.where(np.abs(x) >= 0.5, 1.0, 0.0)
+
+
+def _reduced_exponent(site: Site, x: Array) -> Array:
+    """As n ln 2 + ln(2^-n + e^r), Softplus cancels to an ulp of x, for as long as e^x is a normal number."""
+    return np.clip(magnitude(x) / 4, 0.5, 22)
+
+
 def _nan(site: Site, x: Array) -> Array:
     """Definitions by max, min or cases do not say what becomes of NaN."""
     return np.isnan(x)
@@ -92,7 +102,7 @@ FUNCTIONS = {
     "Sin": Function(cancelled=lambda site, x: np.minimum(magnitude(x), 1) / 2, built_in=wgsl.sin, slope=1),
     "Cos": Function(cancelled=lambda site, x: 0.5, built_in=wgsl.cos, slope=1),
     "Tan": Function(8, built_in=wgsl.tan),
-    "Asin": Function(built_in=wgsl.asin),
+    "Asin": Function(cancelled=_quarter_turn, built_in=wgsl.asin),
     "Acos": Function(built_in=wgsl.acos),
     "Atan": Function(built_in=wgsl.atan),
     "Sinh": Function(exponent=_size, built_in=wgsl.sinh),
@@ -103,7 +113,7 @@ FUNCTIONS = {
     "Atanh": Function(built_in=wgsl.atanh),
     "Erf": Function(4, lambda site, x: 0.5, approximated=_one, in_shaders=_absolute(0, 2.0**-8)),
     "Sigmoid": Function(4, lambda site, x: 0.5, approximated=_one, in_shaders=_absolute(5e-6, 2.0**-9)),
-    "Softplus": Function(4, lambda site, x: 0.5, approximated=_one, in_shaders=_LOGARITHM),
+    "Softplus": Function(4, _reduced_exponent, approximated=_one, in_shaders=_LOGARITHM),
     "Softsign": Function(3, is_open=_not_finite),
     "Elu": _EXPONENTIAL_UNIT,
     "Selu": _EXPONENTIAL_UNIT,

@@ -107,7 +107,9 @@ def norm(site: Site) -> Any:
     # The powers may overflow or underflow in the working type, though their root would not.
     error = sum_error(site, [0], count + 8) + (count * precision.working_underflow) ** (1 / order)
     if site.node.op_type != "ReduceL2":
-        error = error + size * precision.working_unit * (32 + 8 * magnitude(np.log(size)))
+        # The exponent 1 / p may be rounded to the stored type.
+        per_logarithm = 8 * precision.working_unit + precision.half_unit
+        error = error + size * (32 * precision.working_unit + per_logarithm * magnitude(np.log(size)))
     return open_where((size + error) ** order > precision.working_largest, error)
 
 
