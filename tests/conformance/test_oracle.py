@@ -310,6 +310,18 @@ def test_the_usual_formulas_may_cancel_or_round_an_exponent(build, x, sound, fau
     assert (verdict(expected, sound), verdict(expected, faulty)) == ("pass", "wrong")
 
 
+def test_a_row_may_be_divided_by_its_largest_magnitude():
+    def expected(row):
+        model = me.Model()
+        model.output(
+            model.domain("ai.onnx.ml").Normalizer(model.input("x", F32, [1, 2]), norm="MAX"), name="y"
+        )
+        return expect(model.to_proto(), {"x": F32([row])})
+
+    assert verdict(expected([-4, 2]), F32([[-1, 0.5]])) == "unspecified"
+    assert verdict(expected([-1, 2]), F32([[-1, 1]])) == "wrong"
+
+
 def test_a_cast_has_one_right_answer():
     expected = expectation(lambda op, x: op.Cast(x, to=onnx.TensorProto.BFLOAT16), F32([1.006]))
     candidates = np.array([[1.0078125], [1]], ml_dtypes.bfloat16)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ from onnx.reference.op_run import RuntimeContextError
 from .._errors import TargetUnavailable
 from .._trial import Variation
 from .backend import Backend, Refusal, Script
+
+# The evaluator reports some of its declared limits as RuntimeError, in these words.
+_DECLINED = re.compile(r"No implementation for|is not (implemented|supported)|Unknown activation function")
 
 
 class ReferenceBackend(Backend):
@@ -28,7 +32,7 @@ class ReferenceBackend(Backend):
 
     def classify(self, error: Exception) -> Refusal:
         missing = isinstance(error, ImportError | RuntimeContextError)
-        return "unsupported" if missing else super().classify(error)
+        return "unsupported" if missing or _DECLINED.search(str(error)) else super().classify(error)
 
     def script(self, model: onnx.ModelProto, variation: Variation) -> Script:
         return Script(

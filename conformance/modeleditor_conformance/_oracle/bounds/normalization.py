@@ -208,7 +208,12 @@ def lp_normalization(site: Site) -> Any:
 @bound("ai.onnx.ml.Normalizer")
 def row_normalization(site: Site) -> Any:
     order = {"L1": 1, "L2": 2}.get(site.attribute("norm"))
-    return _over_norm(site, -1, order, keeps_zeros=True) if order else probe(site)
+    if order:
+        return _over_norm(site, -1, order, keeps_zeros=True)
+    # The text leaves the magnitudes out of L1, which all supply. For MAX only some do.
+    x, error = site.inputs[0].real, probe(site)
+    differs = np.abs(x).max(-1, keepdims=True, initial=0) > x.max(-1, keepdims=True, initial=0)
+    return open_where(differs, error[0]) if isinstance(error, tuple) else error
 
 
 def _over_norm(site: Site, axis: int, order: int, *, keeps_zeros: bool) -> Any:
