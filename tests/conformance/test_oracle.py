@@ -301,7 +301,18 @@ def test_a_product_that_is_scaled_by_zero_may_overflow_first():
             lambda op, x: op.GlobalLpPool(x, p=3),
             F16([[[-1.65, 7.77, 6.04, -16.27]]]),
             F16([[[17.078]]]),
-            F16([[[17]]]),
+            F16([[[16.9]]]),
+        ),
+        (lambda op, x: op.Atanh(x), F32([-0.99955815]), F32([-4.208642]), F32([-4.208])),
+        (lambda op, x: op.Softsign(x), F16([0.1675]), F16([0.1433]), F16([0.143])),
+        (lambda op, x: op.ReduceSum(x), F16([-1.5, 0.84, -0.17, 0.87]), F16([0.04004]), F16([0.05])),
+        (lambda op, x: op.ReduceLogSumExp(x), F16([0, -4.6]), F16([0.00972]), F16([0])),
+        (lambda op, x: op.Softmax(x), F16([-1.889, 2.117]), F16([0.01784, 0.982]), F16([0.0169, 0.982])),
+        (
+            lambda op, x: op.InstanceNormalization(x, F16([1]), F16([1])),
+            F16([[[1000, 1011.5]]]),
+            F16([[[-0.0435, 1.956]]]),
+            F16([[[-0.3, 1.7]]]),
         ),
     ],
 )
@@ -320,6 +331,20 @@ def test_a_row_may_be_divided_by_its_largest_magnitude():
 
     assert verdict(expected([-4, 2]), F32([[-1, 0.5]])) == "unspecified"
     assert verdict(expected([-1, 2]), F32([[-1, 1]])) == "wrong"
+
+
+@pytest.mark.parametrize(("transform", "expected"), [("LOGISTIC", "unspecified"), ("NONE", "wrong")])
+def test_a_label_is_open_where_the_transform_saturates_two_scores(transform, expected):
+    model = me.Model()
+    classifier = model.domain("ai.onnx.ml").LinearClassifier
+    attributes = {"coefficients": [-9.0, 20.0, 25.0], "intercepts": [0.0] * 3, "classlabels_ints": [1, 2, 3]}
+    label, scores = classifier(model.input("x", F32, [1, 1]), post_transform=transform, **attributes)
+    model.output(label, name="label")
+    model.output(scores, name="scores")
+    raw = F32([[-9, 20, 25]])
+    right = special.expit(raw) if transform == "LOGISTIC" else raw
+    oracle = expect(model.to_proto(), {"x": F32([[1]])})
+    assert (verdict(oracle, [3], right), verdict(oracle, [2], right)) == ("pass", expected)
 
 
 def test_a_cast_has_one_right_answer():

@@ -193,4 +193,11 @@ def learnt_model(site: Site) -> Any:
     if "SVM" in site.node.op_type:
         floor += float(np.abs(site.attribute("coefficients", ())).sum())
     # A tree only compares its input, so a value on a threshold goes one way.
-    return probe(site, weights={0: 0} if is_tree else None, floor=floor, coarsest=np.dtype(np.float32))
+    errors = probe(site, weights={0: 0} if is_tree else None, floor=floor, coarsest=np.dtype(np.float32))
+    is_transformed = site.attribute("post_transform") not in (None, "NONE")
+    if not (is_transformed and isinstance(errors, tuple) and len(errors) == 2):
+        return errors
+    # A label may be chosen after the transform, which can saturate several scores alike.
+    scores, error = site.results[1], errors[1]
+    rivals = scores + error >= (scores - error).max(-1, keepdims=True, initial=-np.inf)
+    return open_where(rivals.sum(-1) > 1, errors[0]), error

@@ -39,6 +39,8 @@ class Function:
     slope: float | None = None
     """The steepest slope, for a function that is not monotonic."""
     is_open: Scale | None = None
+    half_ulps: float = 1
+    """What rounding to a half type adds. Terms that cancel double it."""
 
 
 def _size(site: Site, x: Array) -> Array:
@@ -60,6 +62,11 @@ def _hard_swish_ramp(site: Site, x: Array) -> Array:
 def _quarter_turn(site: Site, x: Array) -> Array:
     """From 0.5 on, the arcsine is pi / 2 less twice that of a smaller number."""
     return np.where(np.abs(x) >= 0.5, 1.0, 0.0)
+
+
+def _near_poles(site: Site, x: Array) -> Array:
+    """As log1p(2x / (1 - x)) / 2, Atanh loses what an ulp of x would change. It is odd, so either end may."""
+    return magnitude(x / (1 - x * x)) / 4
 
 
 def _reduced_exponent(site: Site, x: Array) -> Array:
@@ -110,11 +117,11 @@ FUNCTIONS = {
     "Tanh": Function(approximated=_one, built_in=wgsl.tanh),
     "Asinh": Function(built_in=wgsl.asinh),
     "Acosh": Function(built_in=wgsl.acosh),
-    "Atanh": Function(built_in=wgsl.atanh),
+    "Atanh": Function(cancelled=_near_poles, built_in=wgsl.atanh),
     "Erf": Function(4, lambda site, x: 0.5, approximated=_one, in_shaders=_absolute(0, 2.0**-8)),
     "Sigmoid": Function(4, lambda site, x: 0.5, approximated=_one, in_shaders=_absolute(5e-6, 2.0**-9)),
     "Softplus": Function(4, _reduced_exponent, approximated=_one, in_shaders=_LOGARITHM),
-    "Softsign": Function(3, is_open=_not_finite),
+    "Softsign": Function(3, half_ulps=2, is_open=_not_finite),
     "Elu": _EXPONENTIAL_UNIT,
     "Selu": _EXPONENTIAL_UNIT,
     "Celu": Function(4, _alpha, _celu_exponent, is_open=_not_finite),
@@ -152,7 +159,7 @@ def _by_formula(site: Site, precision: Precision, function: Function, x: Array, 
     if site.operator in _FLOAT32_CONSTANTS:
         error = error + size * 2.0**-23
     if precision.is_half:
-        error = error + size * ((4 if function.cancelled else 2) * precision.unit)
+        error = error + size * ((4 if function.cancelled else 2) * function.half_ulps * precision.unit)
     if function.approximated:
         error = error + function.approximated(site, x) * (2 * SATURATING_ULPS * precision.working_unit)
     if precision.wgsl and function.in_shaders:

@@ -19,7 +19,7 @@ from .functions import logarithm_error
 from .order import softmax_axes
 from .probing import probe
 from .registry import bound
-from .sums import reduced_count, sum_error
+from .sums import SHORT_SUM, reduced_count, sum_error
 
 Axes = tuple[int, ...]
 Bounded = tuple[Any, Any]
@@ -101,6 +101,10 @@ def _normalize(
     mean, variance = _moments(x, axes, precision, centered)
     inverse = _inverse_root(variance, site.attribute("epsilon"), precision)
     error = _affine(x, mean, inverse, scale, bias, precision)
+    if site.node.op_type == "InstanceNormalization" and precision.dtype == np.float16:
+        # It has no `stash_type`, so the mean may be rounded like the data. The variance gains the square.
+        shift = precision.rounding(mean[0]) * inverse[0]
+        error = error + np.abs(scale[0]) * shift * (1 + shift * np.abs(x[0] - mean[0]) * inverse[0])
     error = error + precision_of(site.inputs[0].dtype, site.arithmetic).rounding(
         site.result.reshape(error.shape)
     )
@@ -237,10 +241,10 @@ def _log_sum_exp(values: Array, axes: Axes) -> Array:
 def log_softmax_range(x: Estimate, axes: Axes, precision: Precision) -> tuple[Array, Array]:
     """The least and the greatest log-probability. Rows that hold NaN or +inf give NaN."""
     shifted = x.value - x.value.max(axes, keepdims=True, initial=-np.inf)
-    unit = precision.unit if precision.wgsl else precision.working_unit
+    unit = precision.step_unit
     slack = x.error + unit * (8 + (8 if precision.wgsl else 4) * magnitude(shifted))
     count = math.prod(shifted.shape[axis] for axis in axes)
-    summing = (count + 8) * precision.working_unit + 8 * unit * precision.wgsl
+    summing = (count + 8) * precision.working_unit + SHORT_SUM * unit * (precision.wgsl or precision.is_half)
     low, high = shifted - slack, shifted + slack
     return low - _log_sum_exp(high, axes) - summing, np.minimum(high - _log_sum_exp(low, axes), 0) + summing
 
@@ -287,6 +291,8 @@ def log_sum_exp(site: Site) -> Any:
     # Each of the terms may be folded in by a step of log(exp(a) + exp(b)).
     steps = count * (4 + magnitude(result)) if running else count + 8 * math.log(count + 2)
     error = carried + precision.working_unit * (16 + steps) + precision.rounding(result, 2)
+    if precision.dtype == np.float16:  # The sum, which is at least 1, may be rounded before its logarithm.
+        error = error + min(count, SHORT_SUM) * 2 * precision.unit
     error = error + logarithm_error(precision, result) * (count if running and precision.wgsl else 1)
     if x.is_exact:
         return error

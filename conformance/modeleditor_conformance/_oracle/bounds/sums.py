@@ -18,8 +18,8 @@ from .movement import moved
 from .order import extremum
 from .registry import bound
 
-# How many roundings to a half type a shader may spend on a sum before it must use float32.
-_HALF_STEPS_IN_WGSL = 8
+SHORT_SUM = 8
+"""How many roundings to float16 a sum may spend before it must use float32."""
 
 
 def sum_error(
@@ -47,15 +47,16 @@ def sum_error(
 
     precision, result = site.precision, site.result
     # An optimiser may fold a neighbouring node into the weights, and round them again.
-    half_steps += 2 * site.in_graph + (min(terms, _HALF_STEPS_IN_WGSL) if precision.wgsl else 0)
-    relative = (terms + 3 + 4 * site.in_graph) * precision.working_unit + half_steps * precision.half_unit
-    underflow = precision.underflow if half_steps else precision.working_underflow
+    half_steps += 2 * site.in_graph
+    roundings = half_steps + min(terms, SHORT_SUM) * (precision.step_unit == precision.unit)
+    relative = (terms + 3 + 4 * site.in_graph) * precision.working_unit + roundings * precision.half_unit
+    underflow = precision.underflow if roundings else precision.working_underflow
     error = carried + widest * math.expm1(min(relative, 50)) + precision.rounding(result) + terms * underflow
     if whole_numbers_are_exact and site.is_exact and not site.in_graph:
-        unit = precision.unit if half_steps else precision.working_unit
+        unit = precision.unit if roundings else precision.working_unit
         if all(np.array_equal(size, np.rint(size)) for size in sizes.values()):
             error = np.where((total * unit < 1) & precision.represents(result), 0.0, error)
-    largest = precision.largest if half_steps else precision.working_largest
+    largest = precision.largest if half_steps or precision.wgsl else precision.working_largest
     error = open_where(widest * (headroom * (1 + relative)) > largest, error)
     # Whether infinity times an uncertain factor is NaN, and which sign it has, cannot be told.
     return open_where(~np.isfinite(result), error) if site.in_graph and len(given) > 1 else error
