@@ -39,11 +39,6 @@ class Precision:
         """What a rounding to the stored type adds to arithmetic in the working type."""
         return self.unit if self.is_half else 0.0
 
-    @property
-    def step_unit(self) -> float:
-        """One rounding within a short formula. Processors compute in float16 itself, but not in bfloat16."""
-        return self.unit if self.wgsl or self.dtype == np.float16 else self.working_unit
-
     def rounding(self, values: Any, ulps: float = 1.0) -> Array:
         return magnitude(values) * (2 * ulps * self.unit) + self.underflow
 

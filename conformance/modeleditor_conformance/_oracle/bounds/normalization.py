@@ -101,7 +101,7 @@ def _normalize(
     mean, variance = _moments(x, axes, precision, centered)
     inverse = _inverse_root(variance, site.attribute("epsilon"), precision)
     error = _affine(x, mean, inverse, scale, bias, precision)
-    if site.node.op_type == "InstanceNormalization" and precision.dtype == np.float16:
+    if site.node.op_type == "InstanceNormalization" and precision.is_half:
         # It has no `stash_type`, so the mean may be rounded like the data. The variance gains the square.
         shift = precision.rounding(mean[0]) * inverse[0]
         error = error + np.abs(scale[0]) * shift * (1 + shift * np.abs(x[0] - mean[0]) * inverse[0])
@@ -241,7 +241,7 @@ def _log_sum_exp(values: Array, axes: Axes) -> Array:
 def log_softmax_range(x: Estimate, axes: Axes, precision: Precision) -> tuple[Array, Array]:
     """The least and the greatest log-probability. Rows that hold NaN or +inf give NaN."""
     shifted = x.value - x.value.max(axes, keepdims=True, initial=-np.inf)
-    unit = precision.step_unit
+    unit = precision.unit
     slack = x.error + unit * (8 + (8 if precision.wgsl else 4) * magnitude(shifted))
     count = math.prod(shifted.shape[axis] for axis in axes)
     summing = (count + 8) * precision.working_unit + SHORT_SUM * unit * (precision.wgsl or precision.is_half)
@@ -291,8 +291,8 @@ def log_sum_exp(site: Site) -> Any:
     # Each of the terms may be folded in by a step of log(exp(a) + exp(b)).
     steps = count * (4 + magnitude(result)) if running else count + 8 * math.log(count + 2)
     error = carried + precision.working_unit * (16 + steps) + precision.rounding(result, 2)
-    if precision.dtype == np.float16:  # The sum, which is at least 1, may be rounded before its logarithm.
-        error = error + min(count, SHORT_SUM) * 2 * precision.unit
+    # The sum, which is at least 1, may be rounded to a half type before its logarithm.
+    error = error + min(count, SHORT_SUM) * 2 * precision.half_unit
     error = error + logarithm_error(precision, result) * (count if running and precision.wgsl else 1)
     if x.is_exact:
         return error

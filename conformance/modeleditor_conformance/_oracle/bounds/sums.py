@@ -19,7 +19,7 @@ from .order import extremum
 from .registry import bound
 
 SHORT_SUM = 8
-"""How many roundings to float16 a sum may spend before it must use float32."""
+"""How many roundings to a half type a sum may spend before it must use float32."""
 
 
 def sum_error(
@@ -48,14 +48,13 @@ def sum_error(
     precision, result = site.precision, site.result
     # An optimiser may fold a neighbouring node into the weights, and round them again.
     half_steps += 2 * site.in_graph
-    roundings = half_steps + min(terms, SHORT_SUM) * (precision.step_unit == precision.unit)
+    roundings = half_steps + min(terms, SHORT_SUM)
     relative = (terms + 3 + 4 * site.in_graph) * precision.working_unit + roundings * precision.half_unit
-    underflow = precision.underflow if roundings else precision.working_underflow
-    error = carried + widest * math.expm1(min(relative, 50)) + precision.rounding(result) + terms * underflow
-    if whole_numbers_are_exact and site.is_exact and not site.in_graph:
-        unit = precision.unit if roundings else precision.working_unit
-        if all(np.array_equal(size, np.rint(size)) for size in sizes.values()):
-            error = np.where((total * unit < 1) & precision.represents(result), 0.0, error)
+    error = carried + widest * math.expm1(min(relative, 50)) + precision.rounding(result)
+    error = error + terms * precision.underflow
+    may_be_exact = whole_numbers_are_exact and site.is_exact and not site.in_graph
+    if may_be_exact and all(np.array_equal(size, np.rint(size)) for size in sizes.values()):
+        error = np.where((total * precision.unit < 1) & precision.represents(result), 0.0, error)
     largest = precision.largest if half_steps or precision.wgsl else precision.working_largest
     error = open_where(widest * (headroom * (1 + relative)) > largest, error)
     # Whether infinity times an uncertain factor is NaN, and which sign it has, cannot be told.
