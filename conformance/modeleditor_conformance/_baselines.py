@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -40,7 +41,7 @@ class Entry:
     aliases: tuple[str, ...] = ()
     """The keys that its failures had before they were shrunk."""
     whole_family: bool = False
-    """Its key names a family of types, and stands for each of them."""
+    """Its key names a family of types, or the heading of several errors, and stands for each of them."""
     case: dict[str, Any] | None = None
     """None if no stored case shows the fault every time. Such an entry is never taken for fixed."""
 
@@ -74,10 +75,15 @@ class Baseline:
             if entry.case is not None:
                 with reading(f"the case of {entry.key} in {baseline.path}"):
                     decode_trial(entry.case)
-            if document["version"] == 1 and _FAMILY_IN_KEY.search(entry.key):
+            is_heading = entry.verdict == "error" and entry.message.rstrip().endswith(":")
+            if document["version"] == 1 and (is_heading or _FAMILY_IN_KEY.search(entry.key)):
                 entry, stored["whole_family"] = dataclasses.replace(entry, whole_family=True), True
             baseline.entries[entry.key] = entry
         return baseline
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self._stored, sort_keys=True).encode()).hexdigest()[:12]
 
     def find(self, key: str) -> Entry | None:
         """The entry that lists a failure with this key."""

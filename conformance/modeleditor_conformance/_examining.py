@@ -23,6 +23,8 @@ _LARGE_TIME_FACTOR = 4
 _SESSION_PROPERTIES = ("reload", "location", "context")
 _COMMONEST = tuple(map(np.dtype, ("float32", "int32", "bool", "object")))
 _GROSS_ERROR = 0.02  # of the value: more than any loss of precision
+# Lines that end in a colon, such as "Exception from core.cpp:107:", only lead up to the error.
+_HEADINGS = re.compile(r"\A\s*(?:[^\n]*:[ \t\r]*\n\s*){1,8}(?=\S)")
 _INCIDENTAL = re.compile(
     r"'[^']*'|\"[^\"]*\"|\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\)|<[^<>]*>|\S*[/\\]\S*|-?\w*\d[\w.]*"
     r"|\b(float|double|half|int|bool|string|long|short|char|unsigned|signed)\b"
@@ -155,17 +157,25 @@ def examine(target: Target, subject: Subject, timeout: float | None = None) -> E
     seconds = (timeout or target.timeout) * (_LARGE_TIME_FACTOR if subject.is_large else 1)
     outcome = target.attempt(subject.trial, seconds)
     if outcome.verdict is not None:
-        symptom = outcome.symptom or (_error_symptom(outcome.message) if outcome.verdict == "error" else "")
+        message, symptom = outcome.message, outcome.symptom
+        if outcome.verdict == "error":
+            symptom = symptom or _error_symptom(message)
+            message = _HEADINGS.sub(lambda headings: " ".join(headings[0].split()) + " ", message)
         if outcome.verdict in FAILURES and (undefined := subject.undefined()):
             return Examination(subject, outcome, "unspecified", undefined, "")
-        return Examination(subject, outcome, outcome.verdict, outcome.message, symptom)
+        return Examination(subject, outcome, outcome.verdict, message, symptom)
     assert outcome.outputs is not None
     judgement = judge(subject.expectation, outcome.outputs, arithmetic=target.arithmetic)
     return Examination(subject, outcome, judgement.verdict, judgement.message, judgement.symptom, judgement)
 
 
 def _error_symptom(message: str) -> str:
-    """A digest of an error's wording, without the names, numbers, types and paths that vary by case."""
+    headings = _HEADINGS.match(message)
+    return _digest(message) + (f"-{_digest(message[headings.end() :])}" if headings else "")
+
+
+def _digest(message: str) -> str:
+    """Of the first line's wording, without the names, numbers, types and paths that vary by case."""
     wording, changed = re.split(r"\n|\\n", message.strip())[0], 1
     while changed:
         wording, changed = _INCIDENTAL.subn(" ", wording)
@@ -190,6 +200,7 @@ def _family(dtype: np.dtype[Any]) -> str:
 
 
 def family_key(key: str) -> str:
-    """The key with its operand's type replaced by that type's family."""
+    """The key with its operand's type replaced by that type's family, or with its error's heading alone."""
+    key = re.sub(r"(?<=:error:\w{6})-\w{6}", "", key)
     match = re.fullmatch(r"([^:]+:wrong:[^:]+:)([a-z]+\d\w*)(.*)", key)
     return key if match is None else f"{match[1]}{_family(np.dtype(match[2]))}{match[3]}"

@@ -76,6 +76,8 @@ class ScriptWriter:
                 script.run.format(feeds="other_feeds"),
             ]
         body += self._run_and_check(failure, script.run, trial.warmup_feeds is not None)
+        count = len(trial.model.graph.output)
+        body.append(f'assert len(outputs) == {count}, f"there are {{len(outputs)}} outputs"')
         if failure.judgement and expected:
             helpers.append(compare)
             body += self._comparisons(trial.model, expected)
@@ -94,7 +96,7 @@ class ScriptWriter:
         return lines
 
     def _comparisons(self, model: ModelProto, expected: list[tuple[Any, Any, Any]]) -> list[str]:
-        lines = [f'assert len(outputs) == {len(expected)}, f"there are {{len(outputs)}} outputs"']
+        lines = []
         for index, (output, (value, exact, bound)) in enumerate(
             zip(model.graph.output, expected, strict=True)
         ):

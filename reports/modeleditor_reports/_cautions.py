@@ -30,8 +30,10 @@ def remarks(results: Results) -> list[str]:
         for check in results.checks
         if _partly_fell_back(check)
     ]
+    cases = sum(coverage.cases for coverage in results.coverage.values())
+    if skipped := sum(run.skipped for run in results.runs):
+        found.append(f"The budget ended the search after {cases:,} of {plural(cases + skipped, 'case')}.")
     if unwitnessed := sum(coverage.unwitnessed for coverage in results.coverage.values()):
-        cases = sum(coverage.cases for coverage in results.coverage.values())
         found.append(
             f"{unwitnessed:,} of {plural(cases, 'case')} had no witness beside the runtime's kernels."
         )

@@ -52,6 +52,8 @@ class Run:
     """What the shards of one run have in common, besides the seed and the profile."""
     planned: list[str] = field(default_factory=list)
     """The labels that it was to draw cases of."""
+    skipped: int = 0
+    """The cases that its budget left no time for."""
     problems: list[str] = field(default_factory=list)
     """What went wrong in the suite itself."""
     facts: dict[str, str] = field(default_factory=dict)

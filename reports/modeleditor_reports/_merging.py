@@ -55,14 +55,20 @@ def _refuse_repeats(merged: Results, part: Results, done: set[object]) -> None:
             )
         if run.shard or run.plan:
             # A whole run may be repeated on another machine, which then says something new.
-            where = None if run.shard else repr((part.targets, run.facts))
-            work = (run.seed, run.profile, run.shard, repr(run.plan or sorted(part.targets)), where)
+            plan = run.seed, run.profile, repr(run.plan or sorted(part.targets))
+            where = repr((part.targets, run.facts))
+            work = (plan, run.shard or where)
+            if (plan, where, not run.shard) in done:
+                raise ResultsError(
+                    f"The run of seed {run.seed} is given both whole and in shards, and would be counted "
+                    "twice. Give one of the two."
+                )
             if work in done:
                 raise ResultsError(
                     f"{f'Shard {run.shard}' if run.shard else 'The run'} of seed {run.seed} was run again at "
                     f"{run.started:%Y-%m-%d %H:%M:%S}, and would be counted twice. Give one of the two."
                 )
-            done.add(work)
+            done.update([work, (plan, where, bool(run.shard))])
 
 
 def _merge_facts(merged: dict[str, str], facts: dict[str, str]) -> None:

@@ -45,6 +45,15 @@ class Session:
         elif self.fault == "slight or gross" and y.dtype == np.float32:
             with np.errstate(all="ignore"):
                 y *= np.float32(1.5 if y.size > 4 else 1.001)
+        elif self.fault.startswith("vectors") and y.dtype == np.float32:
+            if y.ndim == 1 or (self.fault == "vectors and long" and y.size > 1000):
+                y[...] = 7
+        elif self.fault.startswith("heading") and x.ndim == len(self.fault) % 2:
+            raise ValueError(f"Exception from core.cpp:107:\n{self.fault}")
+        elif self.fault == "flaky":
+            shapes_seen.append(x.shape)
+            if len(shapes_seen) % 3 == 0 and y.dtype == np.float32:
+                y[...] = 7
         elif self.fault == "in-place":
             x[...] = y
         elif self.fault == "history":

@@ -144,6 +144,9 @@ class History(RuleBasedStateMachine):
         fixed = ("--target", "fake:make", "--op", "Abs,Neg", "--cases", 6, "--workers", 1)
         return self.command(name, "conformance", *fixed, "--baseline", self.folder / "known", *more)
 
+    def baseline(self):
+        return b"".join(path.read_bytes() for path in (self.folder / "known").iterdir())
+
     def cases(self, labels=LABELS):
         return {(label, size): self.runtime.outcome(label, size) for label in labels for size in SIZES}
 
@@ -175,7 +178,12 @@ class History(RuleBasedStateMachine):
 
     @rule()
     def accept(self):
+        before = self.baseline()
         run, cases = self.run("whole", "--update-baseline"), self.cases()
+        if not {"pass", *FAILURES} & {*cases.values()}:
+            self.agree(run, self.status())
+            assert self.baseline() == before
+            return
         failing = {}
         for (label, size), outcome in cases.items():
             if outcome in FAILURES:
@@ -183,7 +191,7 @@ class History(RuleBasedStateMachine):
         kept = {
             key: size for key, size in self.entries.items() if cases[key[0], size] != "pass" or key in failing
         }
-        stored = json.loads(next((self.folder / "known").iterdir()).read_text())["findings"]
+        stored = json.loads(self.baseline())["findings"]
         assert len(stored) == len(failing | kept)
         self.entries = {
             (entry["label"], entry["message"] if entry["verdict"] == "error" else "wrong"): (
@@ -198,12 +206,12 @@ class History(RuleBasedStateMachine):
 
     @rule(update=st.booleans())
     def interrupted(self, update):
-        before = next((self.folder / "known").iterdir()).read_bytes()
+        before = self.baseline()
         self.interrupt = True
         run = self.run("whole", *["--update-baseline"] * update)
         self.interrupt = False
         self.agree(run, 1 if self.has_news(["Abs"]) else 2)
-        assert next((self.folder / "known").iterdir()).read_bytes() == before
+        assert self.baseline() == before
 
     @rule(mishap=st.sampled_from(["none", "missing", "again", "other seed"]))
     def in_shards(self, mishap):

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from modeleditor_conformance import ConformanceError, labels
 from modeleditor_conformance._baselines import Baseline
 from modeleditor_conformance._running.plan import Plan, searches, select_labels
 from modeleditor_conformance._running.suite import Suite
+from modeleditor_reports import ResultsError, merge_results
+from modeleditor_reports._cautions import cautions, remarks
 
 PLAN = Plan(targets=("faulty_targets:from_environment",), patterns=("Neg",), cases=40)
 
@@ -91,6 +94,84 @@ def test_a_pass_that_was_recorded_of_another_case_proves_nothing(run, tmp_path):
     marks["Neg"] = marks["Neg"][0] + "".join("0" if mark != "0" else "1" for mark in marks["Neg"][1:])
     path.write_text(json.dumps(document))
     assert run("fallback", baseline=tmp_path, cases=4).findings == []
+
+
+def test_a_second_fault_with_a_known_key_shows_at_another_seed(run, tmp_path):
+    run("vectors", baseline=tmp_path, update_baseline=True, cases=100)
+    assert {f.status for f in run("vectors", baseline=tmp_path, seed=1, cases=100).findings} == {"known"}
+    findings = run("vectors and long", baseline=tmp_path, seed=1, cases=100).findings
+    assert "Neg:wrong:value:float:regression" in {f.key for f in findings if f.status == "new"}
+
+
+def test_an_entry_without_a_case_excuses_only_what_comes_and_goes(run, tmp_path):
+    run("none", baseline=tmp_path, update_baseline=True)
+    (path,) = tmp_path.iterdir()
+    entry = {"key": "Neg:wrong:value:float", "label": "Neg", "verdict": "wrong"}
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"findings": [entry]}))
+
+    def regresses(fault):
+        return f"{entry['key']}:regression" in {f.key for f in run(fault, baseline=tmp_path).findings}
+
+    assert (regresses("flaky"), regresses("vectors and long")) == (False, True)
+
+
+def test_a_run_that_judges_nothing_keeps_the_record_of_passes(run, tmp_path):
+    run("none", baseline=tmp_path, update_baseline=True, cases=4)
+    (path,) = tmp_path.iterdir()
+    before = path.read_bytes()
+    (lost,) = run("fallback", baseline=tmp_path, update_baseline=True, cases=4).findings
+    assert (lost.status, path.read_bytes()) == ("new", before)
+
+
+def test_errors_under_one_heading_have_their_own_keys_except_in_version_1(run, tmp_path):
+    (first,) = run("heading one", baseline=tmp_path, update_baseline=True).findings
+    assert first.message.partition("\n")[0].endswith("core.cpp:107: heading one")
+    assert "new" in {f.status for f in run("heading other", baseline=tmp_path).findings}
+    (path,) = tmp_path.iterdir()
+    document = json.loads(path.read_bytes())
+    heading = {"key": first.key.rpartition("-")[0], "message": "ValueError: Exception from core.cpp:107:"}
+    path.write_text(json.dumps(document | {"version": 1, "findings": [document["findings"][0] | heading]}))
+    assert [f.status for f in run("heading one", baseline=tmp_path).findings] == ["known"]
+
+
+def test_shards_belong_together_only_with_one_baseline_and_never_with_their_whole(run, tmp_path):
+    known, empty = tmp_path / "known", tmp_path / "empty"
+    empty.mkdir()
+    both = {"patterns": ("Abs", "Neg"), "cases": 4}
+    run("none", baseline=known, update_baseline=True, **both)
+    first, second = (run("none", baseline=known, shard=(number, 2), **both) for number in (1, 2))
+    assert not cautions(merge_results([first, second]))
+    assert cautions(merge_results([first, run("none", baseline=empty, shard=(2, 2), **both)]))
+    with pytest.raises(ResultsError, match="whole and in shards"):
+        merge_results([first, second, run("none", baseline=known, **both)])
+
+
+def test_every_selected_label_gets_a_case():
+    assert sorted(cases_of(Plan(targets=(), patterns=("Abs", "Neg"), cases=1))) == [("Abs", 0), ("Neg", 0)]
+
+
+def test_a_budget_that_cuts_the_search_short_is_mentioned(run):
+    assert remarks(run("none", seconds=1e-9)) == ["The budget ended the search after 0 of 40 cases."]
+    assert remarks(run("none", seconds=600)) == []
+
+
+def test_a_slow_case_is_no_regression_beside_known_hangs(run, tmp_path, monkeypatch):
+    from modeleditor_conformance._targets import Outcome, Target
+
+    attempt, waits = Target.attempt, []
+
+    def slowly(target, trial, seconds):
+        outcome = attempt(target, trial, seconds)
+        waits.append(seconds)
+        takes = math.inf if outcome.verdict == "error" else slowness
+        return Outcome(verdict="timeout", message="no answer") if takes > seconds else outcome
+
+    monkeypatch.setattr(Target, "attempt", slowly)
+    slowness = 0
+    run("raise", baseline=tmp_path, update_baseline=True)
+    slowness = 20
+    assert {f.status for f in run("raise", baseline=tmp_path).findings} == {"known"}
+    assert min(waits) < slowness
 
 
 def test_one_fault_has_one_key_for_a_family_of_types_at_any_seed(run, monkeypatch):

@@ -15,7 +15,7 @@ from modeleditor._terminal import printable
 from modeleditor_reports._format import VERDICTS
 from modeleditor_reports._overview import Overview, spread_over_targets
 from modeleditor_reports._paths import finding_folder
-from modeleditor_reports._wording import words
+from modeleditor_reports._wording import plural, words
 
 from .._running.suite import ACCEPTED, Progress, Suite
 from .terminal import echo
@@ -78,12 +78,15 @@ def print_summary(overview: Overview, suite: Suite, out: Path, index: Path) -> N
     run, cases = suite.record, sum(coverage.cases for coverage in overview.results.coverage.values())
     tally = ", ".join(f"{len(everything.having(status))} {status}" for status in ("new", "known", "fixed"))
     echo(
-        f"{'Stopped after ' if run.interrupted else ''}{cases:,} cases in {run.seconds:.0f} s "
+        f"{'Stopped after ' if run.interrupted else ''}{plural(cases, 'case')} in {run.seconds:.0f} s "
         f"({cases / max(run.seconds, 0.1):.0f} a second), seed {run.seed}. Findings: {tally}."
     )
-    if suite.plan.update_baseline:
-        echo(f"Baselines {'left as they were' if run.interrupted else 'updated'} in {suite.plan.baseline}")
-    elif suite.redrawn:
+    for target, baseline in suite.baselines.items():
+        if suite.plan.update_baseline:
+            echo(f"Baseline {'updated' if target in suite.updated else 'left as it was'}: {baseline.path}")
+        elif not baseline.path.exists():
+            echo(f"There is no {baseline.path}, so no regression of {target} can show.")
+    if suite.redrawn and not suite.plan.update_baseline:
         echo(f"{suite.redrawn:,} recorded passes are of cases that are no longer drawn. Update the baseline.")
     for line in (overview.headline.text, *overview.cautions, *overview.remarks):
         echo(line)

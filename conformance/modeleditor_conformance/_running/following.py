@@ -7,7 +7,7 @@ import dataclasses
 from modeleditor_reports._format import DECLINED
 
 from .._drawing import Origin
-from .._examining import Examination
+from .._examining import Examination, examine
 from .._findings import describe
 from .._passes import NOT_PASSED, mark_of
 from .._shrinking import Shrinker
@@ -16,6 +16,7 @@ from .._trial import Variation
 from .bench import Product, Regression, Settings, Suspect
 
 _CAUSE_EFFORT = 120
+_REPEATS = 12
 _QUICK_REPRODUCER_ELEMENTS = 20_000
 
 
@@ -39,11 +40,13 @@ def follow_up(
     product.redrawn += recorded not in (None, mark)
     if recorded != mark or not (examination.failed or examination.verdict in DECLINED):
         return
-    entry = settings.entry(target.name, cause) if cause else None
-    if entry is not None and entry.case is None:
-        return  # an intermittent fault, which the case escaped by luck
     key = f"{cause or f'{origin.label}:{examination.verdict}'}:regression"
     rank, other = (*examination.size, origin.label, origin.index), product.regressions.get((target.name, key))
+    entry = settings.entry(target.name, cause) if cause else None
+    if other is None and entry is not None and entry.case is None:
+        repeats = (examine(target, examination.subject).failed for _ in range(_REPEATS))
+        if not all(repeats):
+            return  # an intermittent fault, which the case had escaped by luck
     if other is None or rank < other.rank:
         finding = describe(target, examination, origin.label, reproducer=not examination.subject.is_large)
         message = f"This case passed when the baseline was recorded. Now: {finding.message}"

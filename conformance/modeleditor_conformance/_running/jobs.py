@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from modeleditor_reports import Verdict
@@ -22,12 +22,12 @@ from .._passes import CaseName, mark_of
 from .._rewriting import is_float, tensors_of
 from .._shrinking import Shrinker
 from .._targets import Target
-from .bench import Bench, Product, Settings, Suspect
+from .bench import Bench, Product, Regression, Settings, Suspect
 from .following import follow_up, forget_chance_matches
 from .profiles import PROFILES
 
-_RECHECKS_PER_TYPE = 3
-_HANG_SHARE = 0.1
+RECHECKS_PAST_THE_BUDGET = 20
+_HANGS_AWAITED, _HANG_SHARE = 3, 0.1
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Search:
             with _noting_problems(origin, product):
                 drawn = draw(origin)
                 subject = Subject(drawn.trial)
-                for examination, target in _run_everywhere(drawn, subject, targets, product):
+                for examination, target in _run_everywhere(drawn, subject, targets, bench.settings, product):
                     follow_up(examination, target, origin, tuple(origins), bench.settings, product)
                 origins.append(origin)
                 large -= drawn.case.features & {"large", "real-size"} == {"large"} and subject.is_large
@@ -65,7 +65,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Recheck:
-    """Run some cases that a baseline records as passed, of the types in which others have just not passed."""
+    """Run the cases that a baseline records as passed, of the types in which others have just not passed."""
 
     target: str
     label: str
@@ -73,10 +73,9 @@ class Recheck:
     cases: tuple[CaseName, ...]
 
     def run(self, bench: Bench, product: Product) -> None:
-        target, wanted = bench.target(self.target), dict.fromkeys(self.types, _RECHECKS_PER_TYPE)
-        redrawn = 0
-        for case in self.cases:
-            if not any(wanted.values()):
+        target, redrawn = bench.target(self.target), 0
+        for number, case in enumerate(self.cases):
+            if number >= RECHECKS_PAST_THE_BUDGET and bench.seconds_left <= 0:
                 break
             (profile, seed), _, index = case
             mark = bench.settings.baselines[self.target].passes.mark(case)
@@ -85,8 +84,7 @@ class Recheck:
             with _noting_problems(origins[0], product):
                 drawn = next((drawn for drawn in map(draw, origins) if mark_of(drawn.trial) == mark), None)
                 redrawn += drawn is None
-                if drawn and wanted.get(drawn.case.dtype) and "large" not in drawn.case.features:
-                    wanted[drawn.case.dtype] -= 1
+                if drawn and drawn.case.dtype in self.types:
                     examination = examine(target, Subject(drawn.trial))
                     settings = dataclasses.replace(bench.settings, profile=profile)
                     follow_up(examination, target, drawn.origin, (), settings, product)
@@ -109,14 +107,26 @@ def _has_news(product: Product, settings: Settings) -> bool:
     return bool(product.regressions) or any(settings.entry(*known) is None for known in product.suspects)
 
 
+def _is_hurried(target: Target, origin: Origin, settings: Settings, product: Product) -> bool:
+    """Whether the target keeps hanging in this batch, so that one more timeout would be no news."""
+
+    def hangs(found: Mapping[tuple[str, str], Suspect | Regression]) -> int:
+        findings = (seen.finding for seen in found.values())
+        return sum(f.occurrences for f in findings if (f.target, f.verdict) == (target.name, "timeout"))
+
+    case = (settings.profile, origin.seed), origin.label, origin.index
+    has_passed = settings.baselines and settings.baselines[target.name].passes.mark(case)
+    return hangs(product.regressions if has_passed else product.suspects) >= _HANGS_AWAITED
+
+
 def _run_everywhere(
-    drawn: Drawn, subject: Subject, targets: list[Target], product: Product
+    drawn: Drawn, subject: Subject, targets: list[Target], settings: Settings, product: Product
 ) -> list[tuple[Examination, Target]]:
-    """Run the case, and count its verdicts."""
+    """Run the case and count its verdicts. Gives those that are to be followed up."""
     case, features, results = drawn.case, set(drawn.case.features), product.results
-    hanging = {s.finding.target for s in product.suspects.values() if s.finding.verdict == "timeout"}
+    hurried = [target for target in targets if _is_hurried(target, drawn.origin, settings, product)]
     examinations = [
-        examine(target, subject, max(target.timeout * _HANG_SHARE, 1) if target.name in hanging else None)
+        examine(target, subject, max(target.timeout * _HANG_SHARE, 1) if target in hurried else None)
         for target in targets
     ]
     for examination, target in zip(examinations, targets, strict=True):
@@ -137,7 +147,9 @@ def _run_everywhere(
     results.record_case(case.label, sorted(features) if is_judged else ())
     if any(examination.judgement for examination in examinations):
         results.coverage[case.label].unwitnessed += not subject.expectation.is_witnessed
-    return list(zip(examinations, targets, strict=True))
+    # A case that had little time may only be slow.
+    pairs = zip(examinations, targets, strict=True)
+    return [(done, target) for done, target in pairs if done.verdict != "timeout" or target not in hurried]
 
 
 @dataclass(frozen=True)

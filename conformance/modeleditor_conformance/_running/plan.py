@@ -43,13 +43,16 @@ class Plan:
         """Whether the run draws new cases until its time is spent."""
         return self.profile == "deep" and self.cases is None
 
-    def identity(self, targets: Sequence[str], selected: Sequence[str]) -> dict[str, str]:
+    def identity(
+        self, targets: Sequence[str], selected: Sequence[str], baselines: Sequence[str]
+    ) -> dict[str, str]:
         """What the shards of one run have in common, besides the seed and the profile."""
         return {
             "targets": " ".join(sorted(targets)),
             "operators": hashlib.sha256(" ".join(selected).encode()).hexdigest()[:12],
             "cases": str(self.cases or "the profile's"),
-            "baseline": "used" if self.baseline else "none",
+            # Each shard of an update changes the files.
+            "baseline": "updated" if self.update_baseline else " ".join(sorted(baselines)) or "none",
         }
 
 
@@ -77,7 +80,7 @@ def case_counts(plan: Plan, selected: Sequence[str]) -> dict[str, int]:
     counts = {label: cases * weight // total for label, weight in weights.items()}
     for label in selected[: cases - sum(counts.values())]:
         counts[label] += 1
-    return counts
+    return {label: max(count, 1) for label, count in counts.items()}
 
 
 def searches(plan: Plan, selected: Sequence[str], round_number: int = 0) -> list[Search]:

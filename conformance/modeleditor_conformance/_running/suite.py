@@ -13,7 +13,7 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from modeleditor_reports import Finding, Results, Run, merge_results
-from modeleditor_reports._format import DECLINED, FAILURES
+from modeleditor_reports._format import DECLINED, FAILURES, JUDGED
 
 from .._baselines import Baseline, Entry
 from .._errors import ConformanceError
@@ -22,15 +22,14 @@ from .._generators._possible import possible
 from .._passes import CaseName
 from .._targets.catalogue import parse_spec
 from .bench import Bench, Product, Regression, Settings, Suspect
-from .jobs import Job, Recheck, Replay, Search, Shrink, carry_out
-from .plan import GRAPH_LABEL, Plan, searches, select_labels
+from .jobs import RECHECKS_PAST_THE_BUDGET, Job, Recheck, Replay, Search, Shrink, carry_out
+from .plan import GRAPH_LABEL, Plan, case_counts, searches, select_labels
 from .profiles import PROFILES
 
 Progress = Callable[[str, int, int, int], None]  # stage, done, total, findings that no baseline lists
 
 _REPLAY_BATCH = 20
-_RECHECK_DRAWS = 40
-_SEARCH_SHARE = 0.85
+_SEARCH_SHARE, _RECHECK_SHARE = 0.85, 0.92
 ACCEPTED = "This run added it to the baseline."
 _UNSHRUNK = {"not shrunk": "the run ended first"}
 
@@ -45,6 +44,7 @@ class Suite:
         self.targets = tuple(dict.fromkeys(str(parse_spec(target)) for target in plan.targets))
         self.selected = select_labels(plan.patterns)
         self.redrawn = 0
+        self.updated: list[str] = []
         self.baselines: dict[str, Baseline] = {}
         if plan.baseline is not None:
             if not plan.baseline.is_dir() and (plan.baseline.exists() or not plan.update_baseline):
@@ -56,7 +56,7 @@ class Suite:
             seed=plan.seed,
             profile=plan.profile,
             shard="{}/{}".format(*plan.shard) if plan.shard != (1, 1) else "",
-            plan=plan.identity(self.targets, self.selected)
+            plan=plan.identity(self.targets, self.selected, [of.digest for of in self.baselines.values()])
             | {"modeleditor": metadata.version("modeleditor")},
             planned=sorted({search.label for search in searches(plan, self.selected)}),
             facts={name: metadata.version(name) for name in ("modeleditor", "onnx", "numpy")}
@@ -79,8 +79,12 @@ class Suite:
                 jobs = searches(self.plan, self.selected, round_number)
                 replays = self._replays() if round_number == 0 else []
                 self._carry_out("Testing", [*replays, *jobs], self._seconds_left(_SEARCH_SHARE))
-                if round_number == 0 and self.baselines and not self._found_enough():
-                    self._carry_out("Rechecking", self._rechecks(), math.inf)
+                if not self.plan.in_rounds and self._seconds_left(_SEARCH_SHARE) <= 0:
+                    drawn = sum(of.cases for part in self._parts for of in part.coverage.values())
+                    self.record.skipped = sum(len(job.indices) for job in jobs) - drawn
+                # The first round of several has few cases.
+                if round_number <= 1 and self.baselines and not self._found_enough():
+                    self._carry_out("Rechecking", self._rechecks(), self._seconds_left(_RECHECK_SHARE))
                 self._carry_out("Shrinking", self._shrinks(), self._seconds_left(1.0))
                 more_rounds = self.plan.in_rounds and jobs
                 if not more_rounds or self._seconds_left(_SEARCH_SHARE) <= 0 or self._found_enough():
@@ -129,7 +133,10 @@ class Suite:
 
     def update_baselines(self, results: Results) -> None:
         """Accept the results: the baselines take in their new findings, which are known from here on."""
+        totals = results.totals()
         for target, baseline in self.baselines.items():
+            if not any(totals[target][verdict] for verdict in JUDGED):
+                continue  # A missing driver must not wipe the record of passes.
             findings = [finding for finding in results.findings if finding.target == target]
             aliases = defaultdict(list)
             for (shrunk_target, rough), key in self._shrunk.items():
@@ -139,6 +146,7 @@ class Suite:
             # A regression is accepted by the marks of its cases.
             entries = (finding for finding in findings if (target, finding.key) not in self._regressions)
             baseline.update(entries, aliases, results.targets[target])
+            self.updated.append(target)
             for finding in findings:
                 if finding.status == "new":
                     finding.status, finding.note = "known", ACCEPTED
@@ -167,7 +175,7 @@ class Suite:
 
     def _rechecks(self) -> list[Recheck]:
         """Only the recorded cases can show that a known fault has grown, or that support is lost."""
-        rechecks = []
+        rechecks, counts = [], case_counts(self.plan, self.selected)
         for label, by_target in merge_results(self._parts).tallies.items():
             for target, baseline in self.baselines.items():
                 types = frozenset(
@@ -177,7 +185,8 @@ class Suite:
                 )
                 cases = [case for case in baseline.passes.of_label(label) if case not in self._marks[target]]
                 if types and cases:
-                    rechecks.append(Recheck(target, label, types, tuple(cases[:_RECHECK_DRAWS])))
+                    most = max(counts[label], RECHECKS_PAST_THE_BUDGET)
+                    rechecks.append(Recheck(target, label, types, tuple(cases[:most])))
         return rechecks
 
     def _shrinks(self) -> list[Shrink]:
