@@ -347,6 +347,14 @@ def test_a_label_is_open_where_the_transform_saturates_two_scores(transform, exp
     assert (verdict(oracle, [3], right), verdict(oracle, [2], right)) == ("pass", expected)
 
 
+def test_celu_is_open_only_where_its_own_formula_overflows_too_soon():
+    def verdict_of(x, y):
+        return verdict(expectation(lambda op, x: op.Celu(x, alpha=-0.5), F32([x])), F32([y]))
+
+    assert verdict_of(-44.49, -np.inf) == "unspecified"
+    assert (verdict_of(-44, -np.inf), verdict_of(-46, 0)) == ("wrong", "wrong")
+
+
 def test_a_cast_has_one_right_answer():
     expected = expectation(lambda op, x: op.Cast(x, to=onnx.TensorProto.BFLOAT16), F32([1.006]))
     candidates = np.array([[1.0078125], [1]], ml_dtypes.bfloat16)

@@ -55,6 +55,13 @@ def _celu_exponent(site: Site, x: Array) -> Array:
     return magnitude(np.maximum(np.minimum(x, 0) / site.attribute("alpha"), 0))
 
 
+def _celu_overflows(site: Site, x: Array) -> Array:
+    """The formula's exponential overflows just before a small negative alpha would scale it back."""
+    edge = np.log(site.precision.working_largest)
+    exponent, scale = _celu_exponent(site, x), np.log(abs(site.attribute("alpha")))
+    return ~np.isfinite(x) | ((exponent > edge) & (exponent + scale <= edge))
+
+
 def _hard_swish_ramp(site: Site, x: Array) -> Array:
     return np.where(np.abs(x) < 4, np.abs(x), 0)
 
@@ -124,7 +131,7 @@ FUNCTIONS = {
     "Softsign": Function(3, half_ulps=2, is_open=_not_finite),
     "Elu": _EXPONENTIAL_UNIT,
     "Selu": _EXPONENTIAL_UNIT,
-    "Celu": Function(4, _alpha, _celu_exponent, is_open=_not_finite),
+    "Celu": Function(4, _alpha, _celu_exponent, is_open=_celu_overflows),
     "Gelu": _GELU,
     "Mish": _SWISH,
     "Swish": _SWISH,
