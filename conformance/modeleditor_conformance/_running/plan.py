@@ -16,8 +16,8 @@ from .profiles import PROFILES
 
 BATCH = 100
 GRAPH_LABEL = "graph"
-# Random graphs are one label, but stand for every combination of operators.
-GRAPH_WEIGHT = 20
+# These are one label each, but stand for every combination of operators and every pair of types.
+_WEIGHTS = {GRAPH_LABEL: 20, "Cast": 6}
 _FIRST_ROUND_DIVISOR = 20
 
 
@@ -72,10 +72,10 @@ def select_labels(patterns: Sequence[str]) -> list[str]:
 
 
 def case_counts(plan: Plan, selected: Sequence[str]) -> dict[str, int]:
-    weights = {label: GRAPH_WEIGHT if label == GRAPH_LABEL else 1 for label in selected}
+    weights = {label: _WEIGHTS.get(label, 1) for label in selected}
     total = sum(weights.values())
     profile = PROFILES[plan.profile]
-    share = profile.cases * (len(labels()) - 1 + GRAPH_WEIGHT) // total
+    share = profile.cases * sum(_WEIGHTS.get(label, 1) for label in labels()) // total
     cases = plan.cases if plan.cases is not None else min(share, profile.most) * total
     counts = {label: cases * weight // total for label, weight in weights.items()}
     for label in selected[: cases - sum(counts.values())]:
