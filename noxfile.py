@@ -118,7 +118,7 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def mutation(session: nox.Session) -> None:
-    """Plant faults in a provider, and count how many the conformance suite finds."""
+    """Plant faults, written and drawn, and count how many the conformance suite finds."""
     install(session, groups=("bench",))
     provide_adapter(session)
     session.run("python", "benchmarks/mutation.py", *session.posargs)
