@@ -14,7 +14,9 @@ from modeleditor_conformance._findings import finding_for
 from modeleditor_conformance._shrinking import Shrinker
 from modeleditor_conformance._shrinking.choices import shrink_choices
 from modeleditor_conformance._shrinking.tensors import data_operands
+from modeleditor_conformance._targets import Outcome
 from modeleditor_conformance._trial import Trial
+from modeleditor_runtime._cpu import kernels
 
 HERE = Path(__file__).parent
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
@@ -86,6 +88,27 @@ def test_generated_failures_shrink_to_the_least_that_fails(tail):
             break
     assert failure.size[1] > 50
     assert Shrinker(tail, failure).shrink(drawn).size == (1, 5)
+
+
+def test_a_fault_in_our_own_kernel_is_not_shrunk_into_an_invalid_case(monkeypatch):
+    def refuse(*arguments):
+        raise ValueError("broken")
+
+    node = "y = com.microsoft.MultiHeadAttention<num_heads=1>(x, x, x, bias)"
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (float[1,1,1] x, float[3] bias) => (float[1,1,1] y) {{ {node} }}""")
+    trial = Trial(model, {"x": np.ones((1, 1, 1), np.float32), "bias": np.ones(3, np.float32)})
+
+    class Refusing:
+        timeout, starts, arithmetic = 10, 0, "ieee"
+
+        def attempt(self, trial, seconds):
+            return Outcome(verdict="error", message="broken")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(kernels, "evaluate", refuse)
+        shrunk = Shrinker(Refusing(), examine(Refusing(), Subject(trial))).shrink()
+    assert not Subject(shrunk.trial).expectation.is_refused
 
 
 def test_choices_shrink_from_the_recorded_ones():

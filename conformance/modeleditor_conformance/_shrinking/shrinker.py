@@ -95,6 +95,17 @@ class Shrinker:
             self._drop_outputs()
         if general is not None and self.best.cause != general.cause:
             self.best = self._in_commoner_type() or general
+        if self._can_tell_valid_operands():
+            self._shrink_operands()
+        return self.best
+
+    def _can_tell_valid_operands(self) -> bool:
+        """The CPU kernels check operands. One that refuses even the drawn ones would let any pass."""
+        with contextlib.suppress(OracleFailure):
+            return self.best.verdict == "timeout" or not self.best.subject.expectation.is_refused
+        return True
+
+    def _shrink_operands(self) -> None:
         with self._spending(0.3):
             self._offer_operands(tensors.periodic(tensors.data_operands(self.best.trial)))
         with self._spending(0.7):
@@ -102,7 +113,6 @@ class Shrinker:
         with self._spending(1.0):
             self._simplify_variation()
             self._simplify_values()
-        return self.best
 
     def find_history(self) -> None:
         """Drop the earlier models that the failure does not need."""
