@@ -40,7 +40,8 @@ class Fate:
     mutant: Mutant
     change: str = ""
     """How a result of the corpus changed: "value", "error" or "crash". Empty if none did."""
-    case: str = ""
+    label: str = ""
+    """That of the case whose result changed."""
     verdict: str = ""
     """That of the find. Empty if it survived."""
 
@@ -75,10 +76,11 @@ def _try(area: str, mutant: Mutant, corpus: Corpus, seed: int, timeout: float) -
         script = str(Path(__file__).with_name("mutation_corpus.py"))
         # With no output the runtime did not even start, which nobody could overlook.
         if lines := _run([script, provider, *map(str, sample)], planted, REPLAY_SECONDS)[1].splitlines():
-            fate.case, fate.change = json.loads(lines[-1])
+            changed, fate.change = json.loads(lines[-1])
         if fate.change:
+            fate.label = corpus.labels[Path(changed)]
             commonest = Counter(corpus.labels[case] for case in cases).most_common(MOST_LABELS)
-            likely = dict.fromkeys([corpus.labels[Path(fate.case)], *dict(commonest)])
+            likely = dict.fromkeys([fate.label, *dict(commonest)])
             hunts = (_hunt(planted, provider, label, seed, timeout) for label in likely if label in labels())
             fate.verdict = next(filter(None, hunts), "")
     return fate
@@ -123,7 +125,9 @@ def run(count: int, seed: int, timeout: float) -> bool:
                 for fate in pool.map(attempt, batch):
                     fates.append(fate)
                     if fate.change:
-                        click.echo(f"{fate.change:<7}{fate.verdict or 'SURVIVED':<10}{fate.mutant}")
+                        click.echo(
+                            f"{fate.change:<7}{fate.verdict or 'SURVIVED':<10}{fate.mutant} ({fate.label})"
+                        )
 
     click.echo(f"\n{'area':<8}{'planted':>8}{'changed a result':>18}{'a value':>9}{'found':>7}")
     for area in (*AREAS, "all"):

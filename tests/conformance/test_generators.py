@@ -74,7 +74,7 @@ def test_every_deterministic_operator_has_a_generator():
     standard = {
         label_of(schema.domain, schema.name)
         for schema in onnx.defs.get_all_schemas_with_history()
-        if schema.domain in ("", "ai.onnx.ml")
+        if schema.domain in ("", "ai.onnx.ml", "ai.onnx.preview.training") and schema.name != "Gradient"
     }
     contributed = {label_of(*key) for key in contrib_schemas()} - {"com.microsoft.EPContext"}
     drawn = {label for label in labels() if find_generator(label).op_type}

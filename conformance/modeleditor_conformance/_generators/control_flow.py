@@ -37,9 +37,9 @@ def if_(case: Draft) -> None:
     x, other = case.fed(_small(case, shape, dtype)), _outer_value(case, shape, dtype)
     condition, count = np.full(case.pick(((), (), (1,))), not case.flag()), case.between(1, 2)
 
-    def branch(nested: bool = True) -> list[Value]:
+    def branch() -> list[Value]:
         form = case.below(6)
-        if form == 3 and nested:
+        if form == 3:
             inner = functools.partial(_work, case, x, other)
             first = case.op("If", case.fed(np.asarray(case.flag())), then_branch=inner, else_branch=inner)
         elif form == 4 and case.version >= 11:  # the branches' shapes may differ
@@ -50,7 +50,18 @@ def if_(case: Draft) -> None:
 
     # A constant condition makes optimisers inline the branch.
     given = case.constant(condition) if case.one_in(4) else case.fed(condition)
-    case.emit(given, then_branch=branch, else_branch=branch, outputs=count, rank=len(shape))
+    form = case.below(8)
+    if form == 6 and case.version >= 13:
+        sequence = functools.partial(case.op, "SequenceConstruct", x)
+        case.emit(given, then_branch=sequence, else_branch=lambda: sequence(_work(case, x, other)))
+    elif form == 7 and case.version >= 11:  # Even the ranks may differ, but a graph's output needs one.
+        branches = [lambda: _work(case, x, other), lambda: case.op("Unsqueeze", x, axes=[0])]
+        first = case.below(2)
+        result = case.op("If", given, then_branch=branches[first], else_branch=branches[1 - first])
+        case.output(case.op("Cast", case.op("Shape", result), to=code(FLOAT32)), 1)
+        case.output(case.op("Reshape", result, case.constant([-1])), 1)
+    else:
+        case.emit(given, then_branch=branch, else_branch=branch, outputs=count, rank=len(shape))
 
 
 @generator("Loop")

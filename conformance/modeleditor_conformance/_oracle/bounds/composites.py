@@ -147,6 +147,21 @@ def cross_entropy(site: Site) -> Any:
     return probe(site, floor=max(1.0, float(magnitude(weights.value).max(initial=0)) if weights else 1.0))
 
 
+@bound(*(f"ai.onnx.preview.training.{name}" for name in ("Adagrad", "Adam", "Momentum")))
+def optimiser_step(site: Site) -> Any:
+    # The attributes are float32, and so is what is computed from them alone.
+    errors = probe(site, coarsest=np.dtype(np.float32))
+    count = site.inputs[1].value.item()
+    if site.node.op_type != "Adam" or count <= 0 or not isinstance(errors, tuple):
+        return errors
+    # The correction of the rate cancels in 1 - beta**T.
+    drift = sum(
+        2.0**-22 / np.abs(1 - np.float64(site.attribute(name)) ** count) for name in ("alpha", "beta")
+    )
+    moved = site.run({0: site.inputs[0].value * (1 + drift)})
+    return tuple(error + distance(*pair) for error, *pair in zip(errors, site.results, moved, strict=False))
+
+
 @bound("LRN")
 def local_response(site: Site) -> Any:
     error = probe(site)
