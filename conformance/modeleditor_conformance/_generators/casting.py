@@ -12,6 +12,8 @@ from .elementwise import map_shape
 
 _INTEGER_TEXT = ("0", "1", "7", "42", "100", "127")
 _FLOAT_TEXT = (*_INTEGER_TEXT, "-2.5", "3.14", "1e-5", "1E4", "INF", "-INF", "NaN", "+inf")
+# A pair of types gets few cases, and conversions go wrong at the special values.
+_CAST_STYLES = (*ANY, *("edges", "huge", "infinite", "nan") * 3)
 
 
 def _castable(case: Draft, source: np.dtype, target: np.dtype) -> np.ndarray:
@@ -28,7 +30,7 @@ def _castable(case: Draft, source: np.dtype, target: np.dtype) -> np.ndarray:
         rounded = data.astype(np.float64)  # rounding to the source type may have left the range
         return np.where((rounded < low) | (rounded >= high + 1), np.ones((), source), data)
     has_nan = not is_float(target) or bit_width(target) >= 8
-    return case.array(shape, source, ANY if has_nan else FINITE)
+    return case.array(shape, source, _CAST_STYLES if has_nan else FINITE)
 
 
 @generator("Cast", "CastLike")

@@ -84,6 +84,9 @@ def resize(case: Draft) -> None:
         policies = ["stretch", "not_smaller"] + ["not_larger"] * (min(scales) >= 1)
         case.attribute("keep_aspect_ratio_policy", *policies)
     sizes = [math.ceil(shape[axis] * scale) for axis, scale in zip(axes, scales, strict=True)]
+    # Some transformations have a rule of their own for a single position. That of align_corners divides by 0.
+    if transform != "align_corners" and "keep_aspect_ratio_policy" not in case.attributes and case.one_in(2):
+        sizes[axes.index(case.pick(changed))] = 1
     case.emit(data, roi, unused, sizes, rank=len(shape))
 
 
