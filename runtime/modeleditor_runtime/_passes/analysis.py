@@ -145,8 +145,13 @@ class Analysis:
         condition = constant_of(node.inputs[0]) if node.op_type == "If" and self._folds else None
         if condition is not None and condition.size == 1:
             branch = node.attributes["then_branch" if condition.item() else "else_branch"].value
-            functions.inline_branch(self._rewriter, node, branch)
-            return
+            # Inlining may need an Identity, which takes no sequences before opset 14, or optionals before 16.
+            has_containers = any(
+                isinstance(v.type, ir.SequenceType | ir.OptionalType) for v in branch.outputs
+            )
+            if not has_containers or self._rewriter.opsets[""] >= 16:
+                functions.inline_branch(self._rewriter, node, branch)
+                return
         for body in bodies(node):
             if node.op_type in ("Loop", "Scan"):
                 self._note_body_shapes(node, body, certain)
