@@ -164,6 +164,20 @@ def test_a_ruling_takes_the_vote_from_a_reference_that_shares_a_kernels_fault(mo
     assert judge(expect(model, X), ones).verdict == "disputed"
 
 
+def test_an_optimisers_gradient_may_broadcast_but_its_state_may_not_grow():
+    def model(size):
+        return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["ai.onnx.preview.training": 1]>
+            g (float[2] x, float[{size}] h) => (float[2] y, float[{size}] z)
+            <float r = {{5}}, int64 t = {{0}}, float g = {{3}}>
+            {{ y, z = ai.onnx.preview.training.Adagrad<epsilon = 0.0>(r, t, x, g, h) }}""")
+
+    feeds, right = {"x": F32([4, 5]), "h": F32([16, 16])}, [F32([1, 2]), F32([25, 25])]
+    np.testing.assert_array_equal(rt.InferenceSession(model(2)).run(None, feeds), right)
+    assert judge(expect(model(2), feeds), right).verdict == "pass"
+    with pytest.raises(rt.InvalidArgument, match="its state"):
+        rt.InferenceSession(model(1)).run(None, feeds | {"h": F32([16])})
+
+
 def test_a_vectorised_dictionary_may_be_flat_but_not_wrong():
     body = 'y = ai.onnx.ml.DictVectorizer<string_vocabulary=["a", "b"]>(x)'
     expected = expect(model_of(body, inputs="map(string, float) x", output="float[]"), {"x": {"b": 0.1}})

@@ -11,7 +11,8 @@ TRAINING = "ai.onnx.preview.training."
 
 def _joined(tensors: tuple[Array, ...], kinds: int) -> list[Array]:
     """One vector for each kind of input, which is how the specification treats several tensors."""
-    return np.split(np.concatenate([tensor.ravel() for tensor in tensors]), kinds)
+    shapes = [x.shape for x in tensors[: len(tensors) // kinds]] * kinds
+    return np.split(np.concatenate([x.ravel() for x in map(np.broadcast_to, tensors, shapes)]), kinds)
 
 
 def _parted(vectors: list[Array], tensors: tuple[Array, ...]) -> tuple[Array, ...]:

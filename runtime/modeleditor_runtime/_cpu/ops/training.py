@@ -64,7 +64,12 @@ def _for_each_tensor(
     count, left = divmod(len(inputs), kinds)
     if left:
         raise ValueError(f"each optimised tensor needs {kinds} inputs, and {len(inputs)} are given")
-    results = [step(*inputs[index::count]) for index in range(count)]
+    results = []
+    for x, gradient, *states in (inputs[index::count] for index in range(count)):
+        results.append(step(x, gradient, *states))
+        # Operands broadcast, but ONNX gives each result the shape of the input that it replaces.
+        for new, old in zip(results[-1], (x, *states), strict=True):
+            require_shape(old, "an optimised tensor or its state", np.shape(new))
     return tuple(itertools.chain.from_iterable(zip(*results, strict=True)))
 
 
