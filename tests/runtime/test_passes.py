@@ -123,7 +123,7 @@ def test_a_branch_that_cannot_run_is_harmless_until_taken(open_session):
         session.run(None, {"c": np.array(True), "x": [[1, 2]]})
 
 
-def test_an_inlined_branch_may_give_one_sequence_twice(open_session):
+def test_a_branch_that_a_constant_picks_may_give_one_sequence_twice(open_session):
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 13]>
         g (float[1] x) => (seq(float[1]) a, seq(float[1]) b) <bool c = {1}> { a, b = If(c) <
         then_branch = t () => (seq(float[1]) p, seq(float[1]) p) { p = SequenceConstruct(x) },
