@@ -15,7 +15,7 @@ nox.options.sessions = ["tests", "lint"]
 PROJECT = nox.project.load_toml("pyproject.toml")
 LIST_ADAPTERS = """
 import json
-from modeleditor_runtime._webgpu.adapters import list_adapters
+from modeleditor_runtime._webgpu.device.adapters import list_adapters
 print(json.dumps(list_adapters()))
 """
 

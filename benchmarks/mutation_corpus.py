@@ -21,13 +21,13 @@ import numpy as np
 import onnx
 from mutation_sources import PACKAGE, Mutant
 
-from modeleditor_conformance._drawing import Origin, draw
+from modeleditor_conformance._cases.trial import Trial
 from modeleditor_conformance._generators import labels
+from modeleditor_conformance._generators.drawing import Origin, draw
 from modeleditor_conformance._running.plan import Plan, case_counts
 from modeleditor_conformance._targets import Outcome
-from modeleditor_conformance._targets.execution import execute
-from modeleditor_conformance._targets.runtime import RuntimeBackend
-from modeleditor_conformance._trial import Trial
+from modeleditor_conformance._targets.backends.runtime import RuntimeBackend
+from modeleditor_conformance._targets.workers.execution import execute
 
 CASES_PER_LABEL = {"cpu": 30, "webgpu": 15}
 # Those of ONNX's own runner. A smaller change is another way to round.
@@ -100,7 +100,7 @@ def _tracer(reached: set[Any]) -> Any:
 
     def on_call(frame: Any, event: str, argument: Any) -> Any:
         path = frame.f_code.co_filename.removeprefix(root)
-        if not path.startswith(("_cpu/", "_passes/")):
+        if not path.startswith(("_cpu/", "_operators/", "_passes/")):
             return None
         reached.add((path, None))
 
@@ -114,7 +114,8 @@ def _tracer(reached: set[Any]) -> Any:
 
 
 def _note_shaders(reached: set[Any]) -> None:
-    from modeleditor_runtime._webgpu import device, shaders
+    from modeleditor_runtime._webgpu.device import device
+    from modeleditor_runtime._webgpu.shaders import shaders
 
     pipeline, lines = device.Device.pipeline, {}
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from modeleditor_runtime._cpu.kernels import evaluate
+from modeleditor_runtime._operators.kernels import evaluate
 from modeleditor_runtime.providers import Node, Partition
 
 F16, F32 = np.float16, np.float32

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from mutation_faults import FAULTS, Call, Fault
 
-from modeleditor_runtime._cpu.kernels import REGISTRY, evaluate
-from modeleditor_runtime._fused import DOMAIN
+from modeleditor_runtime._interface.fused import DOMAIN
+from modeleditor_runtime._operators.kernels import REGISTRY, evaluate
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
 from modeleditor_runtime.providers import Executable, Node, Partition, Provider, RunContext, on_host
 
@@ -78,7 +78,7 @@ class Shaders(WebGpuProvider):
     name = onnxruntime_name = "mutant-webgpu"
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        from modeleditor_runtime._webgpu.shaders import _library
+        from modeleditor_runtime._webgpu.shaders.shaders import _library
 
         options = dict(options)
         if fault := FAULTS.get(options.pop("fault")):

@@ -14,9 +14,14 @@ import modeleditor_runtime
 
 PACKAGE = Path(modeleditor_runtime.__file__).parent
 AREAS = {
-    "shared": ("_cpu/ops/*.py", "_cpu/windows.py", "_cpu/resampling.py", "_cpu/operands.py"),
-    "passes": ("_passes/*.py",),
-    "wgsl": ("_webgpu/templates/**/*.wgsl",),
+    "shared": (
+        "_operators/numpy/*.py",
+        "_operators/windows.py",
+        "_operators/resampling.py",
+        "_operators/operands.py",
+    ),
+    "passes": ("_passes/**/*.py",),
+    "wgsl": ("_webgpu/shaders/templates/**/*.wgsl",),
 }
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import click
 from mutation_faults import FAULTS, Fault
 
-from modeleditor_conformance._case_files import CASE_FILE
-from modeleditor_conformance._examining import Subject, examine
-from modeleditor_conformance._findings import read_case
+from modeleditor_conformance._cases.case_files import CASE_FILE
+from modeleditor_conformance._findings.examining import Subject, examine
+from modeleditor_conformance._findings.findings import read_case
 from modeleditor_conformance._running.plan import Plan
 from modeleditor_conformance._running.suite import Suite
 from modeleditor_conformance._targets import Target, open_target

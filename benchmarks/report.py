@@ -16,7 +16,7 @@ import onnx.parser
 from playwright.sync_api import Browser, sync_playwright
 
 import modeleditor_reports as reports
-from modeleditor_conformance._targets.web.installation import find_chromium
+from modeleditor_conformance._targets.backends.web.installation import find_chromium
 
 TARGETS = ["cpu", "webgpu", "reference", "ort-cpu", "ort-webgpu", "web-wasm", "web-webgpu"]
 LABELS = sorted({schema.name for schema in onnx.defs.get_all_schemas()})

@@ -149,7 +149,7 @@ def measure(name: str, path: str, provider: str, threads: int, rounds: int, cloc
 def main(
     only: str, providers: list[str], threads: int, rounds: int, cpu_time: bool, models: Path | None
 ) -> None:
-    from modeleditor_runtime._webgpu.adapters import list_adapters
+    from modeleditor_runtime._webgpu.device.adapters import list_adapters
 
     console = Console(width=160)
     with tempfile.TemporaryDirectory() as scratch:

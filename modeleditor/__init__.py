@@ -1,12 +1,12 @@
 """Build, edit, load and save ONNX models."""
 
-from modeleditor._diff import diff
-from modeleditor._editing._patterns import Match, Pattern
+from modeleditor._building.handles import Node, Subgraph, Value
+from modeleditor._editing.patterns import Match, Pattern
 from modeleditor._errors import ModelError, ModelFileError, UnsafePathError
-from modeleditor._handles import Node, Subgraph, Value
-from modeleditor._model import Model, from_ir, load
-from modeleditor._safetensors import load_safetensors
-from modeleditor._types import MapType, OptionalType, SequenceType, SparseTensorType, TensorType
+from modeleditor._files.safetensors import load_safetensors
+from modeleditor._graph.types import MapType, OptionalType, SequenceType, SparseTensorType, TensorType
+from modeleditor._model.diff import diff
+from modeleditor._model.model import Model, from_ir, load
 
 __all__ = [
     "MapType",

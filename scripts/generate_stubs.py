@@ -1,4 +1,4 @@
-"""Write modeleditor/_operators.pyi from the operator schemas. Run it after upgrading onnx."""
+"""Write the editor's operators.pyi from the operator schemas. Run it after upgrading onnx."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from pathlib import Path
 import onnx
 from onnx.defs import OpSchema
 
-from modeleditor._schemas import Option, find_schema, operator_names, usable_versions
+from modeleditor._graph.schemas import Option, find_schema, operator_names, usable_versions
 
-STUB = Path(__file__).parent.parent / "modeleditor" / "_operators.pyi"
+STUB = Path(__file__).parent.parent / "modeleditor" / "_building" / "operators.pyi"
 CLASSES = {"OnnxOperators": "", "MlOperators": "ai.onnx.ml", "MicrosoftOperators": "com.microsoft"}
 ATTRIBUTE_TYPES = {
     "INT": "int",
@@ -37,9 +37,9 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import SparseTensorProto
 
-from modeleditor._building import Builder
-from modeleditor._handles import Value
-from modeleditor._types import Type
+from modeleditor._building.building import Builder
+from modeleditor._building.handles import Value
+from modeleditor._graph.types import Type
 
 _In: TypeAlias = Value | ArrayLike
 _Outputs: TypeAlias = int | Sequence[bool | Type]

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import onnx
 
-from modeleditor._schemas import find_schema
-from modeleditor_runtime._cpu.kernels import REGISTRY as CPU
-from modeleditor_runtime._fused import DOMAIN as FUSED
+from modeleditor._graph.schemas import find_schema
+from modeleditor_runtime._interface.fused import DOMAIN as FUSED
+from modeleditor_runtime._operators.kernels import REGISTRY as CPU
 from modeleditor_runtime._passes.functions import has_body
-from modeleditor_runtime._webgpu.elements import STORABLE
-from modeleditor_runtime._webgpu.registry import REGISTRY as WEBGPU
+from modeleditor_runtime._webgpu.shaders.elements import STORABLE
+from modeleditor_runtime._webgpu.tracing.registry import REGISTRY as WEBGPU
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 INTRODUCTION = """# Operators

@@ -6,13 +6,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._case import Case
+    from ._cases.case import Case
+    from ._cases.trial import Variation
     from ._check.checking import check
     from ._errors import ConformanceError, TargetUnavailable
     from ._generators import cases, labels
     from ._targets import Outcome, Target, open_target
     from ._testing import assert_conforms, variations
-    from ._trial import Variation
 
 __all__ = [
     "Case",
@@ -31,13 +31,13 @@ __all__ = [
 
 # The command line and every target's worker import this package, and need little of it.
 _MODULES = {
-    "_case": ("Case",),
+    "_cases.case": ("Case",),
+    "_cases.trial": ("Variation",),
     "_check.checking": ("check",),
     "_errors": ("ConformanceError", "TargetUnavailable"),
     "_generators": ("cases", "labels"),
     "_targets": ("Outcome", "Target", "open_target"),
     "_testing": ("assert_conforms", "variations"),
-    "_trial": ("Variation",),
 }
 
 

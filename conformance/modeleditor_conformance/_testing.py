@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ._case import Case
-from ._drawing import draw_variation, trial_of
-from ._examining import Subject, examine
+from ._cases.case import Case
+from ._cases.trial import Variation
+from ._findings.examining import Subject, examine
+from ._generators.drawing import draw_variation, trial_of
 from ._targets import Target
-from ._trial import Variation
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy

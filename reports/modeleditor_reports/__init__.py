@@ -1,10 +1,10 @@
 """The results format of conformance runs and model checks, and the reports made from it."""
 
-from ._format import Check, CheckedNode, Coverage, Finding, Results, Run, Tally, Verdict
-from ._merging import merge_results
-from ._previews import Comparison, Graph, Node, Tensor
-from ._site import render_report
-from ._storage import ResultsError, read_results, write_results
+from ._results.format import Check, CheckedNode, Coverage, Finding, Results, Run, Tally, Verdict
+from ._results.merging import merge_results
+from ._results.previews import Comparison, Graph, Node, Tensor
+from ._results.storage import ResultsError, read_results, write_results
+from ._site.site import render_report
 
 __all__ = [
     "Check",

@@ -3,7 +3,6 @@
 import importlib.metadata
 
 from . import capi as capi
-from ._binding import IOBinding
 from ._errors import (
     AmbiguousContextSource,
     ContextError,
@@ -30,14 +29,15 @@ from ._errors import (
     Unsupported,
     VerificationFailed,
 )
+from ._graph.placement import NodePlacement
+from ._interface.catalogue import get_available_providers, get_device
 from ._log import set_default_logger_severity
 from ._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
-from ._placement import NodePlacement
-from ._providers import get_available_providers, get_device
-from ._session import InferenceSession
-from ._signature import ModelMetadata, NodeArg
-from ._stand_in import stand_in_for_onnxruntime
-from ._values import OrtValue
+from ._session.binding import IOBinding
+from ._session.session import InferenceSession
+from ._session.signature import ModelMetadata, NodeArg
+from ._session.stand_in import stand_in_for_onnxruntime
+from ._session.values import OrtValue
 from .capi import onnxruntime_pybind11_state as _exceptions  # noqa: F401 - reachable as an attribute, as in onnxruntime
 
 __version__ = importlib.metadata.version("modeleditor")

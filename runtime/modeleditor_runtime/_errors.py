@@ -1,6 +1,6 @@
 """The runtime's exceptions. Those that onnxruntime has too keep its names."""
 
-from modeleditor._terminal import printable
+from modeleditor.internal import printable
 
 
 class Error(Exception):

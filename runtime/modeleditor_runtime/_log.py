@@ -2,7 +2,7 @@
 
 import logging
 
-from modeleditor._terminal import printable
+from modeleditor.internal import printable
 
 from ._errors import InvalidArgument
 from ._options import SessionOptions

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from modeleditor._storage import own_copy
+from modeleditor.internal import own_copy
 
 from ._config_keys import check_run_key
 from ._errors import InvalidArgument
-from ._values import OrtValue
+from ._session.values import OrtValue
 
 
 class GraphOptimizationLevel(enum.IntEnum):

@@ -10,10 +10,10 @@ import onnx
 from onnx.backend import base
 
 from ._errors import Unsupported
+from ._interface.catalogue import get_available_providers
 from ._options import SessionOptions
-from ._preparation import NO_FALLBACK
-from ._providers import get_available_providers
-from ._session import InferenceSession
+from ._session.preparation import NO_FALLBACK
+from ._session.session import InferenceSession
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

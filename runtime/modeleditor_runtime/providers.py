@@ -1,8 +1,8 @@
 """What another package needs to write a provider. See docs/extending.md."""
 
-from ._node import Node, ValueType
-from ._provider import DeviceTensor, Executable, Partition, Provider, RunContext, on_host
-from ._providers import register_provider
+from ._interface.catalogue import register_provider
+from ._interface.node import Node, ValueType
+from ._interface.provider import DeviceTensor, Executable, Partition, Provider, RunContext, on_host
 
 __all__ = [
     "DeviceTensor",

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from modeleditor_conformance import ConformanceError, labels
-from modeleditor_conformance._baselines import Baseline
-from modeleditor_conformance._case_files import CASE_FORMAT, _canonical, document_bytes, encode_trial
-from modeleditor_conformance._drawing import Origin, draw
-from modeleditor_conformance._findings import read_case
-from modeleditor_conformance._rewriting import identical
-from modeleditor_conformance._trial import Trial
+from modeleditor_conformance._cases.case_files import CASE_FORMAT, _canonical, document_bytes, encode_trial
+from modeleditor_conformance._cases.trial import Trial
+from modeleditor_conformance._cases.variants import identical
+from modeleditor_conformance._findings.baselines import Baseline
+from modeleditor_conformance._findings.findings import read_case
+from modeleditor_conformance._generators.drawing import Origin, draw
 
 
 def stored(trial):

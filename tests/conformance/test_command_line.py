@@ -178,9 +178,9 @@ assert not {"numpy", "onnx", "pytest", "rich"} & sys.modules.keys()
 
 
 def test_every_command_of_every_package_is_offered():
-    from modeleditor._cli import commands as editor
-    from modeleditor_reports._cli import commands as reports
-    from modeleditor_runtime._cli import commands as runtime
+    from modeleditor.cli import commands as editor
+    from modeleditor_reports.cli import commands as reports
+    from modeleditor_runtime.cli import commands as runtime
 
     assert {command.name for command in (*editor, *runtime, *reports)} <= _COMMANDS.keys()
     assert [name for name in _COMMANDS if invoke(name, "--help").exit_code] == []

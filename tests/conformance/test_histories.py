@@ -18,12 +18,12 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from modeleditor_conformance._case import Case
+from modeleditor_conformance._cases.case import Case
+from modeleditor_conformance._cases.trial import Variation
 from modeleditor_conformance._cli import main
-from modeleditor_conformance._drawing import Drawn, trial_of
+from modeleditor_conformance._generators.drawing import Drawn, trial_of
 from modeleditor_conformance._running import bench, jobs, profiles, suite
 from modeleditor_conformance._targets.backend import Outcome, Script
-from modeleditor_conformance._trial import Variation
 
 LABELS, SIZES = ("Abs", "Neg"), (1, 2, 3)
 # What a behaviour does to a case, by the case's size.

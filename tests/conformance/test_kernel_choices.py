@@ -4,8 +4,8 @@ import onnx.parser
 import pytest
 
 from modeleditor_conformance import Variation
-from modeleditor_conformance._drawing import Origin, draw
-from modeleditor_conformance._targets.runtime import RuntimeBackend
+from modeleditor_conformance._generators.drawing import Origin, draw
+from modeleditor_conformance._targets.backends.runtime import RuntimeBackend
 
 MODEL = onnx.parser.parse_model(
     '<ir_version: 10, opset_import: ["": 21]> g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }'

@@ -8,15 +8,15 @@ import onnx.parser
 import pytest
 
 from modeleditor_conformance import Variation, open_target
-from modeleditor_conformance._drawing import Origin, draw
-from modeleditor_conformance._examining import Subject, _error_symptom, examine
-from modeleditor_conformance._findings import finding_for
-from modeleditor_conformance._shrinking import Shrinker
-from modeleditor_conformance._shrinking.choices import shrink_choices
-from modeleditor_conformance._shrinking.tensors import data_operands
+from modeleditor_conformance._cases.trial import Trial
+from modeleditor_conformance._findings.examining import Subject, _error_symptom, examine
+from modeleditor_conformance._findings.findings import finding_for
+from modeleditor_conformance._findings.shrinking import Shrinker
+from modeleditor_conformance._findings.shrinking.choices import shrink_choices
+from modeleditor_conformance._findings.shrinking.tensors import data_operands
+from modeleditor_conformance._generators.drawing import Origin, draw
 from modeleditor_conformance._targets import Outcome
-from modeleditor_conformance._trial import Trial
-from modeleditor_runtime._cpu import kernels
+from modeleditor_runtime._operators import kernels
 
 HERE = Path(__file__).parent
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'

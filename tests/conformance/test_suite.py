@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from modeleditor_conformance import ConformanceError, labels
-from modeleditor_conformance._baselines import Baseline
+from modeleditor_conformance._findings.baselines import Baseline
 from modeleditor_conformance._running.plan import Plan, searches, select_labels
 from modeleditor_conformance._running.suite import Suite
 from modeleditor_reports import ResultsError, merge_results
-from modeleditor_reports._cautions import cautions, remarks
+from modeleditor_reports._summary.cautions import cautions, remarks
 
 PLAN = Plan(targets=("faulty_targets:from_environment",), patterns=("Neg",), cases=40)
 

@@ -9,11 +9,11 @@ import pytest
 from onnx import numpy_helper
 
 from modeleditor_conformance import TargetUnavailable, Variation, open_target
-from modeleditor_conformance._examining import Examination, Subject, examine
-from modeleditor_conformance._findings import describe
+from modeleditor_conformance._cases.trial import Trial
+from modeleditor_conformance._findings.examining import Examination, Subject, examine
+from modeleditor_conformance._findings.findings import describe
 from modeleditor_conformance._oracle import judge
 from modeleditor_conformance._targets.catalogue import parse_spec
-from modeleditor_conformance._trial import Trial
 
 W = np.arange(40, dtype=np.float32).reshape(4, 10)
 X = np.linspace(-1, 1, 40, dtype=np.float32).reshape(4, 10)

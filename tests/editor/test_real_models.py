@@ -10,11 +10,11 @@ from google.protobuf.message import Message
 from numpy.testing import assert_allclose
 
 import modeleditor as me
+from modeleditor._files.loading import read_ir
+from modeleditor._graph.schemas import find_schema
+from modeleditor._graph.specs import UNKNOWN, conflicts, set_spec, spec_of
+from modeleditor._graph.storage import as_tensor
 from modeleditor._inference import infer_graph
-from modeleditor._loading import read_ir
-from modeleditor._schemas import find_schema
-from modeleditor._specs import UNKNOWN, conflicts, set_spec, spec_of
-from modeleditor._storage import as_tensor
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = [

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import modeleditor as me
-from modeleditor._cli import diff_command, inspect_command
+from modeleditor.cli import diff_command, inspect_command
 
 
 def test_reprs(layer):

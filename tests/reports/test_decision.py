@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from modeleditor_reports import Comparison, Finding, Results, ResultsError, Run, merge_results, render_report
-from modeleditor_reports._coverage import drawn
-from modeleditor_reports._overview import Overview
+from modeleditor_reports._summary.coverage import drawn
+from modeleditor_reports._summary.overview import Overview
 
 
 def passing(**run):

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from modeleditor_reports import ResultsError, _folder, read_results, render_report
+from modeleditor_reports import ResultsError, read_results, render_report
+from modeleditor_reports._site import folder as _folder
 
 
 def contents(folder):

@@ -13,9 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 from modeleditor_reports import Graph, Node, Results, Run, read_results, render_report, write_results
-from modeleditor_reports._cli import report
-from modeleditor_reports._drawing import draw
-from modeleditor_reports._paths import finding_folder
+from modeleditor_reports._site.drawing import draw
+from modeleditor_reports._summary.paths import finding_folder
+from modeleditor_reports.cli import report
 
 
 def junit_outcomes(folder):
@@ -187,7 +187,7 @@ def test_boxes_of_a_drawing_stay_inside_it_and_apart(seed):
 
 
 def test_the_package_imports_none_of_the_others():
-    code = "import sys, modeleditor_reports._cli; print(*sys.modules)"
+    code = "import sys, modeleditor_reports.cli; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert set(re.findall(r"(?<!\S)modeleditor\w*", modules)) == {"modeleditor_reports"}
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 from onnx import helper, numpy_helper
 
-from modeleditor._contrib import contrib_schemas
+from modeleditor._graph.contrib import contrib_schemas
 
 SCHEMAS = {name: schema for (_, name), schema in contrib_schemas().items() if name != "EPContext"}
 

@@ -10,8 +10,8 @@ from contrib_calls import SCHEMAS, Call, Draw, drawn_calls
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._cpu import kernels
-from modeleditor_runtime._webgpu import registry
+from modeleditor_runtime._operators import kernels
+from modeleditor_runtime._webgpu.tracing import registry
 
 ort = pytest.importorskip("onnxruntime")
 

@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor._inference import _engine
-from modeleditor_runtime._cpu import kernels
+from modeleditor._inference import engine as _engine
+from modeleditor_runtime._operators import kernels
 
 HEADER = 'opset_import: ["": 21, "f": 1]'
 MEGABYTE = 2**20

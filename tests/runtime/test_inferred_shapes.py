@@ -18,16 +18,18 @@ import shape_cases
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor._graphs import all_values, subgraphs
-from modeleditor._inference import _corrections, _engine
-from modeleditor._inference._call import call_of
-from modeleditor._loading import read_ir
-from modeleditor._schemas import find_signature
-from modeleditor._specs import Spec, conflicts, spec_of, type_string
-from modeleditor._storage import as_tensor
-from modeleditor_runtime import _passes, _providers
-from modeleditor_runtime._cpu import kernels
+from modeleditor._files.loading import read_ir
+from modeleditor._graph.graphs import all_values, subgraphs
+from modeleditor._graph.schemas import find_signature
+from modeleditor._graph.specs import Spec, conflicts, spec_of, type_string
+from modeleditor._graph.storage import as_tensor
+from modeleditor._inference import corrections as _corrections
+from modeleditor._inference import engine as _engine
+from modeleditor._inference.call import call_of
+from modeleditor_runtime import _passes
 from modeleditor_runtime._cpu.provider import CpuProvider
+from modeleditor_runtime._interface import catalogue as _providers
+from modeleditor_runtime._operators import kernels
 from modeleditor_runtime._passes.rewriter import Rewriter
 from modeleditor_runtime.providers import Executable, Provider, register_provider
 

@@ -11,14 +11,14 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor_reports import Check, CheckedNode, Comparison, Tensor
-from modeleditor_reports._format import finite
+from modeleditor_reports.internal import finite
 
 from .._errors import ConformanceError
 from .._oracle.estimate import COMPUTING_FLOATS, as_real, distance, map_tensors
 from .._oracle.walk import Walk
-from .bench import largest_gap, one_rounding
 from .ideal import ideal_run, random_values, read_weight
 from .inputs import make_feeds
+from .pieces import largest_gap, one_rounding
 from .shelf import Shelf
 from .specimen import Specimen, name_of, results_of
 

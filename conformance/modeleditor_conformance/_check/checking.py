@@ -12,19 +12,19 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor_reports import Check, CheckedNode, Comparison, Finding, Graph, Results, Run, Tensor
-from modeleditor_reports._format import FAILURES
+from modeleditor_reports.internal import FAILURES
 
+from .._cases.trial import Variation
 from .._errors import ConformanceError
-from .._findings import finding_for
+from .._findings.findings import finding_for
 from .._oracle.estimate import distance
 from .._targets import Outcome, Target, open_target
-from .._trial import Variation
 from .against import compare_models
-from .bench import Bench
 from .exposed import Fault, RunFailed, judge_nodes
 from .hidden import locate_hidden, locate_refusal
 from .ideal import ideal_run
 from .inputs import Inputs, make_feeds
+from .pieces import Pieces
 from .shelf import Shelf
 from .specimen import Source, Specimen, name_of, results_of
 
@@ -76,7 +76,7 @@ def check(
                 ideal[name_of(value)] = result
         for target in opened:
             results.targets[target.name] = target.info
-            _check_target(Bench(specimen, ideal, target), memory, results, tell)
+            _check_target(Pieces(specimen, ideal, target), memory, results, tell)
     results.runs[0].seconds = time.monotonic() - started
     return results
 
@@ -98,8 +98,8 @@ def _stand_in(specimen: Specimen, targets: list[Target]) -> Callable[..., list[A
     return compute
 
 
-def _check_target(bench: Bench, memory: int, results: Results, tell: Callable[[str], object]) -> None:
-    specimen, name = bench.specimen, bench.target.name
+def _check_target(pieces: Pieces, memory: int, results: Results, tell: Callable[[str], object]) -> None:
+    specimen, name = pieces.specimen, pieces.target.name
     report = Check(model=specimen.title, target=name, verdict="pass")
     report.inputs = [Tensor.of(*feed) for feed in specimen.feeds.items()]
     report.nodes = [CheckedNode(name=node.name or "", op_type=node.op_type) for node in specimen.nodes]
@@ -107,12 +107,14 @@ def _check_target(bench: Bench, memory: int, results: Results, tell: Callable[[s
 
     tell(f"{name}: running the model")
     outputs = list(dict.fromkeys(specimen.graph.outputs))
-    plain = bench.run(specimen.nodes, outputs)
+    plain = pieces.run(specimen.nodes, outputs)
     _record_placement(report, plain)
-    fault = _find_fault(bench, outputs, plain, report, memory, lambda step: tell(f"{name}: {step}"))
+    fault = _find_fault(pieces, outputs, plain, report, memory, lambda step: tell(f"{name}: {step}"))
     if plain.outputs is not None:
         pairs = zip(outputs, plain.outputs, strict=True)
-        report.outputs = [_comparison(bench, *pair, fault) for pair in pairs if specimen.is_computed(pair[0])]
+        report.outputs = [
+            _comparison(pieces, *pair, fault) for pair in pairs if specimen.is_computed(pair[0])
+        ]
     if fault is None:
         if plain.verdict == "fell_back":
             report.verdict, report.message = "fell_back", plain.message
@@ -125,13 +127,13 @@ def _check_target(bench: Bench, memory: int, results: Results, tell: Callable[[s
         record.verdict, record.message = fault.verdict, fault.message
     if fault.verdict in FAILURES:
         tell(f"{name}: shrinking the reproducer")
-        finding = _finding(bench, fault)
+        finding = _finding(pieces, fault)
         report.finding = finding.key
         results.findings.append(finding)
 
 
 def _find_fault(
-    bench: Bench,
+    pieces: Pieces,
     outputs: list[ir.Value],
     plain: Outcome,
     report: Check,
@@ -140,15 +142,15 @@ def _find_fault(
 ) -> Fault | None:
     if plain.outputs is None or plain.verdict == "wrong":
         tell("looking for the node at fault")
-        return locate_refusal(bench, plain)
+        return locate_refusal(pieces, plain)
     tell("judging each node")
     try:
-        fault = judge_nodes(bench, report.nodes, memory)
+        fault = judge_nodes(pieces, report.nodes, memory)
     except RunFailed as failure:
-        return locate_refusal(bench, *failure.args)
-    if fault is None and bench.strays(outputs, plain.outputs):
+        return locate_refusal(pieces, *failure.args)
+    if fault is None and pieces.strays(outputs, plain.outputs):
         tell("looking for a fault that only shows between hidden values")
-        fault = locate_hidden(bench)
+        fault = locate_hidden(pieces)
         if fault is None:
             report.message = (
                 "the optimised model drifts further than its nodes alone do, but within the bounds"
@@ -163,8 +165,8 @@ def _record_placement(report: Check, outcome: Outcome) -> None:
             record.provider, record.fell_back, record.reason = entry.provider, entry.fell_back, entry.reason
 
 
-def _comparison(bench: Bench, value: ir.Value, actual: Any, fault: Fault | None) -> Comparison:
-    expected = bench.ideal_value(value)
+def _comparison(pieces: Pieces, value: ir.Value, actual: Any, fault: Fault | None) -> Comparison:
+    expected = pieces.ideal_value(value)
     comparable = isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
     if fault is None or not comparable or expected.shape != actual.shape:
         return Comparison.of(name_of(value), expected, actual)
@@ -174,15 +176,15 @@ def _comparison(bench: Bench, value: ir.Value, actual: Any, fault: Fault | None)
     return Comparison.of(name_of(value), expected, actual, None, (gap > 0) & (gap >= gap.max(initial=0) / 2))
 
 
-def _finding(bench: Bench, fault: Fault) -> Finding:
+def _finding(pieces: Pieces, fault: Fault) -> Finding:
     label = f"{fault.node.domain}.{fault.node.op_type}".lstrip(".") if fault.node else "graph"
     for trial in fault.trials:
         for variation in (Variation(), Variation(optimization="none")):
-            if finding := finding_for(bench.target, dataclasses.replace(trial, variation=variation), label):
+            if finding := finding_for(pieces.target, dataclasses.replace(trial, variation=variation), label):
                 return finding
     return Finding(
         key=f"{label}:{fault.verdict}:whole-model",
-        target=bench.target.name,
+        target=pieces.target.name,
         label=label,
         verdict=fault.verdict,
         message=f"{fault.message}. The node alone does not show it, so the model itself is the reproducer.",

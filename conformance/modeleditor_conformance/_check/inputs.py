@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor_runtime._lowering import numpy_type
+from modeleditor_runtime.internal import numpy_type
 
 from .._errors import ConformanceError
 from .._oracle.estimate import integer_range

@@ -11,11 +11,11 @@ import onnx
 import onnx_ir as ir
 
 import modeleditor
-from modeleditor._loading import read_ir
-from modeleditor_runtime._lowering import array_of, bodies
+from modeleditor.internal import read_ir, snapshot, subgraphs
+from modeleditor_runtime.internal import array_of
 
+from .._cases.trial import Trial
 from .._oracle.expectation import prepare
-from .._trial import Trial
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto | modeleditor.Model
 
@@ -34,7 +34,7 @@ def results_of(nodes: Iterable[ir.Node]) -> list[ir.Value]:
 class Specimen:
     def __init__(self, source: Source) -> None:
         self.title = os.fspath(source) if isinstance(source, str | os.PathLike) else "model"
-        self.model = prepare(source._snapshot() if isinstance(source, modeleditor.Model) else read_ir(source))
+        self.model = prepare(snapshot(source) if isinstance(source, modeleditor.Model) else read_ir(source))
         self.graph = self.model.graph
         self.opsets = self.model.opset_imports
         self.feeds: dict[str, Any] = {}
@@ -142,7 +142,7 @@ def _name_nodes(graph: ir.Graph) -> None:
 def _reads(node: ir.Node) -> list[ir.Value]:
     def gather(reader: ir.Node) -> Iterable[ir.Value | None]:
         yield from reader.inputs
-        for body in bodies(reader):
+        for body in subgraphs(reader):
             yield from body.outputs
             for inner in body:
                 yield from gather(inner)

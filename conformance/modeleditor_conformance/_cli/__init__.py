@@ -15,17 +15,14 @@ from .terminal import as_text, echo
 # Name -> where the command, or a list that holds it, lives; and the line that --help shows for it.
 _COMMANDS = {
     "conformance": (f"{__name__}.conformance:command", "Test targets with generated models."),
-    "check": (
-        "modeleditor_conformance._check:command",
-        "Find the first node of a model that a target gets wrong.",
-    ),
+    "check": (f"{__name__}.check:command", "Find the first node of a model that a target gets wrong."),
     "replay": (f"{__name__}.replay:command", "Run a finding's case again."),
-    "report": ("modeleditor_reports._cli:commands", "Merge results into one report."),
+    "report": ("modeleditor_reports.cli:commands", "Merge results into one report."),
     "doctor": (f"{__name__}.doctor:command", "List the adapters and the targets that work here."),
-    "inspect": ("modeleditor._cli:commands", "Summarise a model."),
-    "diff": ("modeleditor._cli:commands", "Show how two models differ."),
-    "compile": ("modeleditor_runtime._cli:commands", "Write a compiled context model."),
-    "tune": ("modeleditor_runtime._cli:commands", "Find the fastest WebGPU kernels for this adapter."),
+    "inspect": ("modeleditor.cli:commands", "Summarise a model."),
+    "diff": ("modeleditor.cli:commands", "Show how two models differ."),
+    "compile": ("modeleditor_runtime.cli:commands", "Write a compiled context model."),
+    "tune": ("modeleditor_runtime.cli:commands", "Find the fastest WebGPU kernels for this adapter."),
 }
 
 

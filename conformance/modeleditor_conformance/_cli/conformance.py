@@ -84,8 +84,7 @@ def command(out: Path, list_only: bool, **given: Any) -> None:
     runtime:PROVIDER, a plugin's name or MODULE:CALLABLE. Options follow in brackets: 'webgpu[core_only=1]'.
     """
     from modeleditor_reports import render_report
-    from modeleditor_reports._folder import prepare_folder
-    from modeleditor_reports._overview import Overview
+    from modeleditor_reports.internal import Overview, prepare_folder
 
     from .._errors import ConformanceError
     from .._running.plan import select_labels

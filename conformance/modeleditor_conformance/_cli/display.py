@@ -11,11 +11,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from modeleditor._terminal import printable
-from modeleditor_reports._format import VERDICTS
-from modeleditor_reports._overview import Overview, spread_over_targets
-from modeleditor_reports._paths import finding_folder
-from modeleditor_reports._wording import plural, words
+from modeleditor.internal import printable
+from modeleditor_reports.internal import (
+    VERDICTS,
+    Overview,
+    finding_folder,
+    plural,
+    spread_over_targets,
+    words,
+)
 
 from .._running.suite import ACCEPTED, Progress, Suite
 from .terminal import echo

@@ -21,7 +21,7 @@ def command(targets: tuple[str, ...]) -> None:
 
     Exits with 2 if a target named with --target does not work.
     """
-    from modeleditor_runtime._webgpu.adapters import list_adapters
+    from modeleditor_runtime._webgpu.device.adapters import list_adapters
 
     from .._targets import target_names
 
@@ -46,8 +46,8 @@ def _try_target(name: str) -> tuple[bool, str]:
     import numpy as np
     import onnx.parser
 
+    from .._cases.variants import identical
     from .._errors import TargetUnavailable
-    from .._rewriting import identical
     from .._targets import open_target
 
     try:

@@ -26,11 +26,11 @@ def command(case: Path, targets: tuple[str, ...], timeout: float) -> None:
 
     Exits with 1 if it still fails, and with 0 if it no longer does.
     """
-    from modeleditor_reports._format import DECLINED
+    from modeleditor_reports.internal import DECLINED
 
     from .._errors import ConformanceError
-    from .._examining import OracleFailure, Subject, examine
-    from .._findings import read_case
+    from .._findings.examining import OracleFailure, Subject, examine
+    from .._findings.findings import read_case
     from .._targets import open_target
     from .._targets.catalogue import names_code
 

@@ -6,7 +6,7 @@ import click
 
 
 def as_text(text: str) -> str:
-    from modeleditor._terminal import printable  # `--help` need not wait for the editor
+    from modeleditor.internal import printable  # `--help` need not wait for the editor
 
     return printable(text, keep="\n")
 

@@ -6,10 +6,10 @@ import functools
 import random
 from typing import TYPE_CHECKING
 
-from .._case import Case
-from ._assembly import assemble
-from ._choices import Emphasis
-from ._registry import find_generator, labels
+from .._cases.case import Case
+from .assembly import assemble
+from .choices import Emphasis
+from .registry import find_generator, labels
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy

@@ -13,8 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from modeleditor_runtime._cpu import kernels
-from modeleditor_runtime._lowering import lower_node
+from modeleditor_runtime.internal import kernels, lower_node
 
 from . import definitions
 from .estimate import map_tensors

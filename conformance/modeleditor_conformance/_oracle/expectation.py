@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from modeleditor._inference import infer_graph
+from modeleditor.internal import infer_graph
 
 from .estimate import Estimate
 from .precision import Arithmetic

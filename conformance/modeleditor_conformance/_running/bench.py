@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from modeleditor_reports import Finding, Results
 
-from .._baselines import Baseline, Entry
-from .._drawing import Origin
 from .._errors import TargetUnavailable
-from .._passes import CaseName
+from .._findings.baselines import Baseline, Entry
+from .._findings.passes import CaseName
+from .._generators.drawing import Origin
 from .._targets import Target, open_target
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 
-from modeleditor_reports._format import DECLINED
+from modeleditor_reports.internal import DECLINED
 
-from .._drawing import Origin
-from .._examining import Examination, examine
-from .._findings import describe
-from .._passes import NOT_PASSED, mark_of
-from .._shrinking import Shrinker
+from .._cases.trial import Variation
+from .._findings.examining import Examination, examine
+from .._findings.findings import describe
+from .._findings.passes import NOT_PASSED, mark_of
+from .._findings.shrinking import Shrinker
+from .._generators.drawing import Origin
 from .._targets import Target
-from .._trial import Variation
 from .bench import Product, Regression, Settings, Suspect
 
 _CAUSE_EFFORT = 120

@@ -10,17 +10,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from modeleditor_reports import Verdict
-from modeleditor_reports._format import JUDGED
+from modeleditor_reports.internal import JUDGED
 
-from .._baselines import INTERMITTENT, Entry
-from .._case_files import decode_trial
-from .._drawing import Drawn, Origin, draw
+from .._cases.case_files import decode_trial
+from .._cases.variants import is_float, tensors_of
 from .._errors import TargetUnavailable
-from .._examining import Examination, OracleFailure, Subject, examine
-from .._findings import describe
-from .._passes import CaseName, mark_of
-from .._rewriting import is_float, tensors_of
-from .._shrinking import Shrinker
+from .._findings.baselines import INTERMITTENT, Entry
+from .._findings.examining import Examination, OracleFailure, Subject, examine
+from .._findings.findings import describe
+from .._findings.passes import CaseName, mark_of
+from .._findings.shrinking import Shrinker
+from .._generators.drawing import Drawn, Origin, draw
 from .._targets import Target
 from .bench import Bench, Product, Regression, Settings, Suspect
 from .following import follow_up, forget_chance_matches

@@ -13,13 +13,13 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from modeleditor_reports import Finding, Results, Run, merge_results
-from modeleditor_reports._format import DECLINED, FAILURES, JUDGED
+from modeleditor_reports.internal import DECLINED, FAILURES, JUDGED
 
-from .._baselines import Baseline, Entry
 from .._errors import ConformanceError
+from .._findings.baselines import Baseline, Entry
+from .._findings.passes import CaseName
 from .._generators import labels
-from .._generators._possible import possible
-from .._passes import CaseName
+from .._generators.possible import possible
 from .._targets.catalogue import parse_spec
 from .bench import Bench, Product, Regression, Settings, Suspect
 from .jobs import RECHECKS_PAST_THE_BUDGET, Job, Recheck, Replay, Search, Shrink, carry_out

@@ -2,7 +2,7 @@
 
 from .backend import Backend, Outcome, Placement, Script
 from .catalogue import target_names
-from .process import DEFAULT_TIMEOUT, Target, open_target
+from .workers.process import DEFAULT_TIMEOUT, Target, open_target
 
 __all__ = [
     "DEFAULT_TIMEOUT",

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from .._trial import KERNEL_CHOICES, Feeds, Variation
+from .._cases.trial import KERNEL_CHOICES, Feeds, Variation
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+THREADS_VARIABLE = "MODELEDITOR_TARGET_THREADS"
 Arithmetic = Literal["ieee", "wgsl"]
 Refusal = Literal["unsupported", "error", "crash"]
 

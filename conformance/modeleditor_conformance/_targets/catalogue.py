@@ -12,7 +12,7 @@ from .backend import Backend
 
 ENTRY_POINT_GROUP = "modeleditor.targets"
 
-# Name -> module of this package, class, and the argument that it gets.
+# Name -> module in `backends`, class, and the argument that it gets.
 BUILT_IN = {
     "cpu": ("runtime", "RuntimeBackend", "cpu"),
     "webgpu": ("runtime", "RuntimeBackend", "webgpu"),
@@ -68,7 +68,7 @@ def start_backend(spec: Spec) -> Backend:
     else:
         module, class_name = "factory", "backend_for"
         argument = spec.name if colon else metadata.entry_points(group=ENTRY_POINT_GROUP)[spec.name].value
-    start = getattr(importlib.import_module(f"{__package__}.{module}"), class_name)
+    start = getattr(importlib.import_module(f"{__package__}.backends.{module}"), class_name)
     backend: Backend = start(argument, dict(spec.options))
     return backend
 

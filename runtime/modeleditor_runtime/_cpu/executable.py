@@ -14,9 +14,9 @@ import numpy as np
 
 from .._errors import OutOfMemory
 from .._forking import forks_waiting, let_forks_pass, no_fork
-from .._node import Node
-from .._provider import Executable, Partition, RunContext, on_host
-from .kernels import as_outputs, failure
+from .._interface.node import Node
+from .._interface.provider import Executable, Partition, RunContext, on_host
+from .._operators.kernels import as_outputs, failure
 from .ownership import owned_outputs, read_only
 
 _REMEMBERED_SIGNATURES = 32
@@ -24,7 +24,7 @@ _REMEMBERED_BYTES = 1 << 20  # for each signature
 _OMITTED, _DISCARDED = 0, 1  # the slots of absent inputs and of absent outputs
 
 
-class _Step(NamedTuple):
+class _Call(NamedTuple):
     kernel: Callable[..., Any]
     read: Callable[[list[Any]], Sequence[Any]]
     targets: tuple[int, ...]
@@ -40,7 +40,7 @@ class _ShapePlan(NamedTuple):
     """The slots with shape arithmetic filled in, and the steps that are left to run."""
 
     slots: list[Any]
-    steps: list[_Step]
+    steps: list[_Call]
 
 
 class CpuExecutable(Executable):
@@ -67,14 +67,14 @@ class CpuExecutable(Executable):
         self._arithmetic = _remembered_positions(partition)
         kept = {*partition.outputs, *partition.constants, *partition.inputs, ""}
         kept.update(name for position in self._arithmetic for name in self._nodes[position].outputs)
-        self._steps: list[_Step] = []
+        self._steps: list[_Call] = []
         for position, node in reversed(list(enumerate(self._nodes))):
             last_used = {*node.inputs, *node.outputs} - kept
             kept |= last_used
             sources = [slot[name] if name else _OMITTED for name in node.inputs]
             targets = tuple(slot[name] if name else _DISCARDED for name in node.outputs)
             released = tuple(slot[name] for name in last_used)
-            self._steps.append(_Step(kernels[position], _reader(sources), targets, released, position))
+            self._steps.append(_Call(kernels[position], _reader(sources), targets, released, position))
         self._steps.reverse()
         self._plans: dict[Any, _ShapePlan] = {}
         self._plans_lock = threading.Lock()
@@ -104,7 +104,7 @@ class CpuExecutable(Executable):
         self._plans, self._slots, self._steps = {}, [], []
         self._release()
 
-    def _execute(self, steps: list[_Step], slots: list[Any], context: RunContext) -> int | None:
+    def _execute(self, steps: list[_Call], slots: list[Any], context: RunContext) -> int | None:
         """Run the steps. Returns the position of a guard that failed, with the rest still to do."""
         ndarray, record, stoppable = np.ndarray, context.record, context.should_stop is not None
         for kernel, read, targets, released, position in steps:
@@ -137,8 +137,8 @@ class CpuExecutable(Executable):
             for value, is_shape in zip(inputs, self._is_shape_input, strict=True)
         )
 
-    def _learning_steps(self, seen_shapes: dict[int, Any]) -> list[_Step]:
-        def observing(step: _Step) -> _Step:
+    def _learning_steps(self, seen_shapes: dict[int, Any]) -> list[_Call]:
+        def observing(step: _Call) -> _Call:
             def kernel(x: np.ndarray) -> Any:
                 seen_shapes[step.position] = x.shape
                 return step.kernel(x)

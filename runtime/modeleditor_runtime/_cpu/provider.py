@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from modeleditor._guards import in_users_memory
+from modeleditor.internal import in_users_memory
 
 from .._errors import InvalidArgument
-from .._node import Node
-from .._provider import Executable, Partition, Provider
-from .._sequences import appended
+from .._interface.node import Node
+from .._interface.provider import Executable, Partition, Provider
+from .._interface.sequences import appended
+from .._operators.kernels import REGISTRY, bind
 from .blas import BlasLimit
 from .executable import CpuExecutable
 from .fast.site import PLANNERS, Resources, Site
-from .kernels import REGISTRY, bind
 from .ownership import compact
 
 _MOST_THREADS, _MOST_DEFAULT_THREADS = 1024, 16

@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection
 import onnx_ir as ir
 
 from .analysis import Analysis
-from .attention import fuse_attention
-from .batch_norm import fold_batch_norm
-from .duplicates import merge_duplicates
-from .elementwise import fuse_chains, fuse_epilogues
-from .gelu import fuse_gelu
-from .normalisation import fuse_layer_norm, fuse_rms_norm
-from .projections import merge_projections
+from .fusions.attention import fuse_attention
+from .fusions.batch_norm import fold_batch_norm
+from .fusions.duplicates import merge_duplicates
+from .fusions.elementwise import fuse_chains, fuse_epilogues
+from .fusions.gelu import fuse_gelu
+from .fusions.normalisation import fuse_layer_norm, fuse_rms_norm
+from .fusions.projections import merge_projections
+from .fusions.transposes import absorb_transposes, merge_transposes
 from .rewriter import Rewriter
-from .transposes import absorb_transposes, merge_transposes
 
 _BASIC = ("constant_folding", "identity_removal")
 _FUSIONS: dict[str, Callable[[Rewriter, ir.Graph], None]] = {

@@ -11,13 +11,11 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from modeleditor import ModelError
-from modeleditor._graphs import node_label
-from modeleditor._inference import Inference, infer_node
-from modeleditor._schemas import find_schema
+from modeleditor.internal import Inference, find_schema, infer_node, node_label, subgraphs
 
 from .._errors import InvalidGraph, Unsupported
-from .._lowering import bodies, constant_of, static_shape
-from .._placement import is_context, is_control_flow, place
+from .._graph.lowering import constant_of, static_shape
+from .._graph.placement import is_context, is_control_flow, place
 from . import folding, functions
 from .rewriter import Rewriter, remove_if_unused
 from .shapes import ShapeTracker, entries_of
@@ -152,7 +150,7 @@ class Analysis:
             if not has_containers or self._rewriter.opsets[""] >= 16:
                 functions.inline_branch(self._rewriter, node, branch)
                 return
-        for body in bodies(node):
+        for body in subgraphs(node):
             if node.op_type in ("Loop", "Scan"):
                 self._note_body_shapes(node, body, certain)
             self._type_body_inputs(node, body)
@@ -191,7 +189,7 @@ class Analysis:
             body.inputs[1].type = ir.TensorType(ir.DataType.BOOL)
 
     def _type_outputs(self, node: ir.Node) -> None:
-        results = [list(body.outputs)[node.op_type == "Loop" :] for body in bodies(node)]
+        results = [list(body.outputs)[node.op_type == "Loop" :] for body in subgraphs(node)]
         if any(len(values) != len(node.outputs) for values in results):
             counts = " and ".join(str(len(values)) for values in results)
             raise InvalidGraph(

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from modeleditor._storage import SparseTensor
+from modeleditor.internal import SparseTensor
 
-from .._lowering import numpy_type, static_shape
+from .._graph.lowering import numpy_type, static_shape
 
 _BYTES, _BYTES_PER_STORED_BYTE = 32 << 20, 16
 _WORK, _WORK_PER_STORED_BYTE = 1 << 26, 64

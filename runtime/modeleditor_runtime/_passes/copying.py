@@ -12,8 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import onnx_ir as ir
 
-from modeleditor._graphs import all_values
-from modeleditor._inference._constants import constant_attribute
+from modeleditor.internal import all_values, constant_attribute
 
 from .._errors import InvalidGraph
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from modeleditor._inference._call import FIRST_DECIDING_INPUT
-from modeleditor._inference._constants import MAX_CONSTANT_SIZE
+from modeleditor.internal import FIRST_DECIDING_INPUT, MAX_CONSTANT_SIZE
 
-from .._cpu import kernels
-from .._lowering import constant_of
-from .._placement import is_random
+from .._graph.lowering import constant_of
+from .._graph.placement import is_random
+from .._operators import kernels
 from .budget import Cost, cost_of, element_count
 from .rewriter import Rewriter, is_used, remove_if_unused
 

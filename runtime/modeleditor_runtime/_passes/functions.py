@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from modeleditor._schemas import find_schema
+from modeleditor.internal import find_schema
 
 from .._errors import InvalidGraph
 from .copying import Copier

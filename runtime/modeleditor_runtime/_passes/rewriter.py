@@ -9,13 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor import ModelError
-from modeleditor._expansion import require_densifiable, require_expandable, tensors_in_use
-from modeleditor._storage import as_tensor
+from modeleditor.internal import as_tensor, require_densifiable, require_expandable, subgraphs, tensors_in_use
 
 from .._errors import InvalidGraph
-from .._lowering import OPSET, bodies, lower_node
-from .._node import Node
-from .._provider import Provider
+from .._graph.lowering import OPSET, lower_node
+from .._interface.node import Node
+from .._interface.provider import Provider
 from .budget import Budget
 from .copying import Names, working_copy
 
@@ -123,7 +122,7 @@ def detach(node: ir.Node) -> None:
     """Make the node, and those in its bodies, stop counting as users of their inputs."""
     for index in range(len(node.inputs)):
         node.replace_input_with(index, None)
-    for body in bodies(node):
+    for body in subgraphs(node):
         for inner in body:
             detach(inner)
 

@@ -11,10 +11,9 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor._inference._constants import product
-from modeleditor._specs import Spec, refine, set_spec, spec_of
+from modeleditor.internal import Spec, product, refine, set_spec, spec_of
 
-from .._lowering import constant_of
+from .._graph.lowering import constant_of
 from .rewriter import Rewriter, remove_if_unused
 
 Entry = int | str | None

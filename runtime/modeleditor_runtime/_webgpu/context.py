@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from .._errors import CorruptContext, IncompatibleContext
-from .._node import Node, ValueType
-from .device import Device
-from .elements import from_bytes, packed_size, to_bytes
-from .executable import GpuExecutable
+from .._interface.node import Node, ValueType
+from .device.device import Device
 from .payload import PayloadReader, PayloadWriter
-from .registry import decline
-from .shaders import templates_digest
-from .tensors import Packed, Tensor
-from .weights import Weight, Weights
+from .plans.executable import GpuExecutable
+from .shaders.elements import from_bytes, packed_size, to_bytes
+from .shaders.shaders import templates_digest
+from .tracing.registry import decline
+from .tracing.tensors import Packed, Tensor
+from .tracing.weights import Weight, Weights
 
 _REQUIRED_FEATURES: list[str] = []
 """Weights are packed alike for every device, and a shader that does not suit one is rendered anew."""

@@ -8,19 +8,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._node import Node
-from .._provider import DeviceTensor, Executable, Partition, Provider
+from .._interface.node import Node
+from .._interface.provider import DeviceTensor, Executable, Partition, Provider
 from . import context
-from .adapters import describe_adapter, number_adapter
-from .device import open_device
-from .device_tensor import GpuTensor
-from .executable import GpuExecutable
-from .memory import Arena
-from .options import parse_options
+from .device.adapters import describe_adapter, number_adapter
+from .device.device import open_device
+from .device.device_tensor import GpuTensor
+from .device.memory import Arena
+from .device.options import parse_options
+from .device.tiles import tiles_for
 from .payload import stated_checksum
-from .registry import REGISTRY, decline, input_forms
-from .tiles import tiles_for
-from .weights import Weights
+from .plans.executable import GpuExecutable
+from .tracing.registry import REGISTRY, decline, input_forms
+from .tracing.weights import Weights
 
 
 class WebGpuProvider(Provider):

@@ -11,10 +11,10 @@ import click
 import numpy as np
 
 from .._errors import Error
-from .._node import Node, ValueType
-from .._provider import Partition, RunContext
-from .options import FAMILIES
-from .tiles import CANDIDATES, Tiles, remember, tuning_file
+from .._interface.node import Node, ValueType
+from .._interface.provider import Partition, RunContext
+from .device.options import FAMILIES
+from .device.tiles import CANDIDATES, Tiles, remember, tuning_file
 
 if TYPE_CHECKING:
     from .provider import WebGpuProvider

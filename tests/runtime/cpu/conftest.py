@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from modeleditor_runtime._cpu.kernels import evaluate
-from modeleditor_runtime._node import Node
+from modeleditor_runtime._interface.node import Node
+from modeleditor_runtime._operators.kernels import evaluate
 
 
 def _make_node(op, inputs, outputs=1, version=99, shape_arithmetic=False, **attributes):

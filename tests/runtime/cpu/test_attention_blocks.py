@@ -10,7 +10,7 @@ from contrib_calls import drawn_calls
 import modeleditor as me
 import modeleditor_runtime as rt
 from modeleditor_runtime._cpu.fast.plans import attention as plans
-from modeleditor_runtime._cpu.ops import scoring
+from modeleditor_runtime._operators.numpy import scoring
 
 HEADS, SIZE = 4, 4
 

@@ -8,10 +8,12 @@ import pytest
 
 from modeleditor_runtime._cpu.fast.native.formulas import FORMULAS
 from modeleditor_runtime._cpu.fast.site import PLANNERS, Resources, Site
-from modeleditor_runtime._cpu.kernels import bind, evaluate
-from modeleditor_runtime._fused import FUSIBLE, Step, encode_steps
+from modeleditor_runtime._interface.fused import FUSIBLE, ChainStep, encode_steps
+from modeleditor_runtime._operators.kernels import bind, evaluate
 
-EPILOGUE = encode_steps([Step("Add", (0, 1), {}), Step("Relu", (3,), {}), Step("Mul", (4, 2), {})])
+EPILOGUE = encode_steps(
+    [ChainStep("Add", (0, 1), {}), ChainStep("Relu", (3,), {}), ChainStep("Mul", (4, 2), {})]
+)
 
 
 def no_definition(*inputs):
@@ -79,7 +81,7 @@ def test_formulas_keep_their_relative_accuracy_everywhere(compiled, op, attribut
     sizes = np.concatenate([np.geomspace(1e-44, 3e38, 4001), np.linspace(0, 110, 40001), [np.inf, np.nan]])
     x = np.concatenate([sizes, -sizes]).astype(np.float32)
     ((y, exact),) = compiled(
-        "ai.modeleditor.Elementwise", x, steps=encode_steps([Step(op, (0,), attributes)])
+        "ai.modeleditor.Elementwise", x, steps=encode_steps([ChainStep(op, (0,), attributes)])
     )
     with np.errstate(all="ignore"):
         rounded = exact.astype(np.float32)

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
-from modeleditor_runtime._cpu.kernels import REGISTRY
-from modeleditor_runtime._cpu.ops.gguf import FORMATS
 from modeleditor_runtime._errors import InvalidArgument, InvalidGraph, Unsupported
+from modeleditor_runtime._operators.kernels import REGISTRY
+from modeleditor_runtime._operators.numpy.gguf import FORMATS
 
 BIG = 2**63 - 1
 RUN_BY_THE_SESSION = {"Constant", "If", "Loop", "Scan", "SequenceMap"}

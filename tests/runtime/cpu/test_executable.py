@@ -7,7 +7,7 @@ import pytest
 from modeleditor_runtime._cpu.executable import CpuExecutable
 from modeleditor_runtime._cpu.provider import CpuProvider
 from modeleditor_runtime._errors import Fail, InvalidArgument, OutOfMemory
-from modeleditor_runtime._provider import Partition, RunContext
+from modeleditor_runtime._interface.provider import Partition, RunContext
 
 
 def compile_nodes(nodes, outputs, constants=None, inputs=("x",), **details):

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
-from modeleditor._loading import read_ir
+from modeleditor._files.loading import read_ir
 from modeleditor_runtime._cpu.provider import CpuProvider
-from modeleditor_runtime._lowering import lower_node
-from modeleditor_runtime._provider import Partition, RunContext
+from modeleditor_runtime._graph.lowering import lower_node
+from modeleditor_runtime._interface.provider import Partition, RunContext
 
 ort = pytest.importorskip("onnxruntime")
 hub = pytest.importorskip("huggingface_hub")

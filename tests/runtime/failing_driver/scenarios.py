@@ -12,7 +12,7 @@ from small_models import WEIGHTS, X, linear, one_node
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._webgpu import device, guard
+from modeleditor_runtime._webgpu.device import device, guard
 
 from . import LOST, OUT_OF_MEMORY, SILENTLY, calls_made, failing
 

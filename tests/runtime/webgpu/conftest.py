@@ -3,8 +3,8 @@ import pytest
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._webgpu.adapters import choose_adapter
-from modeleditor_runtime._webgpu.options import Options
+from modeleditor_runtime._webgpu.device.adapters import choose_adapter
+from modeleditor_runtime._webgpu.device.options import Options
 
 
 @pytest.fixture(params=["software", "hardware"])

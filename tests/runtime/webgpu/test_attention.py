@@ -3,7 +3,7 @@ import pytest
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._webgpu.kernels import attention
+from modeleditor_runtime._webgpu.kernels.products import attention
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
 
 HEADS, KEY_HEADS, SIZE = 4, 2, 8

@@ -10,9 +10,9 @@ from onnx import numpy_helper
 
 import modeleditor_runtime as rt
 from modeleditor_conformance import labels
-from modeleditor_conformance._drawing import Origin, draw
-from modeleditor_runtime._webgpu.device import Device
-from modeleditor_runtime._webgpu.shaders import render
+from modeleditor_conformance._generators.drawing import Origin, draw
+from modeleditor_runtime._webgpu.device.device import Device
+from modeleditor_runtime._webgpu.shaders.shaders import render
 
 MOST = np.finfo(np.float32).max
 # Rows of small values, of equal ones, and of ones whose sums, differences and squares overflow.

@@ -6,7 +6,8 @@ import pytest
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._webgpu import context, device, payload
+from modeleditor_runtime._webgpu import context, payload
+from modeleditor_runtime._webgpu.device import device
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
 
 FILTERS = np.arange(32 * 4 * 3, dtype=np.float32).reshape(32, 4, 3) % 5 - 2

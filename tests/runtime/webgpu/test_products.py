@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from modeleditor_runtime._webgpu import provider as provider_module
-from modeleditor_runtime._webgpu.kernels import conv, product
-from modeleditor_runtime._webgpu.tiles import CANDIDATES
+from modeleditor_runtime._webgpu.device.tiles import CANDIDATES
+from modeleditor_runtime._webgpu.kernels.products import conv, product
 
 
 def whole(*shape, dtype=np.float32):

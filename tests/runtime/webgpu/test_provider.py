@@ -10,8 +10,8 @@ from click.testing import CliRunner
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._webgpu import adapters, device, tiles
-from modeleditor_runtime._webgpu.options import Options, parse_options
+from modeleditor_runtime._webgpu.device import adapters, device, tiles
+from modeleditor_runtime._webgpu.device.options import Options, parse_options
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
 from modeleditor_runtime._webgpu.tuning import tune
 

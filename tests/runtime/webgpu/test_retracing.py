@@ -7,8 +7,8 @@ from hypothesis import given, settings, strategies
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._webgpu.recordings import Recordings
-from modeleditor_runtime._webgpu.slots import SlotAssigner
+from modeleditor_runtime._webgpu.plans.slots import SlotAssigner
+from modeleditor_runtime._webgpu.tracing.recordings import Recordings
 
 
 def partly_growing():

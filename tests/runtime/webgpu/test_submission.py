@@ -13,12 +13,12 @@ from small_models import one_node
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._webgpu import device as device_module
 from modeleditor_runtime._webgpu import provider as provider_module
-from modeleditor_runtime._webgpu.batches import cut_batches
-from modeleditor_runtime._webgpu.native import Native
+from modeleditor_runtime._webgpu.device import device as device_module
+from modeleditor_runtime._webgpu.device.batches import cut_batches
+from modeleditor_runtime._webgpu.device.native import Native
+from modeleditor_runtime._webgpu.device.tiles import CANDIDATES
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
-from modeleditor_runtime._webgpu.tiles import CANDIDATES
 
 X = np.float32([1, 2])
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-from modeleditor._files import atomic_write
+from modeleditor.internal import atomic_write
 
 from .emit import Function
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._node import Node
-from ..._registry import Kernel, Registry
-from ..operands import HALF_TYPES, widen
+from ..._interface.node import Node
+from ..._interface.registry import Kernel, Registry
+from ..._operators.operands import HALF_TYPES, widen
 from .compiler import compiled, native_lanes
 from .layout import Layout, NeedsCopy
 from .memory import FLOAT32, Arena

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..tensors import Tensor, View, normalize_axis
+from ..tracing.tensors import Tensor, View, normalize_axis
 
 Ints = Sequence[int]
 Choice = TypeVar("Choice")

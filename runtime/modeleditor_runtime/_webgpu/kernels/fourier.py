@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..builder import Builder
-from ..elements import F32_PAIR, I64, U32, DType
-from ..tensors import Tensor, View
+from ..shaders.elements import F32_PAIR, I64, U32, DType
+from ..tracing.builder import Builder
+from ..tracing.tensors import Tensor, View
 from .loops import accumulate
 from .map import Operand, Ramp, dense, elementwise, zeros
 from .padding import pad_constant

@@ -7,10 +7,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..._fused import decode_steps
-from ..builder import Builder
-from ..elements import DType
-from ..tensors import Shape, Tensor, View, broadcast_shape
+from ..._interface.fused import decode_steps
+from ..shaders.elements import DType
+from ..tracing.builder import Builder
+from ..tracing.tensors import Shape, Tensor, View, broadcast_shape
 from .map import Operand, map_into, reshape
 
 # Each formula takes its operands by position and its float attributes, with their defaults, by name.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ..builder import Builder
-from ..elements import BOOL, U32
-from ..tensors import Tensor, View
+from ..shaders.elements import BOOL, U32
+from ..tracing.builder import Builder
+from ..tracing.tensors import Tensor, View
 from . import reductions
 from .checks import choose
 from .map import Operand, coordinate, copy, dense, elementwise, with_axis

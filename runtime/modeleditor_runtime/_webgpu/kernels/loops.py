@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..builder import Builder, ceil_div
-from ..elements import ELEMENTS, DType
-from ..tensors import Tensor
+from ..shaders.elements import ELEMENTS, DType
+from ..tracing.builder import Builder, ceil_div
+from ..tracing.tensors import Tensor
 from .map import Operand, Ramp, coordinate, elementwise
 from .reduce import Reduction, reduce
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..batches import ELEMENT_WORK
-from ..builder import Builder
-from ..elements import DType
-from ..tensors import Tensor, View, broadcast_shape, coalesce, row_major_strides
+from ..device.batches import ELEMENT_WORK
+from ..shaders.elements import DType
+from ..tracing.builder import Builder
+from ..tracing.tensors import Tensor, View, broadcast_shape, coalesce, row_major_strides
 from .typed import converted
 
 Operand = Tensor | View

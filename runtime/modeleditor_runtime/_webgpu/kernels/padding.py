@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..builder import Builder
-from ..elements import U32
-from ..tensors import Tensor, View
+from ..shaders.elements import U32
+from ..tracing.builder import Builder
+from ..tracing.tensors import Tensor, View
 from .checks import Ints
 from .map import Operand, copy, copy_into, line_start, map_into, on_axis, with_axis
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ..._errors import OutOfMemory
-from ..batches import ELEMENT_WORK
-from ..builder import MAX_ELEMENTS, Builder, ceil_div
-from ..elements import ELEMENTS, DType
-from ..tensors import Tensor, View, coalesce
+from ..device.batches import ELEMENT_WORK
+from ..shaders.elements import ELEMENTS, DType
+from ..tracing.builder import MAX_ELEMENTS, Builder, ceil_div
+from ..tracing.tensors import Tensor, View, coalesce
 
 _LONGEST_RUN = 512
 """Elements that one thread combines in sequence. It also bounds a sum's rounding error."""

@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..batches import ELEMENT_WORK
-from ..builder import Builder
-from ..elements import F32, F32_PAIR, DType
-from ..tensors import Tensor, View, coalesce
+from ..device.batches import ELEMENT_WORK
+from ..shaders.elements import F32, F32_PAIR, DType
+from ..tracing.builder import Builder
+from ..tracing.tensors import Tensor, View, coalesce
 from .map import Operand, elementwise, reshape
 from .reduce import Reduction, reduce
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ..batches import ELEMENT_WORK
-from ..builder import Builder, ceil_div
-from ..elements import ELEMENTS, DType
-from ..tensors import Tensor, View, coalesce
+from ..device.batches import ELEMENT_WORK
+from ..shaders.elements import ELEMENTS, DType
+from ..tracing.builder import Builder, ceil_div
+from ..tracing.tensors import Tensor, View, coalesce
 from .map import Operand, move_axis
 from .reduce import Reduction
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ..batches import ELEMENT_WORK
-from ..builder import Builder, ceil_div
-from ..elements import U32, U32_QUAD
-from ..tensors import Tensor, View
+from ..device.batches import ELEMENT_WORK
+from ..shaders.elements import U32, U32_QUAD
+from ..tracing.builder import Builder, ceil_div
+from ..tracing.tensors import Tensor, View
 from .map import Operand, coordinate, elementwise
 
 

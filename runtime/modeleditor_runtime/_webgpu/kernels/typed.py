@@ -7,8 +7,8 @@ import re
 import ml_dtypes
 import numpy as np
 
-from ..._node import Node
-from ..elements import BOOL, E8M0, ELEMENTS, F32, F64, I32, I64, U32, U64, DType
+from ..._interface.node import Node
+from ..shaders.elements import BOOL, E8M0, ELEMENTS, F32, F64, I32, I64, U32, U64, DType
 
 _SUFFIXES = {
     "float": "f32",

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._cpu.windows import Windows
-from ..builder import Builder
-from ..elements import F32, U32, DType
-from ..tensors import Tensor, View
+from ..._operators.windows import Windows
+from ..shaders.elements import F32, U32, DType
+from ..tracing.builder import Builder
+from ..tracing.tensors import Tensor, View
 from .map import elementwise, filled, zeros
 from .padding import pad_constant
 from .reduce import Reduction, reduce

@@ -6,15 +6,15 @@ import math
 
 import numpy as np
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, FLOATS, NUMBERS, REALS
+from ..._interface.node import Node
 from ..kernels.activations import ACTIVATIONS, Activation
 from ..kernels.checks import choose, require_shape
 from ..kernels.map import Operand, elementwise
 from ..kernels.typed import converted, is_float, limits, typed
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..shaders.elements import F32, FLOATS, NUMBERS, REALS
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 _MICROSOFT = "com.microsoft"
 _GELU = {"none": "gelu", "tanh": "gelu_tanh"}

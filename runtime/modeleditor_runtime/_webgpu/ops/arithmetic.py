@@ -6,15 +6,15 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ..builder import Builder
-from ..elements import BOOL, F32, F64, FLOATS, I64, INTEGERS, NUMBERS, REALS, U64, DType
 from ..kernels import reductions
 from ..kernels.checks import choose, require_one_of, single
 from ..kernels.map import Operand, elementwise
 from ..kernels.reduce import Reduction
 from ..kernels.typed import converted, is_float, suffix, typed
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..shaders.elements import BOOL, F32, F64, FLOATS, I64, INTEGERS, NUMBERS, REALS, U64, DType
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _OPERANDS_AT_ONCE = 6

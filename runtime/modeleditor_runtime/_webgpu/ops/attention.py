@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
-from ..._microsoft import HIDDEN_SCORE, decline_multi_head_attention, require_multi_head
-from ..._node import Node
-from ..builder import Builder
-from ..elements import BOOL, F32, FLOATS, I32, I64, NUMBERS
-from ..kernels.attention import Scoring, Shown, attend, check_heads
+from ..._interface.node import Node
+from ..._operators.microsoft import HIDDEN_SCORE, decline_multi_head_attention, require_multi_head
 from ..kernels.checks import choose, require_rank
-from ..kernels.heads import after_past, empty_heads, split_heads
 from ..kernels.map import elementwise, reshape
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..kernels.products.attention import Scoring, Shown, attend, check_heads
+from ..kernels.products.heads import after_past, empty_heads, split_heads
+from ..shaders.elements import BOOL, F32, FLOATS, I32, I64, NUMBERS
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 _STAGES = dict(enumerate(("scaled", "capped", "masked", "weights")))
 Outputs = tuple[Tensor | View | None, ...]

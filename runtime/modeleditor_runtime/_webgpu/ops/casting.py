@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import BOOL, ELEMENTS, REALS, STORABLE, U8
+from ..._interface.node import Node
 from ..kernels.map import Operand, cast, elementwise
 from ..kernels.typed import output_type
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..shaders.elements import BOOL, ELEMENTS, REALS, STORABLE, U8
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 
 @operator("Cast", since=6, types=REALS)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._fused import DOMAIN
-from ..builder import Builder
-from ..elements import FLOATS
-from ..kernels.conv import Sizes, channels_last_layout, convolve, convolve_transposed
-from ..registry import operator
-from ..tensors import Packed, Tensor, View
+from ..._interface.fused import DOMAIN
+from ..kernels.products.conv import Sizes, channels_last_layout, convolve, convolve_transposed
+from ..shaders.elements import FLOATS
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Packed, Tensor, View
 
 _PACKS = {1: lambda node, weight: channels_last_layout(weight)}
 

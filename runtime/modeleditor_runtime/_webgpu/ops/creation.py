@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from modeleditor._sizes import range_length
+from modeleditor.internal import range_length
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, I64, NUMBERS, REALS
+from ..._interface.node import Node
 from ..kernels.checks import listed, require_rank, scalar
 from ..kernels.map import Ramp, elementwise, filled
 from ..kernels.typed import converted, is_float, output_type, typed
-from ..registry import operator
-from ..tensors import Host, Tensor, View
+from ..shaders.elements import F32, I64, NUMBERS, REALS
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View
 
 
 @operator("ConstantOfShape")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ..._fused import DOMAIN
-from ..builder import Builder
-from ..elements import FLOATS
+from ..._interface.fused import DOMAIN
 from ..kernels.fusion import chain
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..shaders.elements import FLOATS
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 
 @operator("Elementwise", domain=DOMAIN, types=FLOATS)

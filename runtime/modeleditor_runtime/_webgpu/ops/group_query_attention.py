@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._microsoft import CacheStep, cache_step, counts_from_first_position, decline_group_query_attention
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, FLOATS, I32, I64
-from ..kernels.attention import Scoring, Shown, attend, check_heads
+from ..._interface.node import Node
+from ..._operators.microsoft import (
+    CacheStep,
+    cache_step,
+    counts_from_first_position,
+    decline_group_query_attention,
+)
 from ..kernels.checks import require_shape
-from ..kernels.heads import empty_heads, grown_cache, rotate, split_heads
 from ..kernels.map import elementwise
+from ..kernels.products.attention import Scoring, Shown, attend, check_heads
+from ..kernels.products.heads import empty_heads, grown_cache, rotate, split_heads
 from ..kernels.rows import normalize
-from ..registry import operator
-from ..tensors import Host, Tensor, View
+from ..shaders.elements import F32, FLOATS, I32, I64
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View
 
 
 def _extents(b: Builder, step: CacheStep, last: Tensor, valid: Tensor | None, batch: int) -> Tensor:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32_PAIR, F64, I64, REALS, U32
+from ..._interface.node import Node
 from ..kernels import map as maps
 from ..kernels.checks import require_one_of, require_rank, require_shape, scalar
 from ..kernels.indexed import nonzero_positions, out_of_range, scatter_rows, take
 from ..kernels.map import Ramp, coordinate, elementwise, line_start, with_axis
 from ..kernels.typed import typed
-from ..registry import operator
-from ..tensors import Host, Tensor, View, normalize_axis, row_major_strides
+from ..shaders.elements import F32_PAIR, F64, I64, REALS, U32
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View, normalize_axis, row_major_strides
 
 
 @operator("Gather")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, FLOATS, DType
+from ..._interface.node import Node
 from ..kernels.map import elementwise
 from ..kernels.rows import normalize
-from ..registry import operator
-from ..tensors import Tensor, View, normalize_axis
+from ..shaders.elements import F32, FLOATS, DType
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View, normalize_axis
 
 
 def _statistics_type(node: Node, positions: slice) -> DType | None:

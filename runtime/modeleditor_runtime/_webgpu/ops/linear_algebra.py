@@ -9,17 +9,17 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, FLOATS, NUMBERS, U32
+from ..._interface.node import Node
 from ..kernels import reductions
 from ..kernels.checks import require_rank
 from ..kernels.map import Operand, Ramp, cast, coordinate, elementwise, map_into, reshape
-from ..kernels.matmul import matmul
+from ..kernels.products.matmul import matmul
 from ..kernels.reduce import reduce
 from ..kernels.typed import computing_type, output_type
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..shaders.elements import F32, FLOATS, NUMBERS, U32
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 
 class _Term(NamedTuple):

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..builder import Builder
-from ..elements import F32, F32_PAIR, FLOATS, I32, I64, DType
 from ..kernels.checks import require_one_of, require_rank, require_shape
 from ..kernels.map import Operand, Ramp, cast, dense, elementwise, filled, with_axis
 from ..kernels.reduce import reduce
 from ..kernels.reductions import mean, total
 from ..kernels.rows import softmax
 from ..kernels.typed import converted, typed
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..shaders.elements import F32, F32_PAIR, FLOATS, I32, I64, DType
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 _TYPES = FLOATS | {I32, I64}
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._fused import DOMAIN
-from ..._node import Node
-from ..builder import Builder
-from ..elements import FLOATS, NUMBERS
+from ..._interface.fused import DOMAIN
+from ..._interface.node import Node
 from ..kernels.fusion import Epilogue, chain
-from ..kernels.matmul import matmul, panel_layout, swap_last_axes
-from ..registry import operator
-from ..tensors import Packed, Tensor, View
-from ..weights import Layout
+from ..kernels.products.matmul import matmul, panel_layout, swap_last_axes
+from ..shaders.elements import FLOATS, NUMBERS
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Packed, Tensor, View
+from ..tracing.weights import Layout
 
 
 def _pack_right(node: Node, weight: np.ndarray) -> Layout | None:

@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 
-from ..._node import Node
-from ..builder import Builder, ceil_div
+from ..._interface.node import Node
 from ..kernels import map as maps
 from ..kernels.checks import (
     Ints,
@@ -22,8 +21,9 @@ from ..kernels.checks import (
 )
 from ..kernels.padding import concatenate, pad_constant, pad_from_itself
 from ..kernels.typed import typed
-from ..registry import operator
-from ..tensors import Host, Tensor, View, broadcast_shape, normalize_axis
+from ..tracing.builder import Builder, ceil_div
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View, broadcast_shape, normalize_axis
 
 
 @operator("Transpose")

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from ..._microsoft import decline_matmul_n_bits, require_block_indices, require_columns_first
-from ..._node import Node
-from ..builder import Builder, ceil_div
-from ..elements import F32, FLOATS, I32, U2, U4, U8, U32
+from ..._interface.node import Node
+from ..._operators.microsoft import decline_matmul_n_bits, require_block_indices, require_columns_first
 from ..kernels.fusion import chain
 from ..kernels.map import elementwise
-from ..kernels.matmul import matmul
-from ..kernels.product import Source, product
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..kernels.products.matmul import matmul
+from ..kernels.products.product import Source, product
+from ..shaders.elements import F32, FLOATS, I32, U2, U4, U8, U32
+from ..tracing.builder import Builder, ceil_div
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 _CODES = {2: U2, 4: U4, 8: U8}
 

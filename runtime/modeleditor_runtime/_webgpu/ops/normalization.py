@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..._cpu.windows import sliding_windows
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, F32_PAIR, FLOATS, U32
+from ..._interface.node import Node
+from ..._operators.windows import sliding_windows
 from ..kernels import reductions
 from ..kernels.checks import Ints, distinct_axes, require_one_of, require_rank, require_shape
 from ..kernels.map import Operand, coordinate, elementwise, on_axis, reshape, zeros
 from ..kernels.reduce import reduce
 from ..kernels.rows import normalize
 from ..kernels.windows import reduce_windows
-from ..registry import operator
-from ..tensors import Tensor, View, normalize_axis
+from ..shaders.elements import F32, F32_PAIR, FLOATS, U32
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View, normalize_axis
 
 
 def _per_channel(b: Builder, x: View, name: str, values: View) -> View:

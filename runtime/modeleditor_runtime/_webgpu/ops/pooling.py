@@ -7,10 +7,8 @@ import math
 
 import numpy as np
 
-from ..._cpu.windows import Sizes, Windows, sliding_windows, transposed_windows
-from ..._node import Node
-from ..builder import Builder
-from ..elements import FLOATS, I64, REALS, U32, U32_QUAD
+from ..._interface.node import Node
+from ..._operators.windows import Sizes, Windows, sliding_windows, transposed_windows
 from ..kernels import reductions
 from ..kernels.checks import listed, require_rank, require_shape
 from ..kernels.indexed import out_of_range, scatter_rows
@@ -18,8 +16,10 @@ from ..kernels.map import Ramp, elementwise, zeros
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.typed import typed
 from ..kernels.windows import reduce_windows, window_maxima
-from ..registry import operator
-from ..tensors import Host, Tensor, View, row_major_strides
+from ..shaders.elements import FLOATS, I64, REALS, U32, U32_QUAD
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View, row_major_strides
 
 
 @operator("MaxPool", types=REALS)

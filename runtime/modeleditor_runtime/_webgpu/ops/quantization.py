@@ -6,18 +6,18 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..._microsoft import require_gather_bits
-from ..._node import Node
-from ..builder import Builder, ceil_div
-from ..elements import BF16, F16, F32, F32_PAIR, F64, I32, I64, REALS, U2, U4, U8, DType
+from ..._interface.node import Node
+from ..._operators.microsoft import require_gather_bits
 from ..kernels.checks import Ints, choose, require_rank, require_shape, single
-from ..kernels.conv import convolve
 from ..kernels.map import Operand, Ramp, coordinate, elementwise, line_start, on_axis, reshape, with_axis
-from ..kernels.matmul import matmul
+from ..kernels.products.conv import convolve
+from ..kernels.products.matmul import matmul
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.typed import converted, is_float, limits, output_type, suffix, typed
-from ..registry import operator
-from ..tensors import Tensor, View, normalize_axis
+from ..shaders.elements import BF16, F16, F32, F32_PAIR, F64, I32, I64, REALS, U2, U4, U8, DType
+from ..tracing.builder import Builder, ceil_div
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View, normalize_axis
 
 _TYPES = REALS - {F64}
 _ROUNDINGS = {F16: "decode_f16(encode_f16({}))", BF16: "bitcast<f32>(encode_bf16({}) << 16u)"}

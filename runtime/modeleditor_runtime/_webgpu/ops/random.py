@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import BOOL, F32, F64, FLOATS, REALS, STORABLE, U32
+from ..._interface.node import Node
 from ..kernels import reductions
 from ..kernels.checks import Ints, require_rank, scalar, single
 from ..kernels.map import Operand, Ramp, elementwise, filled
 from ..kernels.rows import softmax
 from ..kernels.scan import scan
 from ..kernels.typed import converted, output_type
-from ..registry import operator
-from ..tensors import Host, Tensor, View
+from ..shaders.elements import BOOL, F32, F64, FLOATS, REALS, STORABLE, U32
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View
 
 
 def _draw(b: Builder, node: Node, formula: str, shape: Ints, seed: float | None, **uniforms: float) -> Tensor:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, F32_PAIR, FLOATS, I32, U32
+from ..._interface.node import Node
 from ..kernels.activations import ACTIVATIONS, Activation
 from ..kernels.checks import choose, require_rank, require_shape
 from ..kernels.fusion import Epilogue
 from ..kernels.map import Operand, copy, elementwise, filled, map_into, move_axis, on_axis, zeros
-from ..kernels.matmul import matmul
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..kernels.products.matmul import matmul
+from ..shaders.elements import F32, F32_PAIR, FLOATS, I32, U32
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 _TYPES = FLOATS | {I32}
 _SHARED = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout"}

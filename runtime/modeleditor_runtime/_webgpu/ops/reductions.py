@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from ..builder import Builder
-from ..elements import F32, FLOATS, I64, NUMBERS, REALS, DType
 from ..kernels import reductions
 from ..kernels.checks import Ints, distinct_axes, listed, scalar
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.scan import scan
-from ..registry import operator
-from ..tensors import Host, Tensor, View, normalize_axis
+from ..shaders.elements import F32, FLOATS, I64, NUMBERS, REALS, DType
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View, normalize_axis
 
 Rule = Callable[[DType], Reduction]
 

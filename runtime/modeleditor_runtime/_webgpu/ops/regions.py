@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, FLOATS, I64, U32
+from ..._interface.node import Node
 from ..kernels import reductions
 from ..kernels.checks import Ints, choose, require_rank, require_shape
 from ..kernels.loops import PIECE, accumulate
 from ..kernels.map import Operand, Ramp, coordinate, elementwise, on_axis
 from ..kernels.reduce import reduce
 from ..kernels.typed import typed
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..shaders.elements import F32, FLOATS, I64, U32
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 _BIN = {"row": coordinate(2, 4), "column": coordinate(3, 4)}
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._cpu.resampling import resamplings
-from ..._node import Node
-from ..builder import Builder
-from ..elements import BOOL, F32, U32, DType
+from ..._interface.node import Node
+from ..._operators.resampling import resamplings
 from ..kernels import reductions
 from ..kernels.checks import Ints, require_shape
 from ..kernels.indexed import take
@@ -23,8 +21,10 @@ from ..kernels.map import (
     with_axis,
 )
 from ..kernels.typed import converted, decline_interpolation, is_float, limits, output_type
-from ..registry import operator
-from ..tensors import Host, Tensor, View
+from ..shaders.elements import BOOL, F32, U32, DType
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View
 
 # A neighbour without weight has no say, even if it is infinite.
 _TERM = """

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..._microsoft import decline_rotary_embedding, require_position_ids, require_rotary_caches
-from ..builder import Builder
-from ..elements import FLOATS, I64
+from ..._operators.microsoft import decline_rotary_embedding, require_position_ids, require_rotary_caches
 from ..kernels.checks import require_rank
-from ..kernels.heads import empty_heads, rotate, split_heads
 from ..kernels.map import reshape
-from ..registry import operator
-from ..tensors import Tensor, View
+from ..kernels.products.heads import empty_heads, rotate, split_heads
+from ..shaders.elements import FLOATS, I64
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View
 
 
 @operator("RotaryEmbedding", types=FLOATS | {I64})

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._cpu.windows import Sizes, sliding_windows
-from ..._node import Node
-from ..builder import Builder
-from ..elements import BOOL, F32, F64, FLOATS, INTEGERS, STORABLE, DType
+from ..._interface.node import Node
+from ..._operators.windows import Sizes, sliding_windows
 from ..kernels import reductions
 from ..kernels.checks import choose, listed, require_one_of, require_rank, require_shape
 from ..kernels.fusion import Epilogue
 from ..kernels.loops import accumulate
 from ..kernels.map import Operand, Ramp, coordinate, elementwise, move_axis, reshape, zeros
-from ..kernels.matmul import matmul
+from ..kernels.products.matmul import matmul
 from ..kernels.typed import converted, decline_interpolation, output_type
-from ..registry import operator
-from ..tensors import Host, Tensor, View, row_major_strides
+from ..shaders.elements import BOOL, F32, F64, FLOATS, INTEGERS, STORABLE, DType
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View, row_major_strides
 
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
 _PADDINGS = {"zeros": 0, "border": 1, "reflection": 2}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from ..builder import Builder
 from ..kernels import map as maps
 from ..kernels.checks import Ints, distinct_axes, listed
-from ..registry import operator
-from ..tensors import Host, View
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, View
 
 
 @operator("Identity")

@@ -6,15 +6,15 @@ import math
 
 import numpy as np
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import F32, F32_PAIR, FLOATS
+from ..._interface.node import Node
 from ..kernels.checks import require_one_of, require_rank, require_shape, scalar
 from ..kernels.fourier import LONGEST_PRECISE, transform, transform_precisely
 from ..kernels.map import Ramp, cast, elementwise, filled, move_axis, reshape
 from ..kernels.typed import output_type
-from ..registry import operator
-from ..tensors import Host, Tensor, View, normalize_axis
+from ..shaders.elements import F32, F32_PAIR, FLOATS
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View, normalize_axis
 
 
 def _spectrum(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from ..._node import Node
-from ..builder import Builder
-from ..elements import FLOATS
+from ..._interface.node import Node
 from ..kernels.map import reshape
 from ..kernels.rows import softmax
-from ..registry import operator
-from ..tensors import Tensor, View, normalize_axis
+from ..shaders.elements import FLOATS
+from ..tracing.builder import Builder
+from ..tracing.registry import operator
+from ..tracing.tensors import Tensor, View, normalize_axis
 
 
 @operator("Softmax", types=FLOATS)

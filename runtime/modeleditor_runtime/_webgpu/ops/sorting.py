@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-from ..builder import Builder, ceil_div
-from ..elements import I64, REALS, U32, U64
 from ..kernels import reductions
 from ..kernels.checks import scalar
 from ..kernels.indexed import scatter_rows, take
@@ -13,8 +11,10 @@ from ..kernels.map import Operand, Ramp, copy, dense, elementwise, line_start, m
 from ..kernels.scan import scan
 from ..kernels.sort import count_below, sort
 from ..kernels.typed import typed
-from ..registry import operator
-from ..tensors import Host, Tensor, View, normalize_axis
+from ..shaders.elements import I64, REALS, U32, U64
+from ..tracing.builder import Builder, ceil_div
+from ..tracing.registry import operator
+from ..tracing.tensors import Host, Tensor, View, normalize_axis
 
 
 @operator("TopK", types=REALS)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ...._fused import decode_steps
+from ...._interface.fused import decode_steps
 from ..emit import INT, Function, Pointer, Value
 from .formulas import FORMULAS
 from .tasks import Task, array_data, unravel

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ...._fused import Step, encode_steps
-from ...._microsoft import CacheStep, require_multi_head
-from ...kernels import MICROSOFT
-from ...operands import narrow
-from ...ops.group_query_attention import cache_extents
-from ...ops.rotary import split_heads
-from ...ops.scoring import BLOCK_SCORES, Band, default_scale, score_blocks, unstretched
+from ...._interface.fused import ChainStep, encode_steps
+from ...._operators.kernels import MICROSOFT
+from ...._operators.microsoft import CacheStep, require_multi_head
+from ...._operators.numpy.group_query_attention import cache_extents
+from ...._operators.numpy.rotary import split_heads
+from ...._operators.numpy.scoring import BLOCK_SCORES, Band, default_scale, score_blocks, unstretched
+from ...._operators.operands import narrow
 from ..layout import Layout, Sizes
 from ..memory import FLOAT32
 from ..native import decoding, rows
@@ -44,7 +44,7 @@ def _attend_at_once(
     reach = band.end if band.ahead is None else band.start + 1 + band.ahead
     visible = rows.Visible(q.shape[-2], reach, _UNLIMITED if band.behind is None else band.behind + 1)
     scores = Layout.row_major((*q.shape[:-1], k.shape[-2]))
-    steps = [Step("Scale", (0,), {"factor": scale})] + ([Step("Add", (2, 1), {})] if bias else [])
+    steps = [ChainStep("Scale", (0,), {"factor": scale})] + ([ChainStep("Add", (2, 1), {})] if bias else [])
     compare = MatrixProduct.batched(
         site, scores, q, k.swap(), encode_steps(steps), [bias] if bias else []
     ).of_floats()

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...._fused import DOMAIN
-from ...windows import Sizes, Windows, sliding_windows, transposed_windows
+from ...._interface.fused import DOMAIN
+from ...._operators.windows import Sizes, Windows, sliding_windows, transposed_windows
 from ..layout import Layout, ceil_div, collapse
 from ..native import sources
 from ..native import windows as native

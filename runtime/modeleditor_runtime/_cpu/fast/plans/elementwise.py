@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._fused import DOMAIN, FUSIBLE, Step, decode_steps, encode_steps
-from ...kernels import MICROSOFT
+from ...._interface.fused import DOMAIN, FUSIBLE, ChainStep, decode_steps, encode_steps
+from ...._operators.kernels import MICROSOFT
 from ..layout import Layout, ceil_div, collapse
 from ..memory import FLOAT32
 from ..native import chain
 from ..pool import Launch
 from ..site import Plan, Site, planner
 
-_COPY = encode_steps([Step("Identity", (0,), {})])
+_COPY = encode_steps([ChainStep("Identity", (0,), {})])
 _WORTH_PLANNING = 1 << 15
 _SHORTEST_ROW = 4  # NumPy is better at rows of fewer elements
 
@@ -47,7 +47,7 @@ def with_bias(steps: str, operands: int) -> str:
         return operands + 2 if register == 0 else register + 1 + (register > operands)
 
     rest = (step._replace(operands=tuple(map(moved, step.operands))) for step in decode_steps(steps))
-    return encode_steps([Step("Add", (0, 1), {}), *rest])
+    return encode_steps([ChainStep("Add", (0, 1), {}), *rest])
 
 
 def launch_chain(site: Site, steps: str, result: Layout, operands: Sequence[Layout]) -> Launch:
@@ -91,7 +91,7 @@ def plan_copy(site: Site, x: Layout) -> Plan:
 
 
 def _plan_single(site: Site, *operands: Layout, **attributes: Any) -> Plan | None:
-    step = Step(site.node.op_type, tuple(range(len(operands))), attributes)
+    step = ChainStep(site.node.op_type, tuple(range(len(operands))), attributes)
     return plan_chain(site, *operands, steps=encode_steps([step]))
 
 
@@ -105,8 +105,8 @@ planner("Gelu", domain=MICROSOFT)(_plan_single)
 def plan_biased_gelu(site: Site, x: Layout, bias: Layout | None = None) -> Plan | None:
     attributes = {"approximate": "tanh"} if site.node.op_type == "FastGelu" else {}
     if bias is None:
-        return plan_chain(site, x, steps=encode_steps([Step("Gelu", (0,), attributes)]))
-    steps = encode_steps([Step("Add", (0, 1), {}), Step("Gelu", (2,), attributes)])
+        return plan_chain(site, x, steps=encode_steps([ChainStep("Gelu", (0,), attributes)]))
+    steps = encode_steps([ChainStep("Add", (0, 1), {}), ChainStep("Gelu", (2,), attributes)])
     return plan_chain(site, x, bias, steps=steps) if bias.shape == x.shape[-1:] else None
 
 
@@ -114,5 +114,9 @@ def plan_biased_gelu(site: Site, x: Layout, bias: Layout | None = None) -> Plan 
 @planner("Swish")
 def plan_swish(site: Site, x: Layout, *, alpha: float | None = None) -> Plan | None:
     factor = alpha if alpha is not None else 1.702 if site.node.domain else 1.0
-    steps = [Step("Scale", (0,), {"factor": factor}), Step("Sigmoid", (1,), {}), Step("Mul", (0, 2), {})]
+    steps = [
+        ChainStep("Scale", (0,), {"factor": factor}),
+        ChainStep("Sigmoid", (1,), {}),
+        ChainStep("Mul", (0, 2), {}),
+    ]
     return plan_chain(site, x, steps=encode_steps(steps))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...._fused import DOMAIN, Step, encode_steps
-from ...kernels import MICROSOFT
-from ...ops.fused import elementwise
-from ...ops.packing import block_parameters
+from ...._interface.fused import DOMAIN, ChainStep, encode_steps
+from ...._operators.kernels import MICROSOFT
+from ...._operators.numpy.fused import elementwise
+from ...._operators.numpy.packing import block_parameters
 from ..layout import Layout, ceil_div
 from ..memory import FLOAT32
 from ..native import matvec, sources
@@ -72,9 +72,9 @@ def plan_gemm(
 ) -> Plan | None:  # fmt: skip
     if b.ndim != 2 or (c is not None and beta == 0):
         return None
-    steps = [Step("Scale", (0,), {"factor": alpha})]
+    steps = [ChainStep("Scale", (0,), {"factor": alpha})]
     if c is not None:
-        steps += [Step("Scale", (1,), {"factor": beta}), Step("Add", (2, 3), {})]
+        steps += [ChainStep("Scale", (1,), {"factor": beta}), ChainStep("Add", (2, 3), {})]
     text = "[]" if c is None and alpha == 1 else encode_steps(steps)
     return _plan_product(site, _oriented(a, transA), _oriented(b, transB), text, [] if c is None else [c])
 
@@ -130,7 +130,7 @@ def plan_matmul_n_bits(
         parameter.dense()
     product = MatrixProduct.batched(site, c, a, weights, operands=[bias] if bias else [])
     if bias:
-        product.epilogue = Chain(encode_steps([Step("Add", (0, 1), {})]), [0, 5])
+        product.epilogue = Chain(encode_steps([ChainStep("Add", (0, 1), {})]), [0, 5])
     if product.c.shape[2] <= FEW_ROWS and N > 1:
         launch = product.streamed(matvec.block_dot_products, bits, block_size)
     else:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels import MICROSOFT
-from ...operands import axis_index
-from ...ops.normalization import EPSILON, SKIP_EPSILON
+from ...._operators.kernels import MICROSOFT
+from ...._operators.numpy.normalization import EPSILON, SKIP_EPSILON
+from ...._operators.operands import axis_index
 from ..layout import Layout, ceil_div
 from ..native import rows as native
 from ..pool import Launch

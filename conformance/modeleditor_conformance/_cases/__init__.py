@@ -1,0 +1,1 @@
+"""What is run: a model, its inputs and its circumstances."""

@@ -1,0 +1,121 @@
+"""`modeleditor check`."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from .terminal import echo
+
+if TYPE_CHECKING:
+    from modeleditor_reports import Check
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _parse_dims(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+    dims = {}
+    for text in texts:
+        name, _, size = text.rpartition("=")
+        if not name.strip() or not size.strip().isdecimal():
+            raise click.BadParameter(f"{text!r} is not of the form name=N")
+        dims[name.strip()] = int(size)
+    return dims
+
+
+@click.command("check")
+@click.argument("model", type=_FILE)
+@click.option("--target", "targets", multiple=True, metavar="T", help="A target; repeatable. Default: cpu.")
+@click.option("--inputs", type=_FILE, help="A .npz file of inputs. Those it lacks are made up.")
+@click.option(
+    "--dim", "dims", multiple=True, callback=_parse_dims, metavar="NAME=N", help="Size a dimension."
+)
+@click.option("--against", type=_FILE, help="Another model, whose outputs must be the same.")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For made-up inputs.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=600,
+    show_default=True,
+    help="Seconds for each run.",
+)
+@click.option(
+    "--memory",
+    type=click.IntRange(1),
+    default=256,
+    show_default=True,
+    help="MiB of intermediate values at a time.",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="check-report",
+    show_default=True,
+    help="Where the report goes.",
+)
+def command(
+    model: Path,
+    targets: tuple[str, ...],
+    inputs: Path | None,
+    dims: dict[str, int],
+    against: Path | None,
+    seed: int,
+    timeout: float,
+    memory: int,
+    out: Path,
+) -> None:
+    """Find the first node of MODEL that a target gets wrong.
+
+    Exits with 0 if nothing is wrong, 1 if something is, and 2 if the check could not run.
+    """
+    from rich.console import Console
+    from rich.text import Text
+
+    from modeleditor.internal import printable
+    from modeleditor_reports import render_report
+    from modeleditor_reports.internal import Overview, finding_folder, prepare_folder
+
+    from .._check.checking import check
+
+    prepare_folder(out)
+    with Console(stderr=True).status("loading") as status:
+        results = check(
+            model,
+            targets,
+            inputs=inputs,
+            dims=dims,
+            against=against,
+            seed=seed,
+            timeout=timeout,
+            memory=memory * 2**20,
+            progress=lambda step: status.update(Text(printable(step))),
+        )
+    results.runs[0].command = shlex.join(["modeleditor", *sys.argv[1:]])
+    index = render_report(results, out)
+    findings = {(finding.target, finding.key): finding for finding in results.findings}
+    for report in results.checks:
+        echo(_summary(report))
+        if (finding := findings.get((report.target, report.finding))) and finding.script:
+            echo(f"  reproducer: {out / finding_folder(finding)}")
+    overview = Overview(results)
+    for caution in overview.cautions:
+        echo(caution)
+    echo(f"Report: {index}")
+    raise click.exceptions.Exit(overview.exit_status)
+
+
+def _summary(report: Check) -> str:
+    subject = f"against {report.against}" if report.against else report.target
+    verdict = report.verdict.replace("_", " ")
+    if report.first_wrong is not None:
+        node = report.nodes[report.first_wrong]
+        place = f"{report.first_wrong + 1} of {len(report.nodes)}"
+        line = f"{verdict} at {node.op_type} node {node.name!r} ({place})"
+    else:
+        passed = sum(node.verdict == "pass" for node in report.nodes)
+        line = f"{verdict}; {passed} of {len(report.nodes)} nodes are within their bounds"
+    return f"{subject}: {line}" + (f"\n  {report.message}" if report.message else "")

@@ -1,0 +1,1 @@
+"""From a run to a verdict, a cause and a reproducer."""

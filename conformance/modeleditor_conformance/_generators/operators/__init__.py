@@ -1,0 +1,1 @@
+"""Cases of one node, one family of operators to a file."""

@@ -1,0 +1,65 @@
+"""Which function draws which label."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from pathlib import Path
+
+from .draft import Draft, Generator
+
+Body = Callable[[Draft], object]
+
+_GENERATORS: dict[str, Generator] = {}
+
+
+def generator(*op_types: str, domain: str = "", since: int = 7) -> Callable[[Body], Body]:
+    """Register a function that draws one node of any of these operators."""
+
+    def register(body: Body) -> Body:
+        for op_type in op_types:
+            _add(Generator(f"{domain}.{op_type}" if domain else op_type, body, op_type, domain, since))
+        return body
+
+    return register
+
+
+def graph_generator(label: str, *, since: int = 11) -> Callable[[Body], Body]:
+    """Register a function that draws a graph of several nodes."""
+
+    def register(body: Body) -> Body:
+        _add(Generator(label, body, since=since))
+        return body
+
+    return register
+
+
+def _add(entry: Generator) -> None:
+    if entry.label in _GENERATORS:
+        raise ValueError(f"{entry.label} has two generators")
+    _GENERATORS[entry.label] = entry
+
+
+@functools.cache
+def _load() -> dict[str, Generator]:
+    for folder in ("operators", "graphs"):
+        for module in pkgutil.iter_modules([str(Path(__file__).with_name(folder))]):
+            importlib.import_module(f"{__package__}.{folder}.{module.name}")
+    return _GENERATORS
+
+
+def labels() -> list[str]:
+    """Every label, sorted."""
+    return sorted(_load())
+
+
+def find_generator(label: str) -> Generator:
+    generators = _load()
+    if label not in generators:
+        similar = difflib.get_close_matches(label, generators)
+        hint = f" Did you mean {' or '.join(similar)}?" if similar else ""
+        raise ValueError(f"There is no generator for {label!r}.{hint}")
+    return generators[label]

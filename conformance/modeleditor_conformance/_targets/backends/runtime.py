@@ -1,0 +1,172 @@
+"""The providers of modeleditor's own runtime as targets."""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import onnx.parser
+from onnx import ModelProto, TensorProto
+
+import modeleditor_runtime as rt
+from modeleditor_runtime.providers import register_provider
+
+from ..._cases.trial import KERNEL_CHOICES, Feeds, Variation
+from ..._errors import TargetUnavailable
+from ..backend import THREADS_VARIABLE, NotApplicable, Placement, Refusal, Script
+from . import recipes
+from .sessions import Preparation, SessionBackend, forced_node_names
+
+_PROBE = '<ir_version: 10, opset_import: ["": 21]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
+_ON_DEVICE = {
+    *(TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BOOL),
+    *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64),
+    *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
+}
+
+
+class RuntimeBackend(SessionBackend):
+    api = rt
+    alias = "rt"
+
+    def __init__(self, argument: str, options: dict[str, str], provider_class: Any = None) -> None:
+        super().__init__(argument, options)
+        self.provider_class = provider_class
+        self.provider = provider_class.name if provider_class else argument
+        if provider_class:
+            register_provider(provider_class)
+        if argument == "cpu" and THREADS_VARIABLE in os.environ:
+            self.options.setdefault("threads", os.environ[THREADS_VARIABLE])
+        self.facts = self._probe()
+        self.is_webgpu = self.provider == "webgpu" or any(
+            base.__name__ == "WebGpuProvider" for base in getattr(provider_class, "__mro__", ())
+        )
+        wgsl = self.is_webgpu or getattr(provider_class, "arithmetic", None) == "wgsl"
+        self.arithmetic = "wgsl" if wgsl else "ieee"
+
+    def _probe(self) -> dict[str, str]:
+        """Start the provider once, so that one that cannot start is never mistaken for its fallback."""
+        options = self.session_options(Variation())
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(self.provider != "cpu")))
+        try:
+            session = rt.InferenceSession(
+                onnx.parser.parse_model(_PROBE), options, [(self.provider, self.options)]
+            )
+        except rt.FallbackDisabled:
+            return {}
+        except rt.Error as error:
+            raise TargetUnavailable(str(error)) from None
+        facts = dict(next(iter(session.describe_providers().values())))
+        session.close()
+        return facts
+
+    def describe(self) -> dict[str, str]:
+        return {"modeleditor": metadata.version("modeleditor"), **{k: str(v) for k, v in self.facts.items()}}
+
+    def applicable(self, model: ModelProto, variation: Variation) -> Variation:
+        # Each choice of kernels is one provider's, and an option in the target's brackets wins.
+        own = {KERNEL_CHOICES.get("webgpu" if self.is_webgpu else self.provider)} - self.options.keys()
+        variation = super().applicable(model, variation).without(*{*KERNEL_CHOICES.values()} - own)
+        if self.provider == "cpu":
+            variation = variation.without("cpu_nodes")
+        if variation.storage == "mounted":
+            variation = variation.without("reload")
+        if not self.is_webgpu:
+            return variation.without("location", "context")
+        values = (*model.graph.input, *model.graph.output)
+        if any(value.type.tensor_type.elem_type not in _ON_DEVICE for value in values):
+            return variation.without("location")
+        return variation.without("cpu_nodes") if variation.location == "captured" else variation
+
+    def providers(self, model: ModelProto, variation: Variation) -> list[tuple[str, dict[str, str]]]:
+        capture = {"enable_graph_capture": "1"} if variation.location == "captured" else {}
+        return [(self.provider, self._options(variation) | capture)]
+
+    def _options(self, variation: Variation) -> dict[str, str]:
+        changes = variation.changes()
+        return {name: changes[name] for name in KERNEL_CHOICES.values() if name in changes} | self.options
+
+    def steps(self, model: ModelProto, variation: Variation) -> list[Preparation]:
+        steps = self.storage_steps(model, variation)
+        if variation.storage in ("memory", "reference"):
+            steps.append(Preparation(recipes.weights_in_arrays, (variation.storage == "reference",)))
+        if variation.reload:
+            steps.append(Preparation(recipes.saved_by_editor))
+        if variation.context != "none":
+            providers = [(self.provider, self._options(variation))]
+            forced = forced_node_names(model, variation)
+            steps.append(
+                Preparation(recipes.compiled_to_context, (providers, variation.context == "embedded", forced))
+            )
+        return steps
+
+    def open(self, model: ModelProto, variation: Variation, folder: Path) -> Any:
+        options = self.session_options(variation)
+        if variation.cpu_nodes:
+            options.add_session_config_entry("session.force_cpu_nodes", _forced(model, variation))
+        source = self.prepare(model, variation, options, folder)
+        try:
+            return rt.InferenceSession(source, options, self.providers(model, variation))
+        except rt.Error as error:
+            _raise_if_capture_refused(error, variation)
+            raise
+
+    def run(self, session: Any, feeds: Feeds, variation: Variation) -> list[Any]:
+        if variation.location == "host":
+            return super().run(session, feeds, variation)
+        try:
+            return recipes.run_on_device(session, feeds, "webgpu")
+        except rt.Error as error:
+            _raise_if_capture_refused(error, variation)
+            raise
+
+    def placement(self, session: Any, model: ModelProto, variation: Variation) -> list[Placement]:
+        return [
+            Placement(p.node, p.op_type, p.provider, p.reason or "", p.fell_back) for p in session.placement()
+        ]
+
+    def classify(self, error: Exception) -> Refusal:
+        return "crash" if isinstance(error, rt.DeviceLost) else super().classify(error)
+
+    def close(self, session: Any) -> None:
+        vars(session).pop("bound", None)
+        session.close()
+
+    def script(self, model: ModelProto, variation: Variation) -> Script:
+        script = Script(
+            imports=["import modeleditor_runtime as rt"],
+            opening=self.preparation_lines(model, variation),
+            helpers=[step.recipe for step in self.steps(model, variation)],
+        )
+        if self.provider_class:
+            module, _, attribute = self.argument.partition(":")
+            script.imports += ["import sys", "from modeleditor_runtime.providers import register_provider"]
+            script.setup = [
+                'sys.path.insert(0, "")',
+                f"import {module}",
+                f"register_provider({module}.{attribute})",
+            ]
+        if variation.cpu_nodes:
+            entry = f'"session.force_cpu_nodes", {_forced(model, variation)!r}'
+            script.opening.insert(1, f"options.add_session_config_entry({entry})")
+        script.opening.append(
+            f"session = rt.InferenceSession(model, options, {self.providers(model, variation)!r})"
+        )
+        if variation.location != "host":
+            script.helpers.append(recipes.run_on_device)
+            script.run = 'run_on_device(session, {feeds}, "webgpu")'
+        return script
+
+
+def _forced(model: ModelProto, variation: Variation) -> str:
+    return "\n".join(forced_node_names(model, variation))
+
+
+def _raise_if_capture_refused(error: Exception, variation: Variation) -> None:
+    """Capture refuses control flow, nodes on the CPU and data-dependent shapes, and says so."""
+    refusal = isinstance(error, rt.Unsupported | rt.InvalidArgument | rt.Fail)
+    if variation.location == "captured" and refusal and re.search("captur", str(error), re.IGNORECASE):
+        raise NotApplicable("location") from error

@@ -1,0 +1,185 @@
+"""The `web-wasm` and `web-webgpu` targets."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx.parser
+from onnx import ModelProto
+
+from ...._cases.trial import Feeds, Variation
+from ...._cases.variants import movable_weights
+from ...._errors import TargetUnavailable
+from ...backend import Backend, Placement, Refusal, Script
+from .. import ort, recipes
+from . import standalone, tensors
+from .installation import PINNED_VERSION, prepare
+from .page import Page, PageCrash, WebError, browser_flags
+
+_BUNDLES = {"wasm": "ort.wasm.min.mjs", "js": "ort.all.min.mjs", "native": "ort.webgpu.min.mjs"}
+_OPTIMIZATION_LEVELS = {"all": "all", "basic": "basic", "none": "disabled"}
+_CPU = "CPUExecutionProvider"
+_WEIGHTS_FILE = "weights.bin"
+
+_ALL_PLACED = re.compile(r"All nodes placed on \[(\w+)\]")
+_SOME_PLACED = re.compile(r"Node\(s\) placed on \[(\w+)\]")
+_PLACED_NODE = re.compile(r"AssignedToAnEp\]\s+(\w+) \((.*)\)(?:\x1b\[m)?\s*$", re.DOTALL)
+# Status 9 is NOT_IMPLEMENTED. The others say that no provider has a kernel, and that the adapter lacks f16.
+_DECLINED = re.compile(
+    r"ERROR_CODE: 9,|Provider type for \w+ node .* is not set|'f16' type used without 'f16' extension"
+    f"|{ort._DECLINED.pattern}",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class _Session:
+    id: int
+    log: list[str]
+
+
+class WebBackend(Backend):
+    """`argument` is the execution provider: wasm or webgpu."""
+
+    def __init__(self, argument: str, options: dict[str, str]) -> None:
+        super().__init__(argument, options)
+        self.webgpu = argument == "webgpu"
+        self.arithmetic = "wgsl" if self.webgpu else "ieee"
+        known = ["version", "dist", *(["build", "adapter"] if self.webgpu else [])]
+        if unknown := sorted(options.keys() - known):
+            raise TargetUnavailable(f"there is no option {unknown[0]!r}: choose from {', '.join(known)}")
+        self.build = self._choice("build", "js", "native") if self.webgpu else "wasm"
+        self.flags = browser_flags(self.webgpu, self._choice("adapter", "auto", "software") == "software")
+        scripts = prepare(options.get("version", PINNED_VERSION), options.get("dist"))
+        if not (scripts / _BUNDLES[self.build]).is_file():
+            raise TargetUnavailable(f"{scripts} lacks onnxruntime-web's {_BUNDLES[self.build]}")
+        self.page = Page(scripts, self.flags)
+        try:
+            self._load()
+        except (WebError, PageCrash) as error:
+            self.page.close()
+            raise TargetUnavailable(f"onnxruntime-web could not start {argument}: {error}") from None
+
+    def _choice(self, option: str, *values: str) -> str:
+        if (value := self.options.get(option, values[0])) not in values:
+            raise TargetUnavailable(f"{option} must be {' or '.join(values)}, not {value!r}")
+        return value
+
+    def _load(self) -> None:
+        self.page.load()
+        self.facts, _ = self.page.call("start", {"bundle": _BUNDLES[self.build], "webgpu": self.webgpu})
+        self._in_doubt = False
+        # While one session lives, the provider keeps its device and its compiled shaders.
+        model = onnx.parser.parse_model(ort._PROBE)
+        self._probe = self.open(model, Variation(), Path())
+        if any(node.fell_back for node in self.placement(self._probe, model, Variation())):
+            raise WebError("it runs even Relu on the CPU, or does not log where nodes run")
+
+    def is_usable(self) -> bool:
+        """Some errors leave onnxruntime-web failing every later run. The next case is not to blame."""
+        if self._in_doubt:
+            with contextlib.suppress(WebError, PageCrash):
+                self.run(self._probe, {"x": np.ones(1, np.float32)}, Variation())
+                self._in_doubt = False
+        return not self._in_doubt
+
+    def describe(self) -> dict[str, str]:
+        return {
+            **self.facts,
+            "build": _BUNDLES[self.build],
+            "browser": f"Chromium {self.page.browser_version}",
+        }
+
+    def applicable(self, model: ModelProto, variation: Variation) -> Variation:
+        variation = variation.without("cpu_nodes", "reload", "location", "context")
+        mountable = variation.storage == "mounted" and movable_weights(model)
+        return variation if mountable or variation.storage == "fed" else variation.without("storage")
+
+    def _session_options(self, variation: Variation) -> dict[str, Any]:
+        level = _OPTIMIZATION_LEVELS[variation.optimization]
+        return {"executionProviders": [self.argument], "graphOptimizationLevel": level}
+
+    def open(self, model: ModelProto, variation: Variation, folder: Path) -> _Session:
+        tensors.require_passable_values(model)
+        weights = b""
+        if variation.storage == "mounted":
+            model, weights = recipes.take_out_weights(model, movable_weights(model))
+        serialized = model.SerializeToString()
+        request = {
+            "options": self._session_options(variation) | {"logSeverityLevel": 0 if self.webgpu else 3},
+            "modelSize": len(serialized),
+            "weightsFile": _WEIGHTS_FILE if weights else None,
+        }
+        opened, _ = self.page.call("open", request, serialized + weights)
+        return _Session(**opened)
+
+    def run(self, session: _Session, feeds: Feeds, variation: Variation) -> list[Any]:
+        inputs, payload = tensors.encode(feeds)
+        try:
+            return tensors.decode(*self.page.call("run", {"id": session.id, "inputs": inputs}, payload))
+        except WebError:
+            self._in_doubt = True
+            raise
+
+    def placement(self, session: _Session, model: ModelProto, variation: Variation) -> list[Placement]:
+        if not self.webgpu:
+            return [Placement(node.name, node.op_type, _CPU) for node in model.graph.node]
+        return read_placement(session.log, model)
+
+    def classify(self, error: Exception) -> Refusal:
+        if isinstance(error, PageCrash):
+            return "crash"
+        if isinstance(error, WebError) and _DECLINED.search(str(error)):
+            return "unsupported"
+        return super().classify(error)
+
+    def close(self, session: _Session) -> None:
+        self.page.call("close", {"id": session.id})
+
+    def shut_down(self) -> None:
+        self.page.close()
+
+    def script(self, model: ModelProto, variation: Variation) -> Script:
+        version, bundle = self.facts["onnxruntime-web"], _BUNDLES[self.build]
+        script = Script(
+            setup=[f"page = start_browser({version!r}, {bundle!r}, {self.flags!r})"],
+            opening=[],
+            run="run_in_browser(session, {feeds})",
+            helpers=[standalone.start_browser, standalone.open_in_browser, standalone.run_in_browser],
+        )
+        arguments = f"page, model, {self._session_options(variation)!r}"
+        if variation.storage == "mounted":
+            script.helpers.append(recipes.take_out_weights)
+            script.opening.append(f"model, weights = take_out_weights(model, {movable_weights(model)!r})")
+            arguments += ", weights"
+        script.opening.append(f"session = open_in_browser({arguments})")
+        return script
+
+
+def read_placement(log: list[str], model: ModelProto) -> list[Placement]:
+    """Where nodes ran, from the verbose log of a WebGPU session. What it does not vouch for fell back."""
+    placed: list[tuple[str, str, str]] = []
+    provider = ""
+    for line in log:
+        if node := _PLACED_NODE.search(line):
+            placed.append((node[2], node[1], provider))
+        elif some := _SOME_PLACED.search(line):
+            provider = some[1]
+        elif everything := _ALL_PLACED.search(line):
+            provider = everything[1]
+            placed += [
+                (node.name, node.op_type, provider) for node in model.graph.node if node.op_type != "Constant"
+            ]
+    if not any("Node placements" in line for line in log):
+        return [Placement("", "the model", "an unknown provider", "no placement was logged", fell_back=True)]
+    expected_on_cpu = ort._shape_arithmetic(model)
+    return [
+        Placement(name, op_type, provider, fell_back=provider == _CPU and name not in expected_on_cpu)
+        for name, op_type, provider in placed
+        if not op_type.startswith("Memcpy")
+    ]

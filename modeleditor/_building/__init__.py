@@ -1,0 +1,1 @@
+"""Checked, undoable additions to a model."""

@@ -1,0 +1,310 @@
+"""Values, nodes and subgraphs as users hold them. They are views: all changes go through the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from modeleditor._building import arithmetic, indexing
+from modeleditor._building.state import Journal, require_text
+from modeleditor._errors import ModelError
+from modeleditor._graph.graphs import subgraphs
+from modeleditor._graph.specs import Dims, spec_of
+from modeleditor._graph.types import Type, from_spec
+from modeleditor._inference.constants import constant_of
+from modeleditor._terminal import printable
+
+if TYPE_CHECKING:
+    from modeleditor._building.building import Builder
+
+_Ir = TypeVar("_Ir", ir.Value, ir.Node, ir.Graph)
+
+
+class Metadata(MutableMapping[str, str]):
+    """Text properties that are saved with the model. Changes take part in transactions."""
+
+    def __init__(self, journal: Journal, entries: dict[str, str]) -> None:
+        self._journal = journal
+        self._entries = entries
+
+    def __getitem__(self, key: str) -> str:
+        return self._entries[key]
+
+    def __setitem__(self, key: str, text: str) -> None:
+        self._journal.put(self._entries, require_text(key), require_text(text))
+
+    def __delitem__(self, key: str) -> None:
+        self._journal.delete_in_order(self._entries, key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
+
+
+class _Handle(Generic[_Ir]):
+    __slots__ = ("_builder", "_ir")
+
+    def __init__(self, builder: Builder, item: _Ir) -> None:
+        self._builder = builder
+        self._ir: _Ir = item
+
+    @property
+    def name(self) -> str:
+        return self._ir.name or ""
+
+    @property
+    def metadata(self) -> MutableMapping[str, str]:
+        return Metadata(self._builder.state.journal, self._ir.metadata_props)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Handle) and self._ir is other._ir
+
+    def __hash__(self) -> int:
+        return id(self._ir)
+
+
+class Value(_Handle[ir.Value]):
+    """An input, a weight or a node's output. Arithmetic and indexing add nodes; `==` compares identity."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # so that `array + value` comes to __radd__
+
+    @property
+    def type(self) -> Type | None:
+        """The whole type, or None where nothing describes the operator that makes the value."""
+        return from_spec(spec_of(self._ir))
+
+    @property
+    def dtype(self) -> np.dtype | None:
+        """The element type; for a sequence or optional, that of the tensors inside."""
+        dtype = self._ir.dtype
+        return dtype.numpy() if dtype else None
+
+    @property
+    def shape(self) -> Dims | None:
+        """Sizes, names and None for unknown sizes; None if even the rank is unknown."""
+        return spec_of(self._ir).dims
+
+    @property
+    def producer(self) -> Node | None:
+        node = self._ir.producer()
+        return None if node is None else Node(self._builder, node)
+
+    @property
+    def consumers(self) -> list[Node]:
+        """The nodes that read this value, in subgraphs too."""
+        nodes = sorted(self._ir.consumers(), key=self._builder.state.order_key)
+        return [Node(self._builder, node) for node in nodes]
+
+    @property
+    def is_constant(self) -> bool:
+        return constant_of(self._ir) is not None
+
+    def numpy(self) -> np.ndarray:
+        """The elements of an initializer or a Constant, as a read-only view."""
+        tensor = self._ir.const_value if self._ir.const_value is not None else constant_of(self._ir)
+        if tensor is None:
+            raise ModelError(
+                f"{self.name!r} is not a constant: its elements are known only when the model runs"
+            )
+        return _read_only(tensor)
+
+    def astype(self, dtype: Any) -> Value:
+        return self._builder.call("", "Cast", [self], {"to": dtype})
+
+    def __getitem__(self, key: Any) -> Value:
+        return indexing.index(self._builder, self, key)
+
+    def __neg__(self) -> Value:
+        return self._builder.call("", "Neg", [self], {})
+
+    def __abs__(self) -> Value:
+        return self._builder.call("", "Abs", [self], {})
+
+    def __invert__(self) -> Value:
+        return self._builder.call(
+            "", "Not" if self._ir.dtype == ir.DataType.BOOL else "BitwiseNot", [self], {}
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"{self.name!r} has no truth value until the model runs; use op.If or op.Where")
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{self.name!r} is one value; for more of an operator's outputs, pass outputs=")
+
+    def __repr__(self) -> str:
+        return printable(f"Value({self.name!r}: {spec_of(self._ir)})")
+
+    def _apply(self, op_type: str, left: Any, right: Any) -> Value:
+        return arithmetic.binary(self._builder, op_type, left, right)
+
+    def __add__(self, other: Any) -> Value:
+        return self._apply("Add", self, other)
+
+    def __radd__(self, other: Any) -> Value:
+        return self._apply("Add", other, self)
+
+    def __sub__(self, other: Any) -> Value:
+        return self._apply("Sub", self, other)
+
+    def __rsub__(self, other: Any) -> Value:
+        return self._apply("Sub", other, self)
+
+    def __mul__(self, other: Any) -> Value:
+        return self._apply("Mul", self, other)
+
+    def __rmul__(self, other: Any) -> Value:
+        return self._apply("Mul", other, self)
+
+    def __truediv__(self, other: Any) -> Value:
+        return self._apply("Div", self, other)
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return self._apply("Div", other, self)
+
+    def __floordiv__(self, other: Any) -> Value:
+        return self._apply("FloorDiv", self, other)
+
+    def __rfloordiv__(self, other: Any) -> Value:
+        return self._apply("FloorDiv", other, self)
+
+    def __mod__(self, other: Any) -> Value:
+        return self._apply("Mod", self, other)
+
+    def __rmod__(self, other: Any) -> Value:
+        return self._apply("Mod", other, self)
+
+    def __pow__(self, other: Any) -> Value:
+        return self._apply("Pow", self, other)
+
+    def __rpow__(self, other: Any) -> Value:
+        return self._apply("Pow", other, self)
+
+    def __matmul__(self, other: Any) -> Value:
+        return self._apply("MatMul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Value:
+        return self._apply("MatMul", other, self)
+
+    def __and__(self, other: Any) -> Value:
+        return self._apply("And", self, other)
+
+    def __rand__(self, other: Any) -> Value:
+        return self._apply("And", other, self)
+
+    def __or__(self, other: Any) -> Value:
+        return self._apply("Or", self, other)
+
+    def __ror__(self, other: Any) -> Value:
+        return self._apply("Or", other, self)
+
+    def __xor__(self, other: Any) -> Value:
+        return self._apply("Xor", self, other)
+
+    def __rxor__(self, other: Any) -> Value:
+        return self._apply("Xor", other, self)
+
+    def __lt__(self, other: Any) -> Value:
+        return self._apply("Less", self, other)
+
+    def __le__(self, other: Any) -> Value:
+        return self._apply("LessOrEqual", self, other)
+
+    def __gt__(self, other: Any) -> Value:
+        return self._apply("Greater", self, other)
+
+    def __ge__(self, other: Any) -> Value:
+        return self._apply("GreaterOrEqual", self, other)
+
+
+def _read_only(tensor: ir.TensorProtocol) -> np.ndarray:
+    view = tensor.numpy().view()
+    view.flags.writeable = False
+    return view
+
+
+class Node(_Handle[ir.Node]):
+    """One use of an operator."""
+
+    __slots__ = ()
+
+    @property
+    def op_type(self) -> str:
+        return self._ir.op_type
+
+    @property
+    def domain(self) -> str:
+        return self._ir.domain
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """Values, with None for an omitted input."""
+        return tuple(None if value is None else Value(self._builder, value) for value in self._ir.inputs)
+
+    @property
+    def outputs(self) -> tuple[Any, ...]:
+        """Values, with None for an omitted output."""
+        return tuple(Value(self._builder, value) if value.name else None for value in self._ir.outputs)
+
+    @property
+    def output(self) -> Value:
+        """The first output that is not omitted."""
+        return next(value for value in self.outputs if value is not None)
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """Those that the node sets: numbers, strings, arrays, types, `Subgraph`s, and tuples of these."""
+        return MappingProxyType({name: self._show(a.value) for name, a in self._ir.attributes.items()})
+
+    @property
+    def parent(self) -> Node | None:
+        """The If, Loop or other node in whose subgraph this one lies."""
+        graph = self._ir.graph
+        owner = None if graph is None else self._builder.state.owners.get(graph)
+        return None if owner is None else Node(self._builder, owner)
+
+    def _show(self, content: Any) -> Any:
+        if isinstance(content, int | float | str | bytes):
+            return content
+        if isinstance(content, tuple):
+            return tuple(map(self._show, content))
+        if isinstance(content, ir.Graph):
+            return Subgraph(self._builder, content)
+        return from_spec(spec_of(content)) if isinstance(content, ir.TypeAndShape) else _read_only(content)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join("None" if value is None else str(value.name) for value in self._ir.inputs)
+        outputs = ", ".join(f"{value.name}: {spec_of(value)}" for value in self._ir.outputs if value.name)
+        bodies = "".join(f", <{len(body)} nodes>" for body in subgraphs(self._ir))
+        return printable(f"Node({self.name!r}: {self.op_type}({inputs}{bodies}) -> {outputs})")
+
+
+class Subgraph(_Handle[ir.Graph]):
+    """A branch or loop body, found in its node's `attributes`."""
+
+    __slots__ = ()
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [Value(self._builder, value) for value in self._ir.inputs]
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [Value(self._builder, value) for value in self._ir.outputs]
+
+    @property
+    def nodes(self) -> list[Node]:
+        self._builder.state.arrange()
+        return [Node(self._builder, node) for node in self._ir]
+
+    def __repr__(self) -> str:
+        return f"Subgraph({self.name!r}: {len(self._ir)} nodes)"

@@ -1,0 +1,141 @@
+"""Operator schemas: ONNX's own, and ours for onnxruntime's extensions."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import numbers
+
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from modeleditor._errors import ModelError
+from modeleditor._graph.contrib import contrib_schemas
+
+DEFAULT_OPSET = 23
+_IR_VERSIONS_OF_TYPES = {
+    **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), 9),
+    "UINT4": 10,
+    "INT4": 10,
+    "FLOAT4E2M1": 11,
+    "FLOAT8E8M0": 12,
+    "UINT2": 13,
+    "INT2": 13,
+    "FLOAT6E2M3": 14,
+    "FLOAT6E3M2": 14,
+}
+# Version 5 of ai.onnx.ml withdraws the tree ensembles that most exporters write.
+_DEFAULT_VERSIONS = {"ai.onnx.ml": 3}
+
+Option = OpSchema.FormalParameterOption
+
+
+@functools.lru_cache(maxsize=8192)
+def find_schema(op_type: str, domain: str, opset: int) -> OpSchema | None:
+    domain = "" if domain == "ai.onnx" else domain
+    if 0 < opset < 2**31 and onnx.defs.has(op_type, opset, domain):
+        return onnx.defs.get_schema(op_type, opset, domain)
+    return contrib_schemas().get((domain, op_type))
+
+
+@functools.cache
+def operator_names(domain: str) -> list[str]:
+    schemas = [*onnx.defs.get_all_schemas(), *contrib_schemas().values()]
+    return sorted({schema.name for schema in schemas if schema.domain == domain})
+
+
+def latest_version(domain: str) -> int | None:
+    """The newest version of a domain that ONNX defines in full, or None for any other domain."""
+    versions = onnx.defs.C.schema_version_map().get(domain)
+    return versions[1] if versions else None
+
+
+def usable_versions(op_type: str, domain: str) -> list[int]:
+    versions = range(1, (latest_version(domain) or 1) + 1)
+    return [v for v in versions if (schema := find_schema(op_type, domain, v)) and not schema.deprecated]
+
+
+def default_version(op_type: str, domain: str) -> int:
+    """The version at which a domain is imported when `op_type` is its first operator in a model."""
+    preferred = _DEFAULT_VERSIONS.get(domain, 1) if domain else DEFAULT_OPSET
+    return min(usable_versions(op_type, domain) or [preferred], key=lambda v: abs(v - preferred))
+
+
+def ir_version_for_type(dtype: ir.DataType | None) -> int:
+    return _IR_VERSIONS_OF_TYPES.get(dtype.name if dtype else "", 0)
+
+
+def ir_version_for(opset: int) -> int:
+    """The oldest IR version with this opset: runtimes refuse versions newer than they know."""
+    return min((row[1] for row in onnx.helper.VERSION_TABLE if row[2] >= opset), default=onnx.IR_VERSION)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    name: str
+    variable: str  # "T", or the type itself where there is only one
+    types: frozenset[str]
+    optional: bool
+    variadic: bool
+    homogeneous: bool
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Signature:
+    """A schema's facts as plain Python objects, since each access to a schema copies them out of C++."""
+
+    schema: OpSchema
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    attribute_types: dict[str, int]
+    required_attributes: frozenset[str]
+    min_inputs: int
+    max_inputs: int
+    min_outputs: int
+    max_outputs: int
+    deprecated: bool
+    is_onnx: bool
+
+    def input(self, index: int) -> Parameter:
+        return self.inputs[min(index, len(self.inputs) - 1)]
+
+
+@functools.lru_cache(maxsize=8192)
+def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
+    schema = find_schema(op_type, domain, opset)
+    if schema is None:
+        return None
+    allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
+
+    def parameter(formal: OpSchema.FormalParameter) -> Parameter:
+        return Parameter(
+            formal.name,
+            formal.type_str,
+            frozenset(text.replace(" ", "") for text in allowed.get(formal.type_str, [formal.type_str])),
+            formal.option == Option.Optional,
+            formal.option == Option.Variadic,
+            formal.is_homogeneous,
+        )
+
+    attributes = schema.attributes
+    return Signature(
+        schema,
+        tuple(map(parameter, schema.inputs)),
+        tuple(map(parameter, schema.outputs)),
+        {name: attribute.type.value for name, attribute in attributes.items()},  # type: ignore[attr-defined]
+        frozenset(name for name, attribute in attributes.items() if attribute.required),
+        schema.min_input,
+        schema.max_input,
+        schema.min_output,
+        schema.max_output,
+        schema.deprecated,
+        onnx.defs.has(op_type, opset, domain),
+    )
+
+
+def require_version(domain: str, version: int) -> int:
+    newest = latest_version(domain) or 2**31 - 1
+    if not isinstance(version, numbers.Integral) or not 1 <= version <= newest:
+        raise ModelError(f"The opset of {domain or 'ai.onnx'} must be from 1 to {newest}, not {version!r}")
+    return int(version)

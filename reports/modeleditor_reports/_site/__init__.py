@@ -1,0 +1,1 @@
+"""Pages, and the files that CI systems read."""

@@ -1,0 +1,51 @@
+"""The `report` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ._results.merging import merge_results
+from ._results.storage import ResultsError, read_results
+from ._site.site import render_report
+from ._summary.overview import Overview
+
+
+class _CouldNotRun(click.ClickException):
+    exit_code = 2
+
+
+def _printable(text: str) -> str:
+    """Results come from anywhere, and must not reach the terminal as control codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+@click.command()
+@click.argument("results", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder to write."
+)
+@click.option(
+    "--history",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="An earlier report folder, results.json or history.json, for trends. Repeatable.",
+)
+def report(results: tuple[Path, ...], out: Path, history: tuple[Path, ...]) -> None:
+    """Merge RESULTS (files or report folders, such as one run's shards) into one report.
+
+    After writing the report, exits with 1 if they hold new findings, or else with 2 if they are incomplete.
+    """
+    try:
+        merged = merge_results(map(read_results, results))
+        index = render_report(merged, out, history=history)
+    except (ResultsError, OSError) as error:
+        raise _CouldNotRun(_printable(str(error))) from error
+    overview = Overview(merged)
+    for line in (overview.headline.text, *overview.cautions, *overview.remarks, f"Report: {index.resolve()}"):
+        click.echo(_printable(line))
+    raise SystemExit(overview.exit_status)
+
+
+commands = [report]

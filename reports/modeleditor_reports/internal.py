@@ -1,0 +1,7 @@
+"""What the sibling packages use beyond the public names. It promises users nothing."""
+
+from ._results.format import DECLINED, FAILURES, JUDGED, VERDICTS, Verdict, finite
+from ._site.folder import prepare_folder
+from ._summary.overview import Overview, spread_over_targets
+from ._summary.paths import finding_folder
+from ._summary.wording import plural, words

@@ -1,0 +1,1 @@
+"""The session's own graph, and who takes each node."""

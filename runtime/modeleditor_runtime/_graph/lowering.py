@@ -1,0 +1,100 @@
+"""From IR nodes and values to the flat forms that providers take."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from modeleditor.internal import find_schema
+
+from .._interface.node import Node, ValueType
+
+OPSET = "opset"
+"""Key in `ir.Node.meta` for a node that a pass wrote in another opset than the model's."""
+
+_UNKNOWN = ValueType()
+
+
+def array_of(tensor: ir.TensorProtocol) -> np.ndarray:
+    array = tensor.numpy()
+    if tensor.dtype != ir.DataType.STRING:
+        return array
+    # NumPy's fixed-width bytes drop trailing NULs, so prefer the tensor's own list.
+    items = tensor.string_data() if isinstance(tensor, ir.StringTensor) else array.ravel().tolist()
+    return np.array([_text(item) for item in items], dtype=object).reshape(array.shape)
+
+
+def constant_of(value: ir.Value | None) -> np.ndarray | None:
+    return None if value is None or value.const_value is None else array_of(value.const_value)
+
+
+def static_shape(value: ir.Value) -> tuple[int | None, ...] | None:
+    shape = value.shape
+    return None if shape is None else tuple([d if type(d) is int else None for d in shape.dims])
+
+
+@functools.cache
+def numpy_type(dtype: ir.DataType | None) -> np.dtype[Any] | None:
+    if dtype is None or dtype == ir.DataType.UNDEFINED:
+        return None
+    return np.dtype(object) if dtype == ir.DataType.STRING else dtype.numpy()
+
+
+def value_type(value: ir.Value) -> ValueType:
+    match value.type:
+        case ir.TensorType(dtype=dtype) | ir.SparseTensorType(dtype=dtype):
+            return ValueType("tensor", numpy_type(dtype), static_shape(value))
+        case ir.SequenceType():
+            return ValueType("sequence", numpy_type(value.dtype))
+        case ir.OptionalType():
+            return ValueType("optional", numpy_type(value.dtype))
+        case None:
+            return _UNKNOWN
+    return ValueType("map")
+
+
+def lower_node(node: ir.Node, opsets: Mapping[str, int]) -> Node:
+    opset = node.meta.get(OPSET) or opsets.get(node.domain, 1)
+    schema = find_schema(node.op_type, node.domain, opset)
+    inputs, outputs = _present(node.inputs), _present(node.outputs)
+    return Node(
+        name=node.name or "",
+        domain=node.domain,
+        op_type=node.op_type,
+        version=opset if schema is None else schema.since_version,
+        inputs=tuple(value.name or "" if value else "" for value in inputs),
+        outputs=tuple(value.name or "" if value else "" for value in outputs),
+        attributes={name: _attribute(attribute) for name, attribute in node.attributes.items()},
+        input_types=tuple(value_type(value) if value else None for value in inputs),
+        output_types=tuple(value_type(value) if value else None for value in outputs),
+    )
+
+
+def _present(values: Sequence[ir.Value | None]) -> list[ir.Value | None]:
+    present = [value if value is not None and value.name else None for value in values]
+    while present and present[-1] is None:
+        present.pop()
+    return present
+
+
+def _text(item: str | bytes) -> str:
+    return item if isinstance(item, str) else item.decode(errors="surrogateescape")
+
+
+def _attribute(attribute: ir.Attr) -> Any:
+    match attribute.type:
+        case ir.AttributeType.TENSOR:
+            return array_of(attribute.value)
+        case ir.AttributeType.TENSORS:
+            return tuple(map(array_of, attribute.value))
+        case ir.AttributeType.STRING:
+            return _text(attribute.value)
+        case ir.AttributeType.STRINGS:
+            return tuple(map(_text, attribute.value))
+        case ir.AttributeType.INTS | ir.AttributeType.FLOATS:
+            return tuple(attribute.value)
+    return attribute.value

@@ -1,0 +1,134 @@
+"""Decides which provider runs each node, and why."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from .._errors import Unsupported
+from .._interface.node import Node
+from .._interface.provider import Provider
+from .lowering import constant_of, lower_node
+
+_CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+_RANDOM = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+_SHAPE_READERS = frozenset({"Shape", "Size"})
+_SMALL_ELEMENTS = 64
+
+
+@dataclass(frozen=True)
+class NodePlacement:
+    """Where a node of the optimised graph runs."""
+
+    node: str
+    op_type: str
+    provider: str
+    reason: str
+    fell_back: bool
+
+
+@dataclass(frozen=True)
+class Placed:
+    node: Node
+    provider: Provider
+    reason: str
+    fell_back: bool = False
+
+    def summary(self) -> NodePlacement:
+        return NodePlacement(
+            self.node.name, self.node.op_type, self.provider.name, self.reason, self.fell_back
+        )
+
+
+def is_control_flow(node: ir.Node) -> bool:
+    return node.op_type in _CONTROL_FLOW and not node.domain
+
+
+def is_context(node: ir.Node) -> bool:
+    return node.op_type == "EPContext" and node.domain == "com.microsoft"
+
+
+def is_random(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
+        training = constant_of(node.inputs[2])
+        return training is None or bool(training.any())
+    return node.op_type in _RANDOM and not node.domain
+
+
+def place(
+    graph: ir.Graph, providers: Sequence[Provider], opsets: Mapping[str, int], forced_to_cpu: Collection[str]
+) -> dict[ir.Node, Placed]:
+    """Place the nodes of a graph and its bodies, EPContext nodes aside. The last provider is the CPU."""
+    nodes = {node: lower_node(node, opsets) for node in graph.all_nodes() if not is_context(node)}
+    cpu = providers[-1]
+    from_shapes = _computable_while_planning(nodes, cpu)
+    read_by_host: set[ir.Value | None] = set()
+    placed = {}
+    # Backwards, so that it is known which values a consumer needs on the host.
+    for node, lowered in reversed(nodes.items()):
+        if is_control_flow(node):
+            placed[node] = Placed(lowered, providers[0], "control flow, driven from the host")
+            read_by_host.update(node.inputs[: {"If": 1, "Loop": 2}.get(node.op_type, 0)])
+        elif _reads_shape(node):
+            placed[node] = _as_shape_arithmetic(lowered, cpu)
+        elif node in from_shapes and (
+            read_by_host.intersection(node.outputs) or (from_shapes[node] and _is_small(lowered))
+        ):
+            placed[node] = _as_shape_arithmetic(lowered, cpu)
+            read_by_host.update(node.inputs)
+        else:
+            placed[node] = entry = _choose(lowered, providers, forced_to_cpu)
+            read_by_host.update(
+                node.inputs[i] for i in entry.provider.host_inputs(lowered) if i < len(node.inputs)
+            )
+    return {node: placed[node] for node in nodes}
+
+
+def _reads_shape(node: ir.Node) -> bool:
+    return node.op_type in _SHAPE_READERS and not node.domain
+
+
+def _as_shape_arithmetic(node: Node, cpu: Provider) -> Placed:
+    return Placed(dataclasses.replace(node, shape_arithmetic=True), cpu, "shape arithmetic")
+
+
+def _is_small(node: Node) -> bool:
+    shapes = [output.shape for output in node.output_types if output is not None]
+    return all(
+        shape is not None and None not in shape and math.prod(d or 0 for d in shape) <= _SMALL_ELEMENTS
+        for shape in shapes
+    )
+
+
+def _computable_while_planning(nodes: Mapping[ir.Node, Node], cpu: Provider) -> dict[ir.Node, bool]:
+    """The nodes that read only shapes and constants, each with whether a shape is among them."""
+    found: dict[ir.Node, bool] = {}
+    for node, lowered in nodes.items():
+        sources = [v.producer() for v in node.inputs if v is not None and v.const_value is None]
+        if _reads_shape(node):
+            found[node] = True
+        elif (
+            all(source in found for source in sources)
+            and all(output is None or output.kind == "tensor" for output in lowered.output_types)
+            and not (is_random(node) or is_control_flow(node) or cpu.decline(lowered))
+        ):
+            found[node] = any(found[source] for source in sources if source is not None)
+    return found
+
+
+def _choose(node: Node, providers: Sequence[Provider], forced_to_cpu: Collection[str]) -> Placed:
+    forced = node.name in forced_to_cpu
+    refusals: list[str] = []
+    for provider in providers[-1:] if forced else providers:
+        reason = provider.decline(node)
+        if reason is None:
+            why = "forced to the CPU" if forced else "; ".join(refusals) or "claimed"
+            return Placed(node, provider, why, fell_back=bool(refusals) and provider is providers[-1])
+        refusals.append(f"{provider.name}: {reason}")
+    raise Unsupported(f"no provider computes {node}: {'; '.join(refusals)}")

@@ -1,0 +1,49 @@
+"""The operators that fusion passes write. They exist only inside sessions and context payloads.
+
+Each carries a chain of float elementwise `steps` over numbered registers. Every step appends its result as
+the next register, and the last register is the output.
+
+| Operator | Registers at the start |
+|---|---|
+| `Elementwise(*operands)` | the operands |
+| `FusedMatMul(a, b, *operands; trans_a, trans_b)` | the product, then the operands |
+| `FusedConv(x, w, bias, *operands; Conv's attributes)` | the convolution, then the operands |
+
+`trans_a` and `trans_b` swap the last two axes. All registers have one float type and broadcast as in ONNX,
+so an operand may, rarely, be larger than the product.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+DOMAIN = "ai.modeleditor"
+
+FUSIBLE = frozenset(
+    {
+        "Abs", "Add", "Clip", "Div", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mul",
+        "Neg", "Reciprocal", "Relu", "Sigmoid", "Sqrt", "Sub", "Tanh",
+    }
+)  # fmt: skip
+
+
+class ChainStep(NamedTuple):
+    """A `FUSIBLE` operator at its newest version. Clip alone differs: `min` and `max` are attributes."""
+
+    op_type: str
+    operands: tuple[int, ...]
+    attributes: Mapping[str, Any]
+
+
+def encode_steps(steps: Iterable[ChainStep]) -> str:
+    return json.dumps(list(steps))
+
+
+@functools.lru_cache(maxsize=4096)
+def decode_steps(text: str) -> tuple[ChainStep, ...]:
+    return tuple(
+        ChainStep(op_type, tuple(operands), attributes) for op_type, operands, attributes in json.loads(text)
+    )

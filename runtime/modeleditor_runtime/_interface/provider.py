@@ -1,0 +1,154 @@
+"""What a provider implements. The session knows providers through these classes alone."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._errors import ContextNotSupported, Fail, InvalidArgument, Unsupported
+from .node import Node
+
+
+class DeviceTensor(ABC):
+    """A tensor in a device's memory, in ONNX's row-major byte layout. Freed with its last reference."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    @abstractmethod
+    def buffer(self) -> Any:
+        """The device's own handle."""
+
+    @property
+    def identity(self) -> object:
+        """The same object for tensors that share their memory."""
+        return self.buffer
+
+    def wait(self) -> None:  # noqa: B027 - optional
+        """Return when the device has done all that was asked of it so far."""
+
+    @abstractmethod
+    def download(self) -> np.ndarray:
+        """A copy on the host."""
+
+    @abstractmethod
+    def assign(self, source: np.ndarray | DeviceTensor) -> None:
+        """Overwrite the contents with a tensor of the same type and shape."""
+
+    @abstractmethod
+    def dispose(self) -> None:
+        """Give the memory back now. A buffer that the user owns is left alone."""
+
+
+def on_host(value: Any) -> Any:
+    return value.download() if isinstance(value, DeviceTensor) else value
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Consecutive nodes placed on one provider, with the shape arithmetic among them. No control flow."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    constants: Mapping[str, np.ndarray]
+    """The weights that the nodes read. They may be strided or unaligned, and are never to be written."""
+    shape_inputs: frozenset[str] = frozenset()
+    """Inputs that are results of shape arithmetic. They arrive as small host arrays."""
+
+
+@dataclass(slots=True)
+class RunContext:
+    """What one run carries through every partition."""
+
+    should_stop: Callable[[], bool] | None = None
+    record: Callable[[Node, str, int, int, Mapping[str, Any]], None] | None = None
+    """When profiling: takes a node, its provider, start and duration in `perf_counter_ns`, and details."""
+    state: dict[Any, Any] = field(default_factory=dict)
+
+    def check_stop(self) -> None:
+        if self.should_stop is not None and self.should_stop():
+            raise Fail("the run was stopped: RunOptions.terminate is set")
+
+
+class Executable(ABC):
+    """A compiled partition. `run` may be called from several threads at once."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
+        """Compute the outputs, leaving the inputs unchanged.
+
+        An input is a host value (array, `Sequence`, dict or None) or any provider's `DeviceTensor`. The
+        outputs whose positions are in `keep_on_device` may be device tensors; the rest are host values.
+        No later run changes an output.
+        """
+
+    def capture(self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor]) -> Callable[[], None]:
+        """Plan once, and return a call that recomputes `outputs` from what `inputs` then hold."""
+        raise Unsupported("this provider cannot capture a graph")
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Free what the partition holds."""
+
+
+class Provider(ABC):
+    """One session's use of a backend. What it claims it computes rightly; the rest it declines."""
+
+    name: ClassVar[str]
+    onnxruntime_name: ClassVar[str]
+    context_source: ClassVar[str | None] = None
+    """The `source` of the EPContext nodes that this provider writes and loads."""
+    evaluates_shapes: ClassVar[bool] = False
+    """Whether its partitions may hold shape arithmetic, which it was not asked to claim."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        """Raise `InvalidArgument` for a bad option, and `ProviderUnavailable` if the backend cannot start."""
+        self.options = dict(options)
+
+    @abstractmethod
+    def decline(self, node: Node) -> str | None:
+        """Why this provider does not compute the node, or None if it does."""
+
+    @abstractmethod
+    def compile(self, partition: Partition) -> Executable: ...
+
+    def host_inputs(self, node: Node) -> Collection[int]:
+        """Positions of the inputs whose values are read while planning, as they decide a shape."""
+        return ()
+
+    def describe(self) -> dict[str, str]:
+        """Facts about the device, for reports."""
+        return {}
+
+    def device_numbers(self) -> dict[str, int]:
+        """The `device_id` and `vendor_id` by which onnxruntime's interface may name its device."""
+        return {}
+
+    def upload(self, array: np.ndarray) -> DeviceTensor:
+        raise InvalidArgument(f"provider {self.name!r} has no device memory")
+
+    def wrap(self, buffer: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> DeviceTensor:
+        """A tensor over a device buffer that the user owns."""
+        raise InvalidArgument(f"provider {self.name!r} has no device memory")
+
+    def save_context(self, partitions: Mapping[str, Executable]) -> bytes:
+        """One payload for these compiled partitions, by name."""
+        raise ContextNotSupported(f"provider {self.name!r} cannot save a compiled context")
+
+    def context_digest(self, payload: memoryview) -> bytes:
+        """Tells one payload from another. The context model records it, and runs no other."""
+        return hashlib.sha256(payload).digest()
+
+    def load_context(self, payload: memoryview) -> Mapping[str, Executable]:
+        """The inverse of `save_context`. Raises `CorruptContext` or `IncompatibleContext`."""
+        raise ContextNotSupported(f"provider {self.name!r} cannot load a compiled context")
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Free what the session took from the backend."""

@@ -1,0 +1,1 @@
+"""What operators mean, for every provider."""

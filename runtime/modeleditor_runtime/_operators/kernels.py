@@ -1,0 +1,77 @@
+"""The table of NumPy kernels, and how one is called.
+
+A kernel never writes to its inputs, though it may return one or a view of one. It returns its output, or a
+tuple of outputs, of which those that the node does not ask for are dropped. It raises `ValueError` or
+`IndexError` for bad operands, and goes by the arrays it gets, not by the node's declared types.
+
+A kernel declared with `prepared=True` takes the attributes alone and returns the function that takes the
+inputs. That is for tables built once, and for state that lasts from run to run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import Error, InvalidArgument, InvalidGraph, OutOfMemory, RuntimeException, Unsupported
+from .._interface.node import Node
+from .._interface.registry import Registry
+
+REGISTRY = Registry(f"{__package__}.numpy")
+operator = REGISTRY.operator
+
+MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
+
+
+def bind(node: Node) -> Callable[..., Any]:
+    """The node's kernel, waiting for its inputs."""
+    kernel = REGISTRY.find(node)
+    if kernel is None or kernel.decline(node):
+        raise Unsupported(f"{node}: {REGISTRY.decline(node)}")
+    if not kernel.traits.get("prepared"):
+        return kernel.bind(node)
+    try:
+        return kernel.bind(node)()
+    except (ValueError, IndexError, KeyError) as error:
+        raise InvalidGraph(f"{node}: {error}") from error
+
+
+def evaluate(node: Node, inputs: Sequence[Any]) -> list[Any]:
+    """The node's outputs by the plain NumPy definition. They may be views of the inputs."""
+    function = bind(node)
+    try:
+        with np.errstate(all="ignore"):
+            return as_outputs(function(*inputs), len(node.outputs))
+    except Exception as error:
+        raise failure(node, inputs, error) from error
+
+
+def as_outputs(result: Any, count: int) -> list[Any]:
+    results = result if isinstance(result, tuple) else (result,)
+    if len(results) < count:
+        raise ValueError(f"the node has {count} outputs, but these operands give {len(results)}")
+    # NumPy turns 0-d results into scalars.
+    return [np.asarray(value) if isinstance(value, np.generic) else value for value in results[:count]]
+
+
+def failure(node: Node, inputs: Sequence[Any], error: Exception) -> Error:
+    """The runtime's own exception for what a kernel raised."""
+    kind: type[Error] = RuntimeException
+    if isinstance(error, Error):
+        kind = type(error)
+    elif isinstance(error, MemoryError):
+        kind = OutOfMemory
+    elif isinstance(error, ValueError | IndexError | TypeError | OverflowError):
+        kind = InvalidArgument
+    return kind(f"{node} with inputs ({', '.join(map(_describe, inputs))}): {str(error).strip()}")
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{'string' if value.dtype == object else value.dtype}{list(value.shape)}"
+    if isinstance(value, Sequence | dict):
+        return f"{'map' if isinstance(value, dict) else 'sequence'} of {len(value)}"
+    return "none" if value is None else type(value).__name__

@@ -1,0 +1,262 @@
+"""Layers that carry a state along a sequence. Python loops over time, and NumPy does each step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._interface.node import Node
+from ..kernels import operator
+from ..operands import Array, choose, in_float32, narrow, require_one_of, require_rank, require_shape, widen
+from .activation import (
+    elu,
+    hard_sigmoid,
+    leaky_relu,
+    relu,
+    sigmoid,
+    softplus,
+    softsign,
+    swish,
+    thresholded_relu,
+)
+from .convolution import add_bias
+from .rotary import merge_heads, split_heads
+
+Activation = Callable[[Array], Array]
+State = tuple[Array, ...]
+Cell = Callable[[Array, State], State]
+
+# The function, and how many of alpha and beta it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Array], int]] = {
+    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, 2),
+    "elu": (elu, 1),
+    "hardsigmoid": (hard_sigmoid, 2),
+    "leakyrelu": (leaky_relu, 1),
+    "relu": (relu, 0),
+    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x), 2),
+    "sigmoid": (sigmoid, 0),
+    "softplus": (softplus, 0),
+    "softsign": (softsign, 0),
+    "tanh": (np.tanh, 0),
+    "thresholdedrelu": (thresholded_relu, 1),
+}
+
+
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
+) -> Iterator[Activation]:
+    """Each function takes the next alpha and beta if it has such a parameter."""
+    supplies = [("alpha", list(alphas)), ("beta", list(betas))]
+    for name in names:
+        function, count = choose("an activation", name.lower(), _ACTIVATIONS)
+        yield functools.partial(
+            function, **{key: values.pop(0) for key, values in supplies[:count] if values}
+        )
+
+
+def _unroll(
+    make_cell: Callable[..., Cell], gates: int, defaults: Sequence[str],
+    x: Array, w: Array, r: Array, bias: Array | None, lengths: Array | None, initial: Sequence[Array | None],
+    activation_alpha: Sequence[float] = (), activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (), clip: float | None = None, direction: str = "forward",
+    hidden_size: int | None = None, layout: int = 0,
+) -> tuple[Array, ...]:  # fmt: skip
+    backwards = choose("direction", direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
+    require_rank(x, "X", 3, 3)
+    if layout:
+        x, initial = x.swapaxes(0, 1), [state if state is None else state.swapaxes(0, 1) for state in initial]
+    (steps, batch, features), ways, hidden = x.shape, len(backwards), hidden_size or r.shape[-1]
+    require_shape(w, "W", [ways, gates * hidden, features])
+    require_shape(r, "R", [ways, gates * hidden, hidden])
+    bias = np.zeros((ways, 2 * gates * hidden), x.dtype) if bias is None else bias
+    require_shape(bias, "B", [ways, 2 * gates * hidden])
+    finals = [
+        np.zeros((ways, batch, hidden), x.dtype) if state is None else state.copy() for state in initial
+    ]
+    for final in finals:
+        require_shape(final, "an initial state", [ways, batch, hidden])
+    if lengths is not None:
+        require_shape(lengths, "sequence_lens", [batch])
+        if ((lengths < 0) | (lengths > steps)).any():
+            raise ValueError(f"sequence_lens must lie between 0 and {steps}")
+    functions = list(_activations(activations or list(defaults) * ways, activation_alpha, activation_beta))
+    if len(functions) < len(defaults) * ways:
+        raise ValueError(f"activations must name {len(defaults) * ways} functions, not {len(functions)}")
+
+    def limit(values: Array) -> Array:
+        return values if clip is None else np.clip(values, -clip, clip)
+
+    y = np.zeros((steps, ways, batch, hidden), x.dtype)
+    for way, backward in enumerate(backwards):
+        input_bias, recurrent_bias = np.split(bias[way], 2)
+        projected = (x.reshape(steps * batch, features) @ w[way].T + input_bias).reshape(
+            steps, batch, len(w[way])
+        )
+        cell = make_cell(
+            way, r[way].T, recurrent_bias, limit, *functions[way * len(defaults) :][: len(defaults)]
+        )
+        state = tuple(final[way] for final in finals)
+        for step in reversed(range(steps)) if backward else range(steps):
+            advanced = cell(projected[step], state)
+            if lengths is None:
+                state, y[step, way] = advanced, advanced[0]
+            else:
+                running = (step < lengths)[:, None]
+                state = tuple(np.where(running, new, old) for new, old in zip(advanced, state, strict=True))
+                y[step, way] = np.where(running, advanced[0], 0)
+        for final, value in zip(finals, state, strict=True):
+            # A sequence without a step has no last output.
+            final[way] = value if lengths is None else np.where((lengths > 0)[:, None], value, 0)
+    return (y.transpose(2, 0, 1, 3), *(final.swapaxes(0, 1) for final in finals)) if layout else (y, *finals)
+
+
+_SHARED = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout"}
+
+
+def _declining_unknown(*own: str) -> Callable[[Node], str | None]:
+    def decline(node: Node) -> str | None:
+        unknown = sorted(set(node.attributes) - _SHARED - set(own))
+        return f"attribute {unknown[0]!r} is not supported" if unknown else None
+
+    return decline
+
+
+@operator("RNN", since=7, declines=_declining_unknown())
+@in_float32
+def rnn(
+    x: Array, w: Array, r: Array, bias: Array | None = None, lengths: Array | None = None,
+    initial_h: Array | None = None, **shared: Any,
+) -> tuple[Array, ...]:  # fmt: skip
+    def make_cell(way: int, weights: Array, offset: Array, limit: Activation, f: Activation) -> Cell:
+        return lambda projected, state: (f(limit(projected + state[0] @ weights + offset)),)
+
+    return _unroll(make_cell, 1, ["Tanh"], x, w, r, bias, lengths, [initial_h], **shared)
+
+
+@operator("GRU", since=7, declines=_declining_unknown("linear_before_reset"))
+@in_float32
+def gru(
+    x: Array, w: Array, r: Array, bias: Array | None = None, lengths: Array | None = None,
+    initial_h: Array | None = None, *, linear_before_reset: int = 0, **shared: Any,
+) -> tuple[Array, ...]:  # fmt: skip
+    def make_cell(
+        way: int, weights: Array, offset: Array, limit: Activation, f: Activation, g: Activation
+    ) -> Cell:
+        size = len(weights)
+        gating, rest = slice(2 * size), slice(2 * size, None)
+
+        def cell(projected: Array, state: State) -> State:
+            (h,) = state
+            gates = f(limit(projected[:, gating] + h @ weights[:, gating] + offset[gating]))
+            update, reset = gates[:, :size], gates[:, size:]
+            if linear_before_reset:
+                carried = reset * (h @ weights[:, rest] + offset[rest])
+            else:
+                carried = (reset * h) @ weights[:, rest] + offset[rest]
+            return ((1 - update) * g(limit(projected[:, rest] + carried)) + update * h,)
+
+        return cell
+
+    return _unroll(make_cell, 3, ["Sigmoid", "Tanh"], x, w, r, bias, lengths, [initial_h], **shared)
+
+
+@operator("LSTM", since=7, declines=_declining_unknown("input_forget"))
+@in_float32
+def lstm(
+    x: Array, w: Array, r: Array, bias: Array | None = None, lengths: Array | None = None,
+    initial_h: Array | None = None, initial_c: Array | None = None, peepholes: Array | None = None, *,
+    input_forget: int = 0, **shared: Any,
+) -> tuple[Array, ...]:  # fmt: skip
+    def make_cell(
+        way: int,
+        weights: Array,
+        offset: Array,
+        limit: Activation,
+        f: Activation,
+        g: Activation,
+        h: Activation,
+    ) -> Cell:
+        size = len(weights)
+        if peepholes is not None:
+            require_shape(peepholes, "P", [len(w), 3 * size])
+
+        def gate(sums: Array, index: int, memory: Array) -> Array:
+            part = slice(index * size, (index + 1) * size)
+            return f(
+                limit(sums[:, part] if peepholes is None else sums[:, part] + peepholes[way, part] * memory)
+            )
+
+        def cell(projected: Array, state: State) -> State:
+            sums, memory = projected + state[0] @ weights + offset, state[1]
+            admit = gate(sums, 0, memory)
+            retain = 1 - admit if input_forget else gate(sums, 2, memory)
+            memory = retain * memory + admit * g(limit(sums[:, 3 * size :]))
+            return gate(sums, 1, memory) * h(memory), memory
+
+        return cell
+
+    defaults = ["Sigmoid", "Tanh", "Tanh"]
+    return _unroll(make_cell, 4, defaults, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+
+
+@operator("LinearAttention")
+def linear_attention(
+    query: Array, key: Array, value: Array, past: Array | None = None, decay: Array | None = None,
+    beta: Array | None = None, *, node: Node, q_num_heads: int, kv_num_heads: int, v_num_heads: int = 0,
+    chunk_size: int = 64, scale: float = 0.0, update_rule: str = "gated_delta",
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    require_one_of("update_rule", update_rule, "linear", "gated", "delta", "gated_delta")
+    if (decay is not None) != ("gated" in update_rule) or (beta is not None) != ("delta" in update_rule):
+        raise ValueError(
+            f"decay goes with the gated rules and beta with the delta rules, not {update_rule!r}"
+        )
+    heads = v_num_heads or kv_num_heads
+    q, k, v = (
+        split_heads(widen(x), n) for x, n in ((query, q_num_heads), (key, kv_num_heads), (value, heads))
+    )
+    if heads % kv_num_heads or q_num_heads % kv_num_heads or (v_num_heads and q_num_heads != kv_num_heads):
+        raise ValueError(f"{q_num_heads} query, {kv_num_heads} key and {heads} value heads do not match up")
+    q, k = q.repeat(heads // kv_num_heads, 1), k.repeat(heads // kv_num_heads, 1)
+    batch, readers, steps, size = q.shape
+    require_shape(k, "key", [batch, heads, steps, size])
+    require_shape(v, "value", [batch, heads, steps, v.shape[3]])
+    state = np.zeros((batch, heads, size, v.shape[3]), q.dtype) if past is None else narrow(past, q.dtype)
+    require_shape(state, "past_state", [batch, heads, size, v.shape[3]])
+    retention = None if decay is None else np.exp(split_heads(widen(decay), heads))
+    grouped = q.reshape(batch, heads, readers // heads, steps, size) * (scale or size**-0.5)
+    y = np.empty((*grouped.shape[:4], v.shape[3]), q.dtype)
+    history = np.empty((batch, steps if len(node.outputs) > 2 else 0, *state.shape[1:]), q.dtype)
+    for step in range(steps):
+        if retention is not None:
+            state = state * retention[:, :, step, :, None]
+        written = v[:, :, step, None]
+        if beta is not None:
+            written = widen(beta[:, step, :, None, None]) * (written - k[:, :, step, None] @ state)
+        state = state + k[:, :, step, :, None] * written
+        y[:, :, :, step] = grouped[:, :, :, step] @ state
+        history[:, step : step + 1] = state[:, None]
+    stored = query.dtype if past is None else past.dtype
+    output = merge_heads(y.reshape(batch, readers, steps, v.shape[3]))
+    return narrow(output, query.dtype), narrow(state, stored), narrow(history, stored)
+
+
+@operator("CausalConvWithState")
+@in_float32
+def causal_conv(
+    x: Array, w: Array, bias: Array | None = None, past: Array | None = None, *,
+    activation: str = "none", dilation: int = 1,
+) -> tuple[Array, Array]:  # fmt: skip
+    require_one_of("activation", activation, "none", "silu", "swish")
+    require_rank(x, "input", 3, 3)
+    batch, channels, length = x.shape
+    require_shape(w, "weight", [channels, 1, max(w.shape[-1], 1)])
+    history = (batch, channels, (w.shape[2] - 1) * dilation)
+    past = np.zeros(history, x.dtype) if past is None else past
+    require_shape(past, "past_state", history)
+    samples = np.concatenate([past, x], 2)
+    taps = (w[:, :, tap] * samples[:, :, tap * dilation :][:, :, :length] for tap in range(w.shape[2]))
+    y = add_bias(functools.reduce(np.add, taps), bias)
+    return y if activation == "none" else swish(y), samples[:, :, length:]

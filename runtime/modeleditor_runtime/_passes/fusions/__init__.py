@@ -1,0 +1,1 @@
+"""Fusions, one pattern to a file."""

@@ -1,0 +1,48 @@
+"""Computes once what several nodes compute alike."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import onnx_ir as ir
+
+from ..._graph.lowering import constant_of
+from ..._graph.placement import is_random
+from ..rewriter import Rewriter, remove_if_unused
+
+_COMPARED_ELEMENTS = 16
+_PLAIN = frozenset(ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS"))
+
+
+def merge_duplicates(rewriter: Rewriter, graph: ir.Graph) -> None:
+    seen: dict[Hashable, ir.Node] = {}
+    for node in graph:
+        attributes = node.attributes.values()
+        if (
+            node.domain
+            or is_random(node)
+            or node.name in rewriter.forced_to_cpu
+            or any(a.type not in _PLAIN for a in attributes)
+        ):
+            continue
+        # By their text, as 0.0 and -0.0 compare equal.
+        settings = frozenset((attribute.name, repr(attribute.value)) for attribute in attributes)
+        key = (
+            node.op_type,
+            settings,
+            tuple(map(_identity, node.inputs)),
+            tuple(bool(v.name) for v in node.outputs),
+        )
+        first = seen.setdefault(key, node)
+        if first is not node and not any(value.is_graph_output() for value in node.outputs):
+            for old, new in zip(node.outputs, first.outputs, strict=True):
+                rewriter.redirect(old, new)
+            remove_if_unused(node)
+
+
+def _identity(value: ir.Value | None) -> Hashable:
+    """Exporters write each small constant afresh for each use."""
+    if value is None or value.const_value is None or value.const_value.size > _COMPARED_ELEMENTS:
+        return value
+    array = constant_of(value)
+    return value if array is None or array.dtype.hasobject else (array.dtype, array.shape, array.tobytes())

@@ -1,0 +1,142 @@
+"""Merges float elementwise nodes into one kernel, or into the product or convolution before them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ..._interface.fused import DOMAIN, FUSIBLE, ChainStep, encode_steps
+from ..rewriter import Rewriter
+from .matching import FUSED_TYPES, Matcher, operands, scalar
+
+_MAX_STEPS = 16
+_MAX_OPERANDS = 4
+"""With a product's two factors, a bias and the output, this fits WebGPU's eight storage bindings."""
+
+_Operation = tuple[str, Sequence[ir.Value], dict[str, Any]]
+
+
+def fuse_epilogues(rewriter: Rewriter, graph: ir.Graph) -> None:
+    match = Matcher(rewriter, graph)
+    for root in reversed(list(match.nodes(*FUSIBLE, "Pow"))):
+        chain = _chain(match, root)
+        for value in _inputs(chain):
+            anchor = value.producer()
+            if (
+                anchor
+                and match.accepts(anchor)
+                and _only_read_by(value, chain)
+                and _fuse_anchor(rewriter, anchor, chain, root)
+            ):
+                break
+
+
+def fuse_chains(rewriter: Rewriter, graph: ir.Graph) -> None:
+    match = Matcher(rewriter, graph)
+    for root in reversed(list(match.nodes(*FUSIBLE, "Pow"))):
+        chain = _chain(match, root)
+        if len(chain) > 1:
+            inputs = _inputs(chain)
+            attributes = {"steps": _steps(inputs, {node.outputs[0]: step for node, step in chain.items()})}
+            fused = rewriter.node(
+                "Elementwise", inputs, attributes, like=root.outputs, name=root.name, domain=DOMAIN
+            )
+            rewriter.substitute(root.outputs, [fused], before=root)
+
+
+def _operation(match: Matcher, node: ir.Node | None) -> _Operation | None:
+    if node is None or node.domain or not match.accepts(node) or node.outputs[0].dtype not in FUSED_TYPES:
+        return None
+    if node.op_type == "Pow":
+        base = match.squared(node.outputs[0])
+        return None if base is None else ("Mul", [base, base], {})
+    if node.op_type not in FUSIBLE:
+        return None
+    inputs, attributes = (
+        operands(node),
+        {name: attribute.value for name, attribute in node.attributes.items()},
+    )
+    if node.op_type == "Clip":
+        attributes |= {
+            name: scalar(v, beside=inputs[0])
+            for name, v in zip(("min", "max"), node.inputs[1:], strict=False)
+        }
+        is_bounded = attributes.get("min") is not None and attributes.get("max") is not None
+        return ("Clip", inputs[:1], attributes) if is_bounded else None
+    return node.op_type, inputs, attributes
+
+
+def _chain(match: Matcher, root: ir.Node) -> dict[ir.Node, _Operation]:
+    """The root and the nodes before it that only these read, in an order in which they can run."""
+    operation = _operation(match, root)
+    chain = {root: operation} if operation else {}
+    while len(chain) < _MAX_STEPS:
+        for value in _inputs(chain):
+            node = value.producer()
+            operation = _operation(match, node)
+            if (
+                node
+                and operation
+                and _only_read_by(value, chain)
+                and len(_inputs(grown := {node: operation, **chain})) <= _MAX_OPERANDS
+            ):
+                chain = grown
+                break
+        else:
+            break
+    return chain
+
+
+def _inputs(chain: dict[ir.Node, _Operation]) -> list[ir.Value]:
+    return list(
+        dict.fromkeys(v for _, values, _ in chain.values() for v in values if v.producer() not in chain)
+    )
+
+
+def _only_read_by(value: ir.Value, chain: dict[ir.Node, _Operation]) -> bool:
+    return not value.is_graph_output() and all(user in chain for user in value.consumers())
+
+
+def _steps(registers: Sequence[ir.Value], operations: dict[ir.Value, _Operation]) -> str:
+    numbers = {value: number for number, value in enumerate([*registers, *operations])}
+    return encode_steps(
+        ChainStep(op, tuple(numbers[v] for v in values), attributes)
+        for op, values, attributes in operations.values()
+    )
+
+
+def _fuse_anchor(
+    rewriter: Rewriter, anchor: ir.Node, chain: dict[ir.Node, _Operation], root: ir.Node
+) -> bool:
+    product = anchor.outputs[0]
+    extras = [value for value in _inputs(chain) if value is not product]
+    operations = {node.outputs[0]: operation for node, operation in chain.items()}
+    leading: list[ir.Value | None] = list(anchor.inputs[:2])
+    given = {name: attribute.value for name, attribute in anchor.attributes.items()}
+    attributes: dict[str, Any]
+    match anchor.domain, anchor.op_type:
+        case "", "Conv":
+            op_type, attributes = "FusedConv", dict(anchor.attributes)
+            leading.append(anchor.inputs[2] if len(anchor.inputs) > 2 else None)
+        case "", "MatMul" if all(v.shape is not None and len(v.shape) > 1 for v in operands(anchor)):
+            op_type, attributes = "FusedMatMul", {}
+        case "", "Gemm" if given.get("alpha", 1) == given.get("beta", 1) == 1:
+            op_type, attributes = (
+                "FusedMatMul",
+                {"trans_a": given.get("transA", 0), "trans_b": given.get("transB", 0)},
+            )
+            for addend in operands(anchor)[2:]:
+                biased, product = product, ir.Value()
+                operations = {biased: ("Add", [product, addend], {}), **operations}
+                extras = list(dict.fromkeys([addend, *extras]))
+        case domain, "FusedMatMul" if domain == DOMAIN and given["steps"] == encode_steps([]):
+            op_type, attributes = "FusedMatMul", given
+        case _:
+            return False
+    attributes = {**attributes, "steps": _steps([product, *extras], operations)}
+    fused = rewriter.node(
+        op_type, [*leading, *extras], attributes, like=root.outputs, name=anchor.name, domain=DOMAIN
+    )
+    return rewriter.substitute(root.outputs, [fused], before=root)

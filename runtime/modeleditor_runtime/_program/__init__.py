@@ -1,0 +1,1 @@
+"""From placed nodes to steps that run."""

@@ -1,0 +1,255 @@
+"""`InferenceSession`, with onnxruntime's interface."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import gc
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+
+from modeleditor.internal import own_copy
+
+from .._config_keys import check_session_keys, webgpu_entries
+from .._errors import Fail
+from .._forking import no_fork
+from .._graph.loading import ModelSource, load_model, replace_initializers, source_path
+from .._graph.placement import NodePlacement
+from .._interface.catalogue import ProviderList, ProviderRequest
+from .._options import RunOptions, SessionOptions
+from .._program.context.writing import ContextWriter
+from .binding import IOBinding
+from .preparation import NO_FALLBACK
+from .profiling import Profiler
+from .runner import Runner
+from .signature import ModelMetadata, NodeArg
+from .values import OrtValue
+
+
+class InferenceSession:
+    """A model made ready to run. Any number of threads may run one session at once."""
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[ProviderRequest] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        enable_fallback: bool = True,
+    ) -> None:
+        options = (sess_options or SessionOptions())._copy()
+        check_session_keys(options._config)
+        self._model_path = source_path(path_or_bytes)
+        self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
+        self._lock = threading.Lock()
+        self._webgpu_options = webgpu_entries(options._config)
+        self._threads = options.intra_op_num_threads
+        self._may_change_provider = bool(int(enable_fallback)) and not options._flag(NO_FALLBACK)
+        writer = ContextWriter.from_options(options, self._model_path)
+        with no_fork, _collector_paused():
+            with self._span("model_loading_uri" if self._model_path else "model_loading_array"):
+                model = load_model(path_or_bytes, options)
+            with self._span("session_initialization"):
+                started = self._start(providers, provider_options)
+                self._open: Runner | None = Runner(model, started, options, self._model_path, writer)
+        self._runner.prepared.report(options)
+
+    def _start(
+        self, requests: Sequence[ProviderRequest] | None, options: Sequence[Mapping[str, Any]] | None
+    ) -> ProviderList:
+        return ProviderList(
+            requests,
+            options,
+            threads=self._threads,
+            webgpu_options=self._webgpu_options,
+            may_fall_back=self._may_change_provider,
+        )
+
+    @property
+    def _runner(self) -> Runner:
+        runner = self._open
+        if runner is None:
+            raise Fail("the session is closed")
+        return runner
+
+    def _span(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._profiler is None else self._profiler.span(name)
+
+    # Running
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The named outputs, or all. Those with a preferred location other than "cpu" come as `OrtValue`s."""
+        with self._span("model_run"):
+            return self._runner.run(output_names, input_feed, {}, run_options, self._profiler)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return _as_ort_values(self.run(output_names, input_dict_ort_values, run_options))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._begin_run()
+        bound = iobinding._outputs
+        with self._span("model_run"):
+            results = self._runner.run(list(bound), iobinding._inputs, bound, run_options, self._profiler)
+        iobinding._end_run(_as_ort_values(results))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run on another thread, then call `callback(outputs, user_data, error)`, with "" for no error."""
+        feeds = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, message = self.run(output_names, feeds, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error) or type(error).__name__
+            try:
+                callback(outputs, user_data, message)
+            except Exception:
+                # The pool would swallow it.
+                sys.excepthook(*sys.exc_info())
+
+        _background().submit(work)
+
+    async def arun(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """`run`, awaited without blocking the event loop."""
+        return await asyncio.to_thread(self.run, output_names, dict(input_feed), run_options)
+
+    # Changing and closing
+
+    def update_initializer(self, name: str, array: np.ndarray | OrtValue) -> None:
+        """Give an initializer a copy of an array of the same type and shape, for every later run."""
+        with no_fork, self._lock:
+            old = self._runner
+            model = old.model.clone()
+            replace_initializers(model, {name: own_copy(array)})
+            new = Runner(model, old.providers, old.options, self._model_path)
+            new.captured = old.captured
+            self._open = new
+
+    def set_providers(
+        self,
+        providers: Sequence[ProviderRequest] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        with no_fork, self._lock:
+            old, started = self._runner, self._start(providers, provider_options)
+            self._open = Runner(old.model.clone(), started, old.options, self._model_path)
+        self._runner.prepared.report(old.options)
+
+    def disable_fallback(self) -> None:
+        """Make `set_providers` raise if a provider cannot start. A failed run is never retried elsewhere."""
+        self._may_change_provider = False
+
+    def enable_fallback(self) -> None:
+        self._may_change_provider = not self._runner.options._flag(NO_FALLBACK)
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        self._runner.captured.pop(graph_annotation_id, None)
+
+    def end_profiling(self) -> str:
+        """Write the Chrome trace and return its path, or "" if profiling is off."""
+        profiler, self._profiler = self._profiler, None
+        return "" if profiler is None else profiler.write()
+
+    def close(self) -> None:
+        """Let go of weights and device memory, as soon as the runs in flight have ended."""
+        with no_fork, self._lock:
+            self._open = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # Describing
+
+    def placement(self) -> list[NodePlacement]:
+        """Each node of the optimised graph, bodies included, with its provider and the reason."""
+        return list(self._runner.prepared.placement)
+
+    def describe_providers(self) -> dict[str, dict[str, str]]:
+        return {provider.name: provider.describe() for provider in self._runner.providers.started}
+
+    def get_providers(self) -> list[str]:
+        return [provider.onnxruntime_name for provider in self._runner.providers.started]
+
+    def get_provider_options(self) -> dict[str, dict[str, Any]]:
+        return {
+            provider.onnxruntime_name: dict(provider.options) for provider in self._runner.providers.started
+        }
+
+    def get_session_options(self) -> SessionOptions:
+        return self._runner.options._copy()
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(self._runner.signature.inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._runner.prepared.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._runner.signature.overridable)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata._of(self._runner.model)
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0 if self._profiler is None else self._profiler.start_time_ns
+
+
+def _as_ort_values(results: Sequence[Any]) -> list[OrtValue]:
+    return [result if isinstance(result, OrtValue) else OrtValue(result) for result in results]
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many objects and no garbage, and collections among them took a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@functools.cache
+def _background() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="modeleditor-run")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_background.cache_clear)  # its threads stay in the parent

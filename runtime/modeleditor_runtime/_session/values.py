@@ -1,0 +1,273 @@
+"""`OrtValue`: a tensor together with where it lives."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from modeleditor.internal import from_dlpack
+
+from .._errors import InvalidArgument
+from .._interface.catalogue import provider_class
+from .._interface.provider import DeviceTensor, Provider, on_host
+from . import host_memory as host
+from .host_memory import PackedArray, element_type_of, is_text, onnx_type_of, shape_of
+
+if TYPE_CHECKING:
+    from .session import InferenceSession
+
+CPU, PINNED, DEVICE = LOCATIONS = ("cpu", "cpu-pinned", "gpu-buffer")
+_DEVICE_TYPES = {"webgpu": DEVICE, "gpu": DEVICE}
+
+
+def location_of(device_type: str) -> str:
+    name = str(device_type).lower()
+    location = _DEVICE_TYPES.get(name, name)
+    if location not in LOCATIONS:
+        raise InvalidArgument(f"{device_type!r} is no tensor location; use one of {', '.join(LOCATIONS)}")
+    return location
+
+
+def require_device(location: str, provider: Provider | None, device_id: int, vendor_id: int = -1) -> None:
+    """Refuse numbers that name another device than the provider's, or for the host than the CPU.
+
+    A `device_id` of 0 and a `vendor_id` of -1 or 0, which callers pass by habit, name no device.
+    """
+    if device_id == 0 and vendor_id == -1:
+        return
+    numbers = provider.device_numbers() if provider and location == DEVICE else {}
+    for name, given, unset in (("device_id", device_id, (0,)), ("vendor_id", vendor_id, (-1, 0))):
+        if given not in (*unset, numbers.get(name, 0)):
+            device = "the session's device" if location == DEVICE else "the CPU"
+            raise InvalidArgument(f"{name} is {given!r}, but {device} has {name} {numbers.get(name, 0)}")
+
+
+def upload(provider: Provider, array: np.ndarray) -> DeviceTensor:
+    if is_text(array.dtype):
+        raise InvalidArgument("a string tensor cannot live on the GPU")
+    return provider.upload(array)
+
+
+def _device_provider(session: InferenceSession | None, **options: Any) -> Provider:
+    return provider_class("webgpu")(options) if session is None else session._runner.providers.started[0]
+
+
+class OrtValue:
+    """A value on the `cpu`, in a caller's buffer (`cpu-pinned`), or in a `gpu-buffer`."""
+
+    def __init__(self, content: Any, location: str = CPU) -> None:
+        self._held = content
+        self._location = DEVICE if isinstance(content, DeviceTensor) else location
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls,
+        numpy_obj: np.ndarray,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        *,
+        session: InferenceSession | None = None,
+    ) -> Self:
+        """Share the array, or for "webgpu" upload it to the default device or that of `session`."""
+        array, location = np.asarray(numpy_obj), location_of(device_type)
+        onnx_type_of(array.dtype)
+        if location == DEVICE:
+            provider = _device_provider(session, **({"adapter_index": device_id} if device_id else {}))
+            require_device(location, provider, device_id, vendor_id)
+            return cls(upload(provider, array))
+        require_device(location, None, device_id, vendor_id)
+        if location == PINNED and is_text(array.dtype):
+            raise InvalidArgument("a string tensor cannot be pinned")
+        return cls(array, location)
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        *,
+        session: InferenceSession | None = None,
+    ) -> Self:
+        """A tensor of zeros, or of empty strings."""
+        dtype, shape = element_type_of(element_type), shape_of(shape)
+        blank = np.full(shape, "", object) if is_text(dtype) else np.zeros(shape, dtype)
+        return cls.ortvalue_from_numpy(blank, device_type, device_id, vendor_id, session=session)
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: np.ndarray, onnx_element_type: int) -> Self:
+        """The array's memory as another type of the same width, or its first bytes as a narrower one."""
+        dtype = element_type_of(onnx_element_type)
+        if data.dtype == dtype:
+            return cls(data)
+        width, wanted = host.bits_of(data.dtype), host.bits_of(dtype)
+        if width != max(wanted, 8):
+            raise InvalidArgument(f"{data.dtype} has {width} bits, so it cannot be read as {dtype}")
+        if wanted < 8:
+            return cls(host.over_buffer(np.ascontiguousarray(data).view(np.uint8), dtype, data.shape))
+        return cls(data.view(dtype))
+
+    @classmethod
+    def from_dlpack(cls, data: Any) -> Self:
+        try:
+            return cls(from_dlpack(data))
+        except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise InvalidArgument(f"the {type(data).__name__} gives no DLPack host tensor: {error}") from None
+
+    @classmethod
+    def from_pinned_buffer(cls, buffer: Any, element_type: Any, shape: Sequence[int]) -> Self:
+        """Use the caller's buffer in place, as an input or as a pre-allocated output."""
+        return cls(host.over_buffer(buffer, element_type_of(element_type), shape_of(shape)), PINNED)
+
+    @classmethod
+    def from_gpu_buffer(
+        cls, buffer: Any, element_type: Any, shape: Sequence[int], *, session: InferenceSession | None = None
+    ) -> Self:
+        """Wrap a wgpu storage buffer of the session's device. It stays the caller's to destroy."""
+        dtype = element_type_of(element_type)
+        host.bits_of(dtype)
+        provider = _device_provider(session, device=getattr(buffer, "_device", None))
+        return cls(provider.wrap(buffer, dtype, shape_of(shape)))
+
+    @property
+    def _stored(self) -> Any:
+        if self._location == "none":
+            raise InvalidArgument("the OrtValue has been disposed")
+        return self._held
+
+    @property
+    def _content(self) -> Any:
+        """The value as the providers take it."""
+        stored = self._stored
+        return stored.unpacked() if isinstance(stored, PackedArray) else stored
+
+    @property
+    def _tensor(self) -> np.ndarray | PackedArray | DeviceTensor:
+        if not self.is_tensor():
+            raise InvalidArgument(f"the OrtValue holds a {type(self._held).__name__}, not a tensor")
+        return self._held
+
+    @property
+    def location(self) -> str:
+        """ "cpu", "cpu-pinned", "gpu-buffer", or "none" once disposed."""
+        return self._location
+
+    @property
+    def gpu_buffer(self) -> Any:
+        tensor = self._stored
+        if not isinstance(tensor, DeviceTensor):
+            raise InvalidArgument(f"the OrtValue is on {self._location}, and has no GPU buffer")
+        host.bits_of(tensor.dtype)
+        return tensor.buffer
+
+    def numpy(self) -> Any:
+        """The contents: shared if NumPy can read them in place, else a copy."""
+        return on_host(self._content)
+
+    def download(self) -> Any:
+        """Move the value to the CPU, freeing its device memory, and return the array."""
+        array = self.numpy()
+        if self._location == DEVICE:
+            self.dispose()
+            self._held, self._location = array, CPU
+        return array
+
+    def dispose(self) -> None:
+        if isinstance(self._held, DeviceTensor):
+            self._held.dispose()
+        self._held, self._location = None, "none"
+
+    def update_inplace(self, data: np.ndarray | OrtValue) -> None:
+        source = data._content if isinstance(data, OrtValue) else data
+        self._assign(source if isinstance(source, DeviceTensor) else np.asarray(source), "the OrtValue")
+
+    def _assign(self, source: Any, what: str) -> None:
+        target = self._tensor
+        if (source.dtype, source.shape) != (target.dtype, target.shape):
+            raise InvalidArgument(
+                f"{what} is {target.dtype}{list(target.shape)}, not {source.dtype}{list(source.shape)}"
+            )
+        if isinstance(target, DeviceTensor):
+            target.assign(source)
+        else:
+            host.require_writable(target, what)
+            target[...] = on_host(source)
+
+    def shape(self) -> list[int]:
+        return list(self._tensor.shape)
+
+    def element_type(self) -> int:
+        return int(onnx_type_of(self._tensor.dtype))
+
+    def data_type(self) -> str:
+        tensor = self._content[0] if self.is_tensor_sequence() else self._tensor
+        name = _tensor_type_name(tensor.dtype)
+        return f"seq({name})" if self.is_tensor_sequence() else name
+
+    def device_name(self) -> str:
+        return "webgpu" if isinstance(self._stored, DeviceTensor) else "cpu"
+
+    def data_ptr(self) -> int:
+        """The address of the elements, row-major and packed. Any other array is replaced by a copy."""
+        tensor = self._tensor
+        if isinstance(tensor, DeviceTensor):
+            raise InvalidArgument("a GPU buffer has no address; use gpu_buffer")
+        self._held = host.in_raw_form(tensor)
+        return host.memory_of(self._held).ctypes.data
+
+    def tensor_size_in_bytes(self) -> int:
+        tensor = self._tensor
+        if is_text(tensor.dtype):
+            raise InvalidArgument("a string tensor has no raw memory")
+        return (math.prod(tensor.shape) * onnx_type_of(tensor.dtype).bitwidth + 7) // 8
+
+    def has_value(self) -> bool:
+        return self._held is not None
+
+    def is_tensor(self) -> bool:
+        return isinstance(self._stored, np.ndarray | PackedArray | DeviceTensor)
+
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self._stored, list)
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False and not isinstance(self._stored, np.ndarray):
+            raise ValueError("NumPy cannot read this OrtValue without a copy")
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._exportable().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._exportable().__dlpack_device__()
+
+    def _exportable(self) -> Any:
+        if not isinstance(self._stored, np.ndarray):
+            raise BufferError("only a host tensor of whole bytes can be exported through DLPack")
+        return self._held
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.dispose()
+
+    def __repr__(self) -> str:
+        if not isinstance(self._held, np.ndarray | PackedArray | DeviceTensor):
+            return f"<OrtValue on {self._location}>"
+        return f"<OrtValue {self._held.dtype}{list(self._held.shape)} on {self._location}>"
+
+
+@functools.cache
+def _tensor_type_name(dtype: np.dtype[Any]) -> str:
+    return f"tensor({onnx_type_of(dtype).name.lower()})"

@@ -1,0 +1,1 @@
+"""Adapters, devices and their memory. Nothing else imports wgpu."""

@@ -1,0 +1,1 @@
+"""What an operator works with while its dispatches are traced."""

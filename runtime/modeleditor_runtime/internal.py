@@ -1,0 +1,4 @@
+"""What the sibling packages use beyond the public names. It promises users nothing."""
+
+from ._graph.lowering import array_of, lower_node, numpy_type
+from ._operators import kernels
