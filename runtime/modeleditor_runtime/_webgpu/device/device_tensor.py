@@ -13,6 +13,7 @@ from ..._interface.provider import DeviceTensor, on_host
 from ..shaders.elements import STORABLE, DType, from_bytes, packed_size, to_bytes
 from .device import Device
 from .memory import Memory, round_up
+from .native import device_of
 
 
 class GpuTensor(DeviceTensor):
@@ -41,7 +42,7 @@ class GpuTensor(DeviceTensor):
         if not isinstance(buffer, wgpu.GPUBuffer):
             raise InvalidArgument(f"expected a wgpu.GPUBuffer, not {type(buffer).__name__}")
         # Binding another device's buffer aborts the process inside wgpu.
-        if buffer._device is not device.handle:
+        if device_of(buffer) is not device.handle:
             raise InvalidArgument("the buffer belongs to another device: pass that as the `device` option")
         usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
         if buffer.usage & usage != usage:

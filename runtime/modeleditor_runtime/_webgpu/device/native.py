@@ -191,6 +191,11 @@ class Native:
         return float(self._lib.wgpuQueueGetTimestampPeriod(self._queue))
 
 
+def device_of(buffer: object) -> Any:
+    """The wgpu device that made a buffer, or None if it is no object of wgpu's."""
+    return getattr(buffer, "_device", None)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """wgpu-native reports most refused allocations as validation errors."""
     return isinstance(error, MemoryError) or "Not enough memory left" in str(error)
