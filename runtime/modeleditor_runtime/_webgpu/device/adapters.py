@@ -9,7 +9,6 @@ from typing import Any
 from ..._errors import ProviderUnavailable
 from . import forks
 from .options import Options
-from .startup import look_up_c_types_directly
 
 _ADVICE = {
     "linux": "Install Mesa's Vulkan drivers, which include a software one: "
@@ -32,8 +31,6 @@ def _adapters() -> tuple[Any, ...]:
 def _enumerate() -> tuple[Any, ...]:
     forks.started = True
     import wgpu
-
-    look_up_c_types_directly()
 
     def rank(adapter: Any) -> tuple[bool, bool, bool]:
         info = adapter.info
