@@ -34,7 +34,7 @@ class WebGpuProvider(Provider):
         self._options = parse_options(options)
         self.device = open_device(self._options)
         self.tiles = tiles_for(self.device.handle.adapter, self._options.kernel_family)
-        self._arena = Arena(self.device)
+        self._arena = Arena(self.device.heap)
         self._weights: weakref.WeakSet[Weights] = weakref.WeakSet()
 
     def decline(self, node: Node) -> str | None:

@@ -59,11 +59,11 @@ def no_room_for_each_buffer_in_turn():
 def a_full_device_fails_the_run_and_keeps_nothing():
     session = session_of(one_node("Neg"))
     session.run(None, {"x": [1.0]})
-    held = device.open_device(device.Options()).live_bytes
+    held = device.open_device(device.Options()).heap.live_bytes
     with failing("vkAllocateMemory", OUT_OF_MEMORY):
         with pytest.raises(rt.OutOfMemory, match="no room for"):
             session.run(None, {"x": np.broadcast_to(np.float32(1), [30_000_000])})
-        assert device.open_device(device.Options()).live_bytes <= held
+        assert device.open_device(device.Options()).heap.live_bytes <= held
         assert session.run(None, {"x": [2.0]})[0] == -2
 
 

@@ -22,7 +22,7 @@ def assert_flat(work, count):
         for step in steps:
             work(step)
         gc.collect()
-        readings.append((psutil.Process().memory_info().rss, device.live_bytes))
+        readings.append((psutil.Process().memory_info().rss, device.heap.live_bytes))
     host, on_device = np.subtract(readings[1], readings[0]) / MEBIBYTE
     print(f"growth: {host:.1f} MiB on the host, {on_device:.1f} MiB on the device")
     assert host < 16 and on_device < 4

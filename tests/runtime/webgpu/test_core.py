@@ -52,7 +52,7 @@ def test_a_failed_allocation_frees_what_it_took(run_graph, new_device):
             weights=[1, 2],
             device=handle,
         )
-    assert device.live_bytes == 0
+    assert device.heap.live_bytes == 0
     np.testing.assert_array_equal(run_graph(lambda m, x: x + x, x, device=handle), 2 * x)
 
 
@@ -111,8 +111,8 @@ def test_a_long_chain_reuses_its_buffers(open_session, normal):
     model.output(value + x, name="y")
     provider = WebGpuProvider({})
     provider.close()
-    before = provider.device.live_bytes
+    before = provider.device.heap.live_bytes
     with open_session(model, "webgpu") as session:
         for rows in range(1, 65):
             session.run(None, {"x": normal(rows, 256)})
-        assert provider.device.live_bytes - before <= 4 * 64 * 256 * 4
+        assert provider.device.heap.live_bytes - before <= 4 * 64 * 256 * 4

@@ -53,7 +53,7 @@ captured.run(None, {"x": value})
 holding, forked = threading.Event(), threading.Event()
 
 def hold_every_lock():
-    from modeleditor_runtime._webgpu.device import _opening
+    from modeleditor_runtime._webgpu.device.device import _opening
     with _opening, captured._runner.captured[0]._lock, value._content.device.exclusive():
         holding.set()
         forked.wait()

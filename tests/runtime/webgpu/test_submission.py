@@ -14,6 +14,7 @@ from small_models import one_node
 import modeleditor as me
 import modeleditor_runtime as rt
 from modeleditor_runtime._webgpu import provider as provider_module
+from modeleditor_runtime._webgpu.device import bind_groups
 from modeleditor_runtime._webgpu.device import device as device_module
 from modeleditor_runtime._webgpu.device.batches import cut_batches
 from modeleditor_runtime._webgpu.device.native import Native
@@ -150,10 +151,10 @@ def test_a_finaliser_may_close_a_session_during_anothers_run(open_session, monke
     session, other = (open_session(one_node("Neg"), "webgpu") for _ in range(2))
     for each in (session, other):
         each.run(None, {"x": X})
-    held = device.live_bytes
+    held = device.heap.live_bytes
     monkeypatch.setattr(Native, "map", closing)
     np.testing.assert_array_equal(session.run(None, {"x": X})[0], -X)
-    assert device.live_bytes < held
+    assert device.heap.live_bytes < held
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such handler")
@@ -183,3 +184,19 @@ def test_every_tile_choice_fits_workgroup_memory(run_graph, monkeypatch, dtype, 
         monkeypatch.setattr(provider_module, "tiles_for", lambda adapter, family, tiles=tiles: tiles)
         with pytest.raises(StopIteration):
             run_graph(lambda m, x: x @ x, np.ones((64, 64), dtype))
+
+
+def test_a_plan_may_need_more_bind_groups_than_are_cached(new_device, monkeypatch):
+    monkeypatch.setattr(bind_groups, "_MAX_BIND_GROUPS", 2)
+    handle, model = new_device(), me.Model(opset=21)
+    y = model.input("x", np.float32, ["n", 2])
+    for factor in range(1, 6):
+        y = y @ model.initializer(np.eye(2, dtype=np.float32) * factor)
+    model.output(y, name="y")
+    groups = (provider := WebGpuProvider({"device": handle})).device.bind_groups
+    with rt.InferenceSession(model, providers=[("webgpu", {"device": handle})]) as session:
+        for rows in (1, 1, 500, 1):
+            x = np.tile(X, (rows, 1))
+            np.testing.assert_array_equal(session.run(None, {"x": x})[0], 120 * x)
+            assert len(groups) == 2
+    assert not provider.device.bind_groups

@@ -12,25 +12,31 @@ from ..._errors import InvalidArgument
 from ..._interface.provider import DeviceTensor, on_host
 from ..shaders.elements import STORABLE, DType, from_bytes, packed_size, to_bytes
 from .device import Device
-from .memory import Memory, round_up
+from .memory import Memory
 from .native import device_of
+from .sizes import round_up
 
 
 class GpuTensor(DeviceTensor):
-    def __init__(self, memory: Memory, dtype: DType, shape: tuple[int, ...]) -> None:
+    def __init__(self, device: Device, memory: Memory, dtype: DType, shape: tuple[int, ...]) -> None:
         self.dtype = dtype
         self.shape = shape
-        self.device = memory.device
+        self.device = device
         self._memory = memory
         self._shared = not memory.owned
         """Whether the user has its buffer, and so may submit work on it, or destroy it, at any time."""
-        self._release = weakref.finalize(self, memory.device.pool.give_back, memory)
+        self._release = weakref.finalize(self, device.pool.give_back, memory)
+
+    @classmethod
+    def empty(cls, device: Device, dtype: DType, shape: tuple[int, ...]) -> GpuTensor:
+        """Only while the device is held."""
+        return cls(device, device.pool.take(packed_size(dtype, math.prod(shape))), dtype, shape)
 
     @classmethod
     def upload(cls, device: Device, array: np.ndarray) -> GpuTensor:
         _check_storable(array.dtype)
         with device.exclusive():
-            tensor = cls(device.pool.take(packed_size(array.dtype, array.size)), array.dtype, array.shape)
+            tensor = cls.empty(device, array.dtype, array.shape)
             tensor.memory.write(to_bytes(array))
         return tensor
 
@@ -50,7 +56,7 @@ class GpuTensor(DeviceTensor):
         size = round_up(packed_size(dtype, math.prod(shape)), 4)
         if buffer.size < size:
             raise InvalidArgument(f"{dtype}{list(shape)} needs {size} bytes; the buffer has {buffer.size}")
-        return cls(Memory(device, size, users_buffer=buffer), dtype, shape)
+        return cls(device, Memory(device.heap, size, users_buffer=buffer), dtype, shape)
 
     @property
     def memory(self) -> Memory:

@@ -6,6 +6,8 @@ import ctypes
 import os
 import sys
 
+from . import native
+
 ADVICE = (
     "WebGPU cannot be used in a process that was forked after WebGPU had started or listed adapters. "
     'Start processes with "spawn", as in multiprocessing.get_context("spawn"), and make sessions in them'
@@ -20,17 +22,12 @@ found_hardware = False
 
 def _disown() -> None:
     global inherited
-    helpers = sys.modules.get("wgpu.backends.wgpu_native._helpers")
-    # The program may have used wgpu itself.
-    has_instance = getattr(helpers, "_the_instance", None) is not None
-    if inherited or not (started or has_instance):
+    if inherited:
         return
-    inherited = True
-    if has_instance:
-        # Finalisers run in the child too.
-        api = sys.modules["wgpu.backends.wgpu_native._api"]
-        for owner in (api.GPUObjectBase, api.GPUAdapter, api.GPUDevice):
-            owner._release = lambda _: None
+    # A program that has used wgpu only by itself is refused too, but keeps its own way of ending.
+    inherited = started or native.has_loaded_drivers()
+    if started and native.has_loaded_drivers():
+        native.disable_finalisers()
         _skip_inherited_exit_handlers()
 
 

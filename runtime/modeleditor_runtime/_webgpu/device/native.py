@@ -1,16 +1,20 @@
-"""The calls of every run, made past wgpu-py, straight to wgpu-native. They tie us to one minor version of it.
+"""The only file that uses wgpu-py's private names. They tie us to one minor version of it.
 
-wgpu-py's wrappers and its polling thread would add a few tenths of a millisecond to each run.
+The calls of every run go straight to wgpu-native: wgpu-py's wrappers and its polling thread would add a few
+tenths of a millisecond to each. Nor does it tell a buffer's device, or offer anything for a forked process.
 Calls through `libf` raise wgpu's errors. Those through `lib` only record, and fail when the encoder finishes.
+cffi parses all of wgpu's typedefs again for each type that is named in a string, so few are.
 """
 
 from __future__ import annotations
 
 import ctypes
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..._errors import DeviceLost
 from . import guard
 
 Launch = tuple[Any, Any, int | None, tuple[int, int]]
@@ -31,19 +35,25 @@ class Native:
     def __init__(self, device: Any) -> None:
         from wgpu.backends.wgpu_native import _api
 
-        self._device, self._api = device, _api
+        self.device, self._api = device, _api
+        self.loss: str | None = None
         self._ffi, self._lib, self._libf = _api.ffi, _api.lib, _api.libf
         self._statuses: list[int] = []
-        self._callbacks: list[Any] = []
-        self._on_mapped, self._on_done = map(self._callback_info, ("BufferMap", "QueueWorkDone"))
+        self._on_mapped = self._callback_info(self._lib.wgpuBufferMapAsync)
+        self._on_done = self._callback_info(self._lib.wgpuQueueOnSubmittedWorkDone)
         self._handle, self._queue = device._internal, device.queue._internal
-        self._offsets = _api.ffi.new("uint32_t[1]")
+        self._offsets = self._ffi.new(self._last_argument(self._lib.wgpuComputePassEncoderSetBindGroup))
 
-    def _callback_info(self, event: str) -> Any:
-        note = self._statuses.append
-        self._callbacks.append(self._ffi.callback(f"WGPU{event}Callback", lambda status, *_: note(status)))
-        fields = {"mode": self._lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callbacks[-1]}
-        return self._ffi.new(f"WGPU{event}CallbackInfo *", fields)[0]
+    def _last_argument(self, function: Any) -> Any:
+        return self._ffi.typeof(function).args[-1]
+
+    def _callback_info(self, function: Any) -> dict[str, Any]:
+        fields, note = dict(self._last_argument(function).fields), self._statuses.append
+        return {
+            **dict.fromkeys(fields, self._ffi.NULL),
+            "mode": self._lib.WGPUCallbackMode_AllowProcessEvents,
+            "callback": self._ffi.callback(fields["callback"].type, lambda status, *_: note(status)),
+        }
 
     def submit(
         self,
@@ -110,8 +120,7 @@ class Native:
 
     def wait(self, submission: int) -> None:
         if guard.SURVIVES_ABORTS:
-            number = self._ffi.new("WGPUSubmissionIndex *", submission)
-            self._lib.wgpuDevicePoll(self._handle, True, number)
+            self._lib.wgpuDevicePoll(self._handle, True, [submission])
         else:
             self._statuses.clear()
             self._lib.wgpuQueueOnSubmittedWorkDone(self._queue, self._on_done)
@@ -162,10 +171,17 @@ class Native:
 
         try:
             # Not a command buffer: wgpu never frees one that is not submitted.
-            self._device.create_buffer(size=4, usage="COPY_DST")
+            self.device.create_buffer(size=4, usage="COPY_DST")
         except wgpu.GPUError as error:
             if not is_out_of_memory(error):
                 raise
+
+    def lose(self, cause: str) -> DeviceLost:
+        """Give the device up, and return the error to raise."""
+        if self.loss is None:
+            self.loss = cause
+            self.abandon()
+        return DeviceLost(f"the WebGPU device was lost ({self.loss}); make a new session")
 
     def abandon(self) -> None:
         """Never release the device, not even at exit: wgpu would wait for it, and abort if it is lost."""
@@ -180,12 +196,9 @@ class Native:
                 for index, (buffer, offset, size) in enumerate(ranges)
             ],
         )
-        descriptor = self._ffi.new(
-            "WGPUBindGroupDescriptor *",
-            {"layout": layout._internal, "entries": entries, "entryCount": len(ranges)},
-        )
-        handle = self._libf.wgpuDeviceCreateBindGroup(self._handle, descriptor)
-        return self._api.GPUBindGroup("", handle, self._device)
+        descriptor = {"layout": layout._internal, "entries": entries, "entryCount": len(ranges)}
+        handle = self._libf.wgpuDeviceCreateBindGroup(self._handle, [descriptor])
+        return self._api.GPUBindGroup("", handle, self.device)
 
     def nanoseconds_per_tick(self) -> float:
         return float(self._lib.wgpuQueueGetTimestampPeriod(self._queue))
@@ -194,6 +207,18 @@ class Native:
 def device_of(buffer: object) -> Any:
     """The wgpu device that made a buffer, or None if it is no object of wgpu's."""
     return getattr(buffer, "_device", None)
+
+
+def has_loaded_drivers() -> bool:
+    """Whether anything in this process has made wgpu load them. Imports nothing."""
+    return getattr(sys.modules.get("wgpu.backends.wgpu_native._helpers"), "_the_instance", None) is not None
+
+
+def disable_finalisers() -> None:
+    """For a forked child, in which releasing any of wgpu's objects could hang."""
+    api = sys.modules["wgpu.backends.wgpu_native._api"]
+    for owner in (api.GPUObjectBase, api.GPUAdapter, api.GPUDevice):
+        owner._release = lambda _: None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

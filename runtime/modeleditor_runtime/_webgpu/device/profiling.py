@@ -32,7 +32,7 @@ class Timer:
     def _by_gpu(self, launches: Sequence[Launch]) -> list[tuple[int, int]]:
         device, ticks = self._device, np.empty((len(launches), 2), np.int64)
         queries = device.handle.create_query_set(type="timestamp", count=ticks.size)
-        times = device.create_buffer(ticks.nbytes, "QUERY_RESOLVE|COPY_SRC")
+        times = device.heap.create_buffer(ticks.nbytes, "QUERY_RESOLVE|COPY_SRC")
         submitted = time.perf_counter_ns()
         device.queue.run([launches], [(times, 0, ticks.data.cast("B"))], clock=(queries, times))
         nanoseconds = (ticks - ticks[0, 0]) * device.native.nanoseconds_per_tick()

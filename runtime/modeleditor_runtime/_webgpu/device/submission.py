@@ -9,16 +9,13 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._errors import OutOfMemory
 from ..shaders.shaders import TEMPLATES
 from .guard import Aborted, Guard
-from .memory import round_up, size_class
-from .native import Clock, Copy, Launch
-
-if TYPE_CHECKING:
-    from .device import Device
+from .native import Clock, Copy, Launch, Native
+from .sizes import round_up, size_class
 
 Read = tuple[Any, int, memoryview]
 """A buffer, an offset, and the bytes to fill from there."""
@@ -34,19 +31,17 @@ _MAX_IN_FLIGHT = 128
 class Queue:
     """Uploads pass through buffers of our own: wgpu loses the device if it cannot allocate one of its own."""
 
-    def __init__(self, device: Device) -> None:
-        self._device, self._native = device, device.native
-        self._chunk_bytes = min(_CHUNK_BYTES, device.part_size)
-        self._largest_read = min(_LARGEST_READ, device.part_size // 2)
-        self._tally = device.create_buffer(8, "STORAGE|COPY_SRC|COPY_DST")
-        self._small_staging = self._staging = device.create_buffer(
-            min(_SMALL_READ, device.part_size), "MAP_READ|COPY_DST"
-        )
-        module = device.handle.create_shader_module(code=(TEMPLATES / "tally.wgsl").read_text("utf-8"))
-        pipeline = device.handle.create_compute_pipeline(
+    def __init__(self, native: Native, part_size: int, create_buffer: Callable[..., Any]) -> None:
+        self._native, self._create_buffer = native, create_buffer
+        self._chunk_bytes = min(_CHUNK_BYTES, part_size)
+        self._largest_read = min(_LARGEST_READ, part_size // 2)
+        self._tally = create_buffer(8, "STORAGE|COPY_SRC|COPY_DST")
+        self._small_staging = self._staging = create_buffer(min(_SMALL_READ, part_size), "MAP_READ|COPY_DST")
+        module = native.device.create_shader_module(code=(TEMPLATES / "tally.wgsl").read_text("utf-8"))
+        pipeline = native.device.create_compute_pipeline(
             layout="auto", compute={"module": module, "entry_point": "main"}
         )
-        group = self._native.bind_group(pipeline.get_bind_group_layout(0), [(self._tally, 0, 8)])
+        group = native.bind_group(pipeline.get_bind_group_layout(0), [(self._tally, 0, 8)])
         self._count: Launch = (pipeline, group, None, (1, 1))
         self._steps = self._steps_read = 0
         self._in_flight: collections.deque[int] = collections.deque()
@@ -74,7 +69,7 @@ class Queue:
     def _open_chunk(self) -> None:
         if not self._empty and len(self._filling) + len(self._spent) < _MAX_CHUNKS:
             try:
-                chunk = self._device.create_buffer(self._chunk_bytes, "MAP_WRITE|COPY_SRC", mapped=True)
+                chunk = self._create_buffer(self._chunk_bytes, "MAP_WRITE|COPY_SRC", mapped=True)
                 self._empty.append((chunk, self._native.mapped_bytes(chunk, self._chunk_bytes)))
             except OutOfMemory:
                 # In making room it has waited, which brings back any chunk that was in use.
@@ -117,7 +112,7 @@ class Queue:
         size = min(size, self._largest_read)
         if self._staging.size < size + 4:
             self._staging = self._small_staging
-            self._staging = self._device.create_buffer(size_class(size) + 4, "MAP_READ|COPY_DST")
+            self._staging = self._create_buffer(size_class(size) + 4, "MAP_READ|COPY_DST")
 
         def work() -> None:
             for batch in batches[:-1]:
@@ -145,7 +140,7 @@ class Queue:
         try:
             self._guard.call(work)
         except Aborted as error:
-            raise self._device.lose(str(error)) from None
+            raise self._native.lose(str(error)) from None
 
     # The rest runs on the guard's thread.
 
@@ -195,7 +190,7 @@ class Queue:
         native.unmap(staging)
         if not proved:
             # Any weight or tensor on the device may be what was left unwritten.
-            raise self._device.lose("it discarded work, as a driver does when its watchdog fires")
+            raise self._native.lose("it discarded work, as a driver does when its watchdog fires")
 
 
 def _loads(reads: Sequence[Read], most: int) -> Sequence[Sequence[Read]]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import cachetools
 import numpy as np
 
 from ..._errors import Error, Fail, InvalidArgument, OutOfMemory, Unsupported
@@ -48,7 +49,10 @@ class GpuExecutable(Executable):
         self._closed = False
         self._random_streams: dict[Node | None, np.random.RandomState] = {}
         self._segments = cut(nodes, weights.values, outputs)
-        self._plans: dict[Segment, dict[Any, tuple[Plan, bool]]] = {s: {} for s in self._segments}
+        self._plans = {
+            segment: cachetools.LRUCache[Any, tuple[Plan, bool]](_PLANS_PER_SEGMENT)
+            for segment in self._segments
+        }
         self._traces = {segment: Trace() for segment in self._segments}
         self._assigners = {segment: SlotAssigner() for segment in self._segments}
         self._last_reader = {name: segment for segment in self._segments for name in segment.inputs}
@@ -106,7 +110,7 @@ class GpuExecutable(Executable):
         )
         key = signature, staying, tuple(answer.tobytes() for answer in answers)
         plans = self._plans[segment]
-        found = plans.pop(key, None)
+        found = plans.get(key)
         if found is None:
             builder = Builder(self._device, self._tiles, answers)
             builder.streams = self._random_streams
@@ -117,10 +121,7 @@ class GpuExecutable(Executable):
             except ValueNeeded as needed:
                 results, staying, complete = [needed.tensor], (), False
             plan = Plan(builder, results, on_device, set(staying), self._pipeline, self._assigners[segment])
-            found = plan, complete
-        plans[key] = found
-        if len(plans) > _PLANS_PER_SEGMENT:
-            del plans[next(iter(plans))]
+            found = plans[key] = plan, complete
         return found
 
     def _pipeline(self, key: ShaderKey) -> Pipeline:
@@ -185,9 +186,7 @@ class GpuExecutable(Executable):
                 shared = target.memory.buffers[0] in taken
                 taken.add(target.memory.buffers[0])
                 written[position] = (
-                    GpuTensor(self._device.pool.take(target.nbytes), target.dtype, target.shape)
-                    if shared
-                    else target
+                    GpuTensor.empty(self._device, target.dtype, target.shape) if shared else target
                 )
         context = RunContext()
 

@@ -13,9 +13,10 @@ import numpy as np
 from ..._errors import InvalidArgument
 from ..._interface.provider import RunContext
 from ..device.batches import cut_batches
+from ..device.bind_groups import Part
 from ..device.device import Pipeline
 from ..device.device_tensor import GpuTensor
-from ..device.memory import Arena, Memory, Part
+from ..device.memory import Arena, Memory
 from ..device.native import Launch
 from ..device.profiling import Timer
 from ..shaders.elements import DType, from_bytes, packed_size, to_bytes
@@ -122,15 +123,15 @@ class Plan:
         """Results that stay on the device go into `targets`, by position, or else into new tensors."""
         device = self._device
         # A plan that touches only weights and scratch is bound to the same memory run after run.
-        bound = self._bound if self._bound_in == device.epoch else None
+        bound = self._bound if self._bound_in == device.bind_groups.epoch else None
         memories = self._memories(arena, inputs) if bound is None else bound[0]
         outputs: dict[_Result | int, Any] = {}
         for position, result in enumerate(self.results):
             if isinstance(result, np.ndarray):
                 outputs[position] = result.copy()
             elif result.on_device:
-                outputs[position] = (targets or {}).get(position) or GpuTensor(
-                    device.pool.take(result.nbytes), result.dtype, result.shape
+                outputs[position] = (targets or {}).get(position) or GpuTensor.empty(
+                    device, result.dtype, result.shape
                 )
                 memories[result.storage] = outputs[position].memory
 
@@ -142,10 +143,10 @@ class Plan:
             elif fed is not None:
                 memories[storage].write(to_bytes(inputs[fed]))
         device.load_uniforms(self._uniforms)
-        if bound is None or self._bound_in != device.epoch:
+        if bound is None or self._bound_in != device.bind_groups.epoch:
             bound = memories, self._launches(memories)
             if self._repeats:
-                self._bound, self._bound_in = bound, device.epoch
+                self._bound, self._bound_in = bound, device.bind_groups.epoch
         batches = bound[1]
         if context.record is not None:
             self._run_profiled(batches, context)
@@ -179,11 +180,11 @@ class Plan:
         def part_of(storage: Storage, part: int) -> Part:
             return memories[storage].parts[part]
 
-        bind_group = self._device.bind_group
+        bind_groups = self._device.bind_groups
         launches: list[Launch] = [
             (
                 pipeline.handle,
-                bind_group((pipeline.layout, *map(part_of, d.storages, d.parts))),
+                bind_groups[pipeline.layout, *map(part_of, d.storages, d.parts)],
                 offset,
                 d.grid,
             )

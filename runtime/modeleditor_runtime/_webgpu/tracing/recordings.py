@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+import cachetools
 import numpy as np
 
 from ..._interface.node import Node
@@ -39,7 +40,7 @@ def node_kind(node: Node) -> str:
 
 class Recordings:
     def __init__(self) -> None:
-        self._recordings: dict[Hashable, _Recording] = {}
+        self._recordings = cachetools.LRUCache[Hashable, _Recording](_MAX_RECORDINGS)
 
     def call(
         self,
@@ -63,8 +64,6 @@ class Recordings:
                 recording = _record(b.dispatches[first:], results, numbers)
             if recording is None:
                 return results, ()
-            if len(self._recordings) >= _MAX_RECORDINGS:
-                self._recordings.clear()
             self._recordings[key] = recording
             if not spare:
                 return results, list(numbers)[len(given) :]

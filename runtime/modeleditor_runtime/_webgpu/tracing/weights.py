@@ -73,7 +73,7 @@ class Weights:
         return self.upload_bytes(to_bytes(array), array.dtype, array.shape, value)
 
     def upload_bytes(self, data: np.ndarray, dtype: DType, shape: Shape, value: np.ndarray | None) -> Tensor:
-        memory = Memory(self._device, data.size)
+        memory = Memory(self._device.heap, data.size)
         try:
             memory.write(data)
         except BaseException:
