@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Sequence
@@ -18,6 +17,7 @@ from .._interface.node import Node
 from .._interface.provider import Executable, Partition, RunContext, on_host
 from .._operators.kernels import as_outputs, failure
 from .ownership import owned_outputs, read_only
+from .recent import recent_places
 
 _REMEMBERED_SIGNATURES = 32
 _REMEMBERED_BYTES = 1 << 20  # for each signature
@@ -76,32 +76,32 @@ class CpuExecutable(Executable):
             released = tuple(slot[name] for name in last_used)
             self._steps.append(_Call(kernels[position], _reader(sources), targets, released, position))
         self._steps.reverse()
-        self._plans: dict[Any, _ShapePlan] = {}
-        self._plans_lock = threading.Lock()
+        self._plans = recent_places(_REMEMBERED_SIGNATURES)
 
     def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
         inputs = [value if type(value) is np.ndarray else on_host(value) for value in inputs]
-        signature = self._signature(inputs) if self._arithmetic else None
-        plan = self._plans.get(signature)
+        place = self._plans(self._signature(inputs)) if self._arithmetic else None
+        plan: _ShapePlan | None = place[0] if place else None
         slots = (plan.slots if plan else self._slots).copy()
         for slot, value in zip(self._input_slots, inputs, strict=True):
             slots[slot] = value
         seen_shapes: dict[int, Any] = {}
         with no_fork, np.errstate(all="ignore"), self._threading_scope():
             if plan is None:
-                steps = self._steps if signature is None else self._learning_steps(seen_shapes)
+                steps = self._steps if place is None else self._learning_steps(seen_shapes)
                 self._execute(steps, slots, context)
             elif (position := self._execute(plan.steps, slots, context)) is not None:
                 self._execute(self._steps[position:], slots, context)
-            if plan is None and signature is not None:
-                self._remember(signature, slots, seen_shapes)
+            if plan is None and place is not None and (plan := self._learnt_plan(slots, seen_shapes)):
+                place[:] = [plan]
         try:
             return owned_outputs([slots[slot] for slot in self._output_slots], inputs)
         except MemoryError as error:
             raise OutOfMemory(f"an output does not fit in memory: {error}") from error
 
     def close(self) -> None:
-        self._plans, self._slots, self._steps = {}, [], []
+        self._plans.cache_clear()
+        self._slots, self._steps = [], []
         self._release()
 
     def _execute(self, steps: list[_Call], slots: list[Any], context: RunContext) -> int | None:
@@ -151,12 +151,12 @@ class CpuExecutable(Executable):
                 steps[position] = observing(steps[position])
         return steps
 
-    def _remember(self, signature: Any, finished: list[Any], seen_shapes: dict[int, Any]) -> None:
+    def _learnt_plan(self, finished: list[Any], seen_shapes: dict[int, Any]) -> _ShapePlan | None:
         known = [slot for position in self._arithmetic for slot in self._steps[position].targets]
         if any(type(finished[slot]) is not np.ndarray for slot in known):
-            return
+            return None
         if sum(finished[slot].nbytes for slot in known) > _REMEMBERED_BYTES:
-            return
+            return None
         slots = self._slots.copy()
         for slot in known:
             slots[slot] = read_only(finished[slot].copy())
@@ -167,10 +167,7 @@ class CpuExecutable(Executable):
             for step in self._steps
             if step.position in seen_shapes or step.position not in self._arithmetic
         ]
-        with self._plans_lock:
-            if len(self._plans) >= _REMEMBERED_SIGNATURES:
-                del self._plans[next(iter(self._plans))]
-            self._plans[signature] = _ShapePlan(slots, steps)
+        return _ShapePlan(slots, steps)
 
 
 def _reader(sources: list[int]) -> Callable[[list[Any]], Sequence[Any]]:

@@ -20,6 +20,7 @@ from .._interface.sequences import appended
 from .._operators.kernels import REGISTRY, bind
 from .blas import BlasLimit
 from .executable import CpuExecutable
+from .fast.plans.elementwise import plan_copy
 from .fast.site import PLANNERS, Resources, Site
 from .ownership import compact
 
@@ -95,7 +96,16 @@ class CpuProvider(Provider):
             if planner is None or planner.decline(node):
                 return bind(node)
             sites.append(
-                Site(node, planner, bind(node), self._resources, partition.constants, always, changeable)
+                Site(
+                    node,
+                    planner,
+                    bind(node),
+                    plan_copy,
+                    self._resources,
+                    partition.constants,
+                    always,
+                    changeable,
+                )
             )
             return sites[-1].run
 
@@ -115,7 +125,7 @@ class CpuProvider(Provider):
         }
 
     def close(self) -> None:
-        self._resources.plans.clear()
+        self._resources.plans.cache_clear()
         self._resources.arena.clear()
 
     def _threading_scope(self) -> contextlib.AbstractContextManager[None]:

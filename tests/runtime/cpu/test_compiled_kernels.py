@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from modeleditor_runtime._cpu.fast.native.formulas import FORMULAS
+from modeleditor_runtime._cpu.fast.plans.elementwise import plan_copy
 from modeleditor_runtime._cpu.fast.site import PLANNERS, Resources, Site
 from modeleditor_runtime._interface.fused import FUSIBLE, ChainStep, encode_steps
 from modeleditor_runtime._operators.kernels import bind, evaluate
@@ -36,6 +37,7 @@ def compiled(make_node, lanes):
             node,
             PLANNERS.find(node),
             no_definition,
+            plan_copy,
             Resources(3, True, lanes, is_forced=True),
             names,
             always=True,
@@ -373,7 +375,13 @@ def test_misshapen_operands_never_reach_native_code(make_node, normal):
     for op, sound, attributes in sound_calls(normal):
         node = make_node(op, sound, **attributes)
         site = Site(
-            node, PLANNERS.find(node), bind(node), Resources(1, True, is_forced=True), (), always=True
+            node,
+            PLANNERS.find(node),
+            bind(node),
+            plan_copy,
+            Resources(1, True, is_forced=True),
+            (),
+            always=True,
         )
         for position, operand in enumerate(sound):
             for changed in () if operand is None else variations(operand):

@@ -62,7 +62,7 @@ class Pool:
         def run(*arrays: np.ndarray | None) -> None:
             if sleepers:
                 self._wake()
-            launch(address, job, struct.pack(f"{len(arrays)}P", *map(id, arrays)), _scratch.address)
+            launch(address, job, tasks.array_row(arrays), _scratch.address)
 
         return run
 

@@ -13,6 +13,7 @@ import numpy as np
 from ..._interface.node import Node
 from ..._interface.registry import Kernel, Registry
 from ..._operators.operands import HALF_TYPES, widen
+from ..recent import Places, recent_places
 from .compiler import compiled, native_lanes
 from .layout import Layout, NeedsCopy
 from .memory import FLOAT32, Arena
@@ -40,7 +41,7 @@ class Resources:
     arena: Arena = field(default_factory=Arena)
     is_forced: bool = False  # compile even where it does not pay
     has_compiled: bool = False
-    plans: dict[Hashable, Plan] = field(default_factory=dict)
+    plans: Places = field(default_factory=lambda: recent_places(_SHARED_PLANS))
     """Those that serve any node of the same kind, so that repeated layers are planned once."""
 
 
@@ -52,6 +53,7 @@ class Site:
         node: Node,
         planner: Kernel,
         definition: Plan,
+        plan_copy: Callable[[Site, Layout], Plan],
         resources: Resources,
         constants: Collection[str],
         always: bool,
@@ -65,14 +67,14 @@ class Site:
         self.empty, self.allocator = resources.arena.empty, resources.arena.allocator
         self._always = always
         self._is_constant = [name in constants for name in node.inputs]
-        self._planner = planner
+        self._planner, self._plan_copy = planner, plan_copy
         self._unplanned = planner.traits.get("unplanned", ())
         self._varying = [
             position
             for position, name in enumerate(node.inputs)
             if name and name not in constants and position not in self._unplanned
         ]
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans = recent_places(_PLANS_PER_NODE)
         self._derived: dict[Hashable, Any] = {}
         self._keeps_weights = False
         self.is_reused = False
@@ -80,12 +82,11 @@ class Site:
 
     def run(self, *inputs: Any) -> Any:
         key = tuple([((x := inputs[position]).shape, x.strides, x.dtype) for position in self._varying])
-        plan = self._plans.get(key)
-        if plan is None:
-            plan = keep_plan(self._plans, _PLANS_PER_NODE, key, self._find_plan(inputs))
+        if not (place := self._plans(key)):
+            place.append(self._find_plan(inputs))
         if self._pinned:
             inputs = tuple(self._pinned.get(position, x) for position, x in enumerate(inputs))
-        result = plan(*inputs)
+        result = place[0](*inputs)
         if self._changeable and self.is_reused and self._derived and not self._pinned:
             # Some plans now read a packed copy. The others must not see a later write either.
             self._pinned = {position: _copy_with_strides(inputs[position]) for position in self._changeable}
@@ -94,7 +95,7 @@ class Site:
 
     def forget(self) -> None:
         """Plans refer back to their site, so this frees packed weights without waiting for the collector."""
-        self._plans.clear()
+        self._plans.cache_clear()
         self._derived.clear()
         self._pinned = {}
 
@@ -146,11 +147,12 @@ class Site:
 
     def _find_plan(self, inputs: Sequence[Any]) -> Plan:
         layouts = (x if x is None else (x.shape, x.strides, x.dtype) for x in inputs)
-        key = (self._kind, *layouts)
-        if plan := self.resources.plans.get(key):
-            return plan
+        if shared := self.resources.plans((self._kind, *layouts)):
+            return shared[0]
         plan = self._plan(inputs) or self.definition
-        return plan if self._keeps_weights else keep_plan(self.resources.plans, _SHARED_PLANS, key, plan)
+        if not self._keeps_weights:
+            shared.append(plan)
+        return plan
 
     @functools.cached_property
     def _kind(self) -> Hashable:
@@ -184,7 +186,15 @@ class Site:
         }
         inner = self.derived(
             "widened",
-            lambda: Site(self.node, self._planner, self.definition, self.resources, constants, self._always),
+            lambda: Site(
+                self.node,
+                self._planner,
+                self.definition,
+                self._plan_copy,
+                self.resources,
+                constants,
+                self._always,
+            ),
         )
 
         def widened(arrays: Sequence[Any]) -> list[Any]:
@@ -200,8 +210,6 @@ class Site:
         return run if inner._plan(widened(inputs)) else None
 
     def _plan_with_copies(self, layouts: list[Any]) -> Plan | None:
-        from .plans.elementwise import plan_copy
-
         try:
             return self._planner.bind(self.node)(self, *layouts)
         except NeedsCopy as request:
@@ -213,7 +221,7 @@ class Site:
         plan = self._plan_with_copies(layouts)
         if plan is None:
             return None
-        copy, keep = plan_copy(self, source), self.keeper(("copy", position), source)
+        copy, keep = self._plan_copy(self, source), self.keeper(("copy", position), source)
 
         def run(*inputs: Any) -> Any:
             x = inputs[position]
@@ -221,13 +229,6 @@ class Site:
             return plan(*inputs[:position], dense, *inputs[position + 1 :])
 
         return run
-
-
-def keep_plan(plans: dict[Hashable, Plan], limit: int, key: Hashable, plan: Plan) -> Plan:
-    if len(plans) >= limit:
-        plans.clear()
-    plans[key] = plan
-    return plan
 
 
 def _copy_with_strides(array: np.ndarray) -> np.ndarray:

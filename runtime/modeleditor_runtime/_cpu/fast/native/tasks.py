@@ -2,12 +2,16 @@
 
 A kernel is `kernel(parameters, arrays, task, scratch)`. A job is a row of int64: the kernel's address, the
 number of tasks, whether to share them, then the kernel's parameters. `arrays` lists `id`s of NumPy arrays.
+
+Kernels read an array's address from NumPy's C struct, as C extensions do through `PyArray_DATA`. Python's own
+ways to ask for it, such as `ndarray.ctypes`, would take longer than all the rest of a small node's run.
 """
 
 from __future__ import annotations
 
 import platform
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..compiler import is_x86
@@ -21,6 +25,10 @@ UNCLAIMED, FINISHED, BUSY, JOB, ARRAYS, YIELD, STATE_SIZE = 0, 16, 32, 33, 34, 3
 _DATA_FIELD = object.__basicsize__ // 8  # where PyArray_DATA reads: right after the object header
 _SPINS_PER_YIELD = 256
 _IDLE_SPINS = 64 * _SPINS_PER_YIELD  # about half a millisecond, which spans the gaps within a run
+
+
+def array_row(arrays: Sequence[object]) -> bytes:
+    return struct.pack(f"{len(arrays)}P", *map(id, arrays))
 
 
 def array_data(arrays: Pointer, index: Operand, element: str = FLOAT) -> Pointer:

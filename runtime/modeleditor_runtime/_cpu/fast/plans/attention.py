@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,14 @@ from ...._operators.numpy.group_query_attention import cache_extents
 from ...._operators.numpy.rotary import split_heads
 from ...._operators.numpy.scoring import BLOCK_SCORES, Band, default_scale, score_blocks, unstretched
 from ...._operators.operands import narrow
+from ...recent import Places, recent_places
 from ..layout import Layout, Sizes
 from ..memory import FLOAT32
 from ..native import decoding, rows
 from ..native.tasks import SCRATCH_FLOATS
 from ..pool import Launch, shared_pool
 from ..products import MatrixProduct
-from ..site import Plan, Site, double_bits, keep_plan, planner
+from ..site import Plan, Site, double_bits, planner
 from .normalization import launch_rows
 
 _FEW_TOKENS = 8
@@ -62,7 +62,7 @@ def _attend_at_once(
 
 
 def _attend_in_blocks(
-    site: Site, plans: dict[Hashable, Plan], y: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray,
+    site: Site, plans: Places, y: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray,
     bias: np.ndarray | None = None, *, scale: float, band: Band, zero_when_masked: bool,
 ) -> None:  # fmt: skip
     """Over four axes. Keys and values may be shared along the second. `plans` keeps each block's plan."""
@@ -79,11 +79,10 @@ def _attend_in_blocks(
             arrays.append(narrow(unstretched(bias[own][..., keys]), FLOAT32))
         layouts = tuple(map(Layout.of, arrays))
         part = band._replace(start=band.start + queries.start - keys.start, end=keys.stop - keys.start)
-        plan = plans.get((layouts, part))
-        if plan is None:
+        if not (place := plans((layouts, part))):
             plan = _attend_at_once(site, *layouts, scale=scale, band=part, zero_when_masked=zero_when_masked)
-            keep_plan(plans, _BLOCK_PLANS, (layouts, part), plan)
-        plan(*arrays)
+            place.append(plan)
+        place[0](*arrays)
 
 
 @planner("MultiHeadAttention", domain=MICROSOFT, mixed_types=True, as_given=(5,))
@@ -114,7 +113,7 @@ def plan_multi_head_attention(
     }
     if bias:
         bias.broadcast_to((batch, num_heads, queries, keys))
-    plans: dict[Hashable, Plan] = {}
+    plans = recent_places(_BLOCK_PLANS)
 
     def in_blocks(*arrays: np.ndarray) -> None:
         _attend_in_blocks(
@@ -171,7 +170,7 @@ def plan_group_query_attention(
         v_start=v_start, v_batch=v_strides[0], v_row=v_strides[1],
     )  # fmt: skip
     kernel = site.kernel(decoding.append, bool(rotary_interleaved), fresh <= _FEW_TOKENS)
-    plans: dict[Hashable, Plan] = {}
+    plans = recent_places(_BLOCK_PLANS)
     new_result = site.allocator((batch, fresh, num_heads * size))
     new_rotated = site.allocator((batch, kv_num_heads, heads.group, fresh, size))
 
