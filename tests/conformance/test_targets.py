@@ -172,3 +172,19 @@ def test_onnxruntime_gets_the_types_that_numpy_lacks():
     with opened("ort-cpu") as target:
         (y,) = target.run(onnx.parser.parse_model(text), {"x": np.array([-8, 3, 7], ml_dtypes.int4)}).outputs
     assert (y.dtype, y.tolist()) == (ml_dtypes.bfloat16, [-8, 3, 7])
+
+
+def test_nothing_that_is_preloaded_brings_in_a_driver():
+    program = """
+import importlib, pkgutil, sys, threading
+from modeleditor_conformance._targets.workers.forking import _OURS, safe_to_preload
+
+modules = [m for p in _OURS for m in pkgutil.walk_packages(importlib.import_module(p).__path__, p + ".")]
+for name in safe_to_preload(m.name for m in modules if not m.name.endswith("__main__")):
+    importlib.import_module(name)
+    assert not {"wgpu", "onnxruntime", "playwright", "llvmlite"} & sys.modules.keys(), name
+    assert threading.active_count() == 1, name
+assert "modeleditor_runtime._webgpu.provider" in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr

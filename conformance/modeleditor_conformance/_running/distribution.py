@@ -1,4 +1,8 @@
-"""Hands jobs to pytest-xdist's workers. This module is also the plugin that those workers load."""
+"""Hands jobs to pytest-xdist's workers. This module is also the plugin that those workers load.
+
+xdist has no hook or option to stop handing out jobs, or to leave a remote worker's disk alone. For those,
+`_Controller` sets attributes of xdist's own session, which no other file touches.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,6 @@ import pickle
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
-from unittest import mock
 
 import pytest
 
@@ -27,10 +30,8 @@ _ARGUMENTS = (
     "--assert=plain",
     "--dist=load",
     "--maxschedchunk=1",
-    *(
-        f"-pno:{name}"
-        for name in ("cacheprovider", "terminal", "faulthandler", "logging", "unraisableexception")
-    ),
+    *(f"-pno:{name}" for name in ("cacheprovider", "terminal", "faulthandler", "logging")),
+    *(f"-pno:{name}" for name in ("threadexception", "unraisableexception")),
     "-pxdist.plugin",
     f"-p{__name__}",
 )
@@ -41,8 +42,9 @@ def distribute(
 ) -> None:
     """Run the jobs on these execnet gateways. `receive` gets each product, and returns whether to go on."""
     controller = _Controller(jobs, settings, receive)
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    with mock.patch.dict(os.environ, environment, clear=True):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("PYTEST_")]:
+            patch.delenv(name)
         pytest.main([*_ARGUMENTS, *(f"--tx={gateway}" for gateway in gateways)], plugins=[controller])
     if controller.interrupted:
         raise KeyboardInterrupt
@@ -130,7 +132,7 @@ def pytest_collection(session: pytest.Session) -> bool | None:
     jobs, settings = pickle.loads(work)
     bench = Bench(settings)
     session.config.add_cleanup(bench.close)
-    gc.freeze()
+    gc.freeze()  # Only workers come this far, and their process is ours.
     for index, job in enumerate(jobs):
         item = _JobItem.from_parent(session, name=str(index))
         item.job, item.bench = job, bench

@@ -1,4 +1,8 @@
-"""Hypothesis's shrinker, started from a recorded sequence of choices."""
+"""Hypothesis's shrinker, started from a recorded sequence of choices.
+
+This is the only file that uses `hypothesis.internal`. The public API shrinks only what Hypothesis has drawn
+itself: `@example` and `@reproduce_failure` do not shrink, and the database's entries have a private format.
+"""
 
 from __future__ import annotations
 

@@ -18,14 +18,14 @@ from typing import IO
 
 # Elsewhere there is no fork, or the system's libraries do not survive one.
 CAN_FORK = sys.platform == "linux"
-_PACKAGES = ("numpy", "onnx", "onnx_ir", "sympy", "jinja2", "ml_dtypes")
+_OURS = ("modeleditor", "modeleditor_runtime", "modeleditor_conformance")
+_LIBRARIES = ("numpy", "onnx", "onnx_ir", "sympy", "jinja2", "ml_dtypes")
 _NUMBER = struct.Struct("i")
 
 
 def safe_to_preload(modules: Iterable[str]) -> list[str]:
-    """Those that start no driver and belong to no target."""
-    ours = ("modeleditor", "modeleditor_runtime", "modeleditor_conformance")
-    return [name for name in modules if name.partition(".")[0] in (*_PACKAGES, *ours) and "web" not in name]
+    """Those that start no driver. Ours import wgpu and the targets' libraries only inside functions."""
+    return [name for name in modules if name.partition(".")[0] in (*_OURS, *_LIBRARIES)]
 
 
 class ForkedWorker:

@@ -178,7 +178,7 @@ class Target:
         text = (
             self._log.read().replace(b"\0", b"").decode(errors="replace").partition("\nExtension modules:")[0]
         )
-        ours = (str(Path(__file__).parents[1]), '"<string>"')
+        ours = (str(Path(__file__).parents[2]), '"<string>"')
         lines = [
             line for line in text.splitlines() if line.strip() and not any(part in line for part in ours)
         ]
