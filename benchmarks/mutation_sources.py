@@ -16,6 +16,7 @@ PACKAGE = Path(modeleditor_runtime.__file__).parent
 AREAS = {
     "shared": (
         "_operators/numpy/*.py",
+        "_operators/movement.py",
         "_operators/windows.py",
         "_operators/resampling.py",
         "_operators/operands.py",

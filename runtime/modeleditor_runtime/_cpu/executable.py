@@ -16,7 +16,8 @@ from .._forking import forks_waiting, let_forks_pass, no_fork
 from .._interface.node import Node
 from .._interface.provider import Executable, Partition, RunContext, on_host
 from .._operators.kernels import as_outputs, failure
-from .ownership import owned_outputs, read_only
+from .._operators.operands import read_only
+from .ownership import owned_outputs
 from .recent import recent_places
 
 _REMEMBERED_SIGNATURES = 32

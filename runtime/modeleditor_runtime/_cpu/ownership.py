@@ -8,16 +8,6 @@ from typing import Any
 import numpy as np
 
 
-def read_only(value: Any) -> Any:
-    """A view that cannot be written to. Views of it inherit that, which marks them as shared."""
-    if isinstance(value, list):
-        return [read_only(item) for item in value]
-    if isinstance(value, np.ndarray):
-        value = value.view(np.ndarray)
-        value.flags.writeable = False
-    return value
-
-
 def owned_outputs(outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
     """The tensors as contiguous, writable arrays whose memory no other tensor refers to.
 

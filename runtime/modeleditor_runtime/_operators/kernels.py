@@ -10,6 +10,7 @@ inputs. That is for tables built once, and for state that lasts from run to run.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,12 +19,28 @@ import numpy as np
 from .._errors import Error, InvalidArgument, InvalidGraph, OutOfMemory, RuntimeException, Unsupported
 from .._interface.node import Node
 from .._interface.registry import Registry
+from .operands import Function
 
 REGISTRY = Registry(f"{__package__}.numpy")
 operator = REGISTRY.operator
 
 MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
+
+
+def attributes_of(reader: Callable[..., Any]) -> Callable[[Function], Function]:
+    """For a kernel that hands its `**attributes` to `reader`: declares that one's keywords as its own."""
+
+    def declare(kernel: Function) -> Function:
+        own = {
+            p.name: p for p in inspect.signature(kernel).parameters.values() if p.kind is not p.VAR_KEYWORD
+        }
+        handed = inspect.signature(reader).parameters.values()
+        added = [p for p in handed if p.kind is p.KEYWORD_ONLY and p.name not in own]
+        vars(kernel)["__signature__"] = inspect.Signature([*own.values(), *added])
+        return kernel
+
+    return declare
 
 
 def bind(node: Node) -> Callable[..., Any]:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from .._interface.node import Node
+from .operands import Shaped
 
 HIDDEN_SCORE = float(np.finfo(np.float32).min)
 """What MultiHeadAttention's scores show for a key that `unidirectional` hides."""
-
-
-class Shaped(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
 
 
 def _odd_switch(node: Node, *names: str) -> str | None:

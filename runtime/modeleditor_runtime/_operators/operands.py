@@ -1,22 +1,30 @@
-"""Element types, and reading and checking the operands that many kernels share."""
+"""Element types, and reading and checking operands.
+
+The checks take anything with a `.shape`, and raise `ValueError`. The session adds the node's name.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
-from numpy.lib.array_utils import normalize_axis_index
 
 Array = np.ndarray
 Ints = Sequence[int]
+Sizes = tuple[int, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])
 Choice = TypeVar("Choice")
 
 HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> Sizes: ...
 
 
 def element_type(code: int) -> np.dtype[Any]:
@@ -69,6 +77,16 @@ def zeros(shape: Ints, dtype: np.dtype[Any]) -> Array:
     return np.full(shape, "", object) if dtype.kind == "O" else np.zeros(shape, dtype)
 
 
+def read_only(value: Any) -> Any:
+    """A view that cannot be written to. Views of it inherit that, which marks them as shared."""
+    if isinstance(value, list):
+        return [read_only(item) for item in value]
+    if isinstance(value, np.ndarray):
+        value = value.view(np.ndarray)
+        value.flags.writeable = False
+    return value
+
+
 def scalar(x: Array, name: str) -> Any:
     if x.size != 1:
         raise ValueError(f"{name} must have one element, not {x.size}")
@@ -79,7 +97,17 @@ def int_list(values: Array | Ints) -> list[int]:
     return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
 
 
-axis_index = normalize_axis_index
+def int_vector(values: Array, name: str) -> Sizes:
+    if values.ndim != 1:
+        raise ValueError(f"{name} has rank {values.ndim}, but must have rank 1")
+    return tuple(values.tolist())
+
+
+def axis_index(axis: int, rank: int) -> int:
+    """An axis that may count from the end, counted from the start."""
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of bounds for rank {rank}")
+    return axis % rank
 
 
 def axis_indices(axes: Array | Ints, rank: int) -> tuple[int, ...]:
@@ -87,6 +115,11 @@ def axis_indices(axes: Array | Ints, rank: int) -> tuple[int, ...]:
     if len(set(indices)) < len(indices):
         raise ValueError(f"axes {int_list(axes)} name an axis twice")
     return indices
+
+
+def with_axis(shape: Ints, axis: int, *sizes: int) -> Sizes:
+    """`shape`, with `sizes` in the place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -109,21 +142,23 @@ def require_one_of(name: str, value: Any, *choices: Any) -> None:
         raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
 
 
-def require_rank(x: Array, name: str, least: int, most: int | None = None) -> None:
-    if x.ndim < least or (most is not None and x.ndim > most):
+def require_rank(x: Shaped, name: str, least: int, most: int | None = None) -> None:
+    rank = len(x.shape)
+    if rank < least or (most is not None and rank > most):
         wanted = f"at least {least}" if most is None else least if least == most else f"{least} to {most}"
-        raise ValueError(f"{name} has rank {x.ndim}, but must have rank {wanted}")
+        raise ValueError(f"{name} has rank {rank}, but must have rank {wanted}")
 
 
-def require_shape(x: Array, name: str, shape: Ints) -> None:
-    if x.shape != tuple(shape):
+def require_shape(x: Shaped | None, name: str, shape: Ints) -> None:
+    """An omitted input passes."""
+    if x is not None and x.shape != tuple(shape):
         raise ValueError(f"{name} has shape {list(x.shape)}, but must have shape {list(shape)}")
 
 
-def require_broadcast(x: Array, name: str, shape: Ints) -> None:
+def require_broadcast(x: Shaped, name: str, shape: Ints) -> None:
     """`x` must stretch to `shape` without making it larger."""
     pairs = zip(reversed(x.shape), reversed(shape), strict=False)
-    if x.ndim > len(shape) or any(size not in (1, target) for size, target in pairs):
+    if len(x.shape) > len(shape) or any(size not in (1, target) for size, target in pairs):
         raise ValueError(f"{name} has shape {list(x.shape)}, which does not broadcast to {list(shape)}")
 
 

@@ -1,9 +1,14 @@
-"""The geometry of sliding windows, for convolution and pooling."""
+"""The geometry of sliding windows, for convolution and pooling.
+
+The functions take an operator's attributes by their ONNX names, as tuples, and raise `ValueError` for those
+that do not fit. They remember their results.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,9 +17,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from modeleditor.internal import window_count
 
-from .operands import Array, Ints, require_one_of
+from .kernels import attributes_of
+from .operands import Array, Ints, Shaped, Sizes, require_one_of, require_shape
 
-Sizes = tuple[int, ...]
 Subscript = tuple[Any, ...]
 
 
@@ -71,6 +76,16 @@ class Windows(NamedTuple):
             *([self.tap_slice(axis, tap) for tap in range(size)] for axis, size in enumerate(self.kernel))
         )
 
+    def counts(self, include_padding: bool) -> Array:
+        """How many positions of each window lie in the input, or also in the declared padding."""
+        lines = []
+        for size, kernel, stride, dilation, before, after, output in zip(*self, strict=True):
+            edges = np.array([[-before], [size + after]] if include_padding else [[0], [size]])
+            reached = -((np.arange(output) * stride - before - edges) // dilation)
+            first, end = np.minimum(np.maximum(reached, 0), kernel)
+            lines.append(end - first)
+        return functools.reduce(np.multiply.outer, lines)
+
     def fold(self, columns: Array) -> Array:
         """The transpose of `view`: sum [batch, channel, tap, *output] into [batch, channel, *input]."""
         result = np.zeros(columns.shape[:2] + self.padded, columns.dtype)
@@ -107,11 +122,12 @@ def _checked(
 
 @functools.lru_cache(maxsize=4096)
 def sliding_windows(
-    shape: Sizes, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes,
-    auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    shape: Sizes, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Windows:  # fmt: skip
+    """The windows of a pool over the spatial axes `shape`, with `auto_pad` worked out."""
     rank = len(shape)
-    kernel, strides, dilations, pads = _checked(rank, kernel, strides, dilations, pads, auto_pad)
+    kernel, strides, dilations, pads = _checked(rank, kernel_shape, strides, dilations, pads, auto_pad)
     before, after, output = list(pads[:rank]), list(pads[rank:]), []
     for axis, (size, span, stride) in enumerate(zip(shape, _spans(kernel, dilations), strides, strict=True)):
         count = window_count(size, span, stride, (before[axis], after[axis]), auto_pad, ceil_mode)
@@ -128,12 +144,12 @@ def sliding_windows(
 
 @functools.lru_cache(maxsize=4096)
 def transposed_windows(
-    shape: Sizes, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes,
-    auto_pad: str, output_padding: Sizes, output_shape: Sizes,
+    shape: Sizes, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", dilations: Sizes = (),
+    output_padding: Sizes = (), output_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Windows:  # fmt: skip
-    """The windows of the convolution whose output has `shape`. Their `input` is ConvTranspose's output."""
+    """The windows whose `output` is the spatial axes `shape`. Their `input` is the transposed result."""
     rank = len(shape)
-    kernel, strides, dilations, pads = _checked(rank, kernel, strides, dilations, pads, auto_pad)
+    kernel, strides, dilations, pads = _checked(rank, kernel_shape, strides, dilations, pads, auto_pad)
     extra = _per_axis("output_padding", output_padding, rank, 0)
     # Exporters write output_shape both with and without the batch and channel axes.
     wanted = output_shape and _per_axis("output_shape", output_shape[-rank:], rank, 0)
@@ -150,3 +166,72 @@ def transposed_windows(
             raise ValueError(f"the pads remove more than the {full} positions of spatial axis {axis}")
         sizes.append(size)
     return Windows(tuple(sizes), kernel, strides, dilations, tuple(before), tuple(after), shape)
+
+
+def _kernel_of(x: Sizes, w: Sizes, kernel_shape: Sizes) -> Sizes:
+    if len(x) < 3 or len(w) != len(x):
+        raise ValueError(f"X has rank {len(x)} and W rank {len(w)}, but they need one rank, of at least 3")
+    if kernel_shape and kernel_shape != w[2:]:
+        raise ValueError(f"kernel_shape is {list(kernel_shape)}, but W's is {list(w[2:])}")
+    return w[2:]
+
+
+@functools.lru_cache(maxsize=4096)
+def conv_windows(
+    x: Sizes, w: Sizes, *, auto_pad: str = "NOTSET", dilations: Sizes = (), group: int = 1,
+    kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
+) -> Windows:  # fmt: skip
+    """Conv's windows, from the whole shapes of X and W. The result is [x[0], w[0], *windows.output]."""
+    kernel = _kernel_of(x, w, kernel_shape)
+    if group < 1 or x[1] != w[1] * group or w[0] % group:
+        raise ValueError(f"{w[0]} filters of depth {w[1]} do not fit {x[1]} channels in {group} groups")
+    return sliding_windows(
+        x[2:], kernel_shape=kernel, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
+    )
+
+
+@attributes_of(transposed_windows)
+def conv_transpose_windows(
+    x: Sizes, w: Sizes, *, group: int = 1, kernel_shape: Sizes = (), **attributes: Any
+) -> Windows:
+    """ConvTranspose's windows, likewise. The result is [x[0], w[1] * group, *windows.input]."""
+    kernel = _kernel_of(x, w, kernel_shape)
+    if group < 1 or x[1] != w[0] or w[0] % group:
+        raise ValueError(f"filters for {w[0]} channels do not fit {x[1]} channels in {group} groups")
+    return transposed_windows(x[2:], kernel_shape=kernel, **attributes)
+
+
+def column_windows(
+    columns: Sizes,
+    image: Sizes,
+    block: Sizes,
+    *,
+    dilations: Sizes = (),
+    pads: Sizes = (),
+    strides: Sizes = (),
+) -> Windows:
+    """Col2Im's windows, from the shape of its input and the values of image_shape and block_shape."""
+    windows = sliding_windows(image, kernel_shape=block, dilations=dilations, pads=pads, strides=strides)
+    taps, blocks = math.prod(block), math.prod(windows.output)
+    if len(columns) != 3 or columns[1] % taps or columns[2] != blocks:
+        raise ValueError(f"input has shape {list(columns)}, but must be [batch, channels * {taps}, {blocks}]")
+    return windows
+
+
+def deformable_windows(
+    x: Shaped, w: Shaped, offsets: Shaped, bias: Shaped | None, mask: Shaped | None, *,
+    dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), offset_group: int = 1, pads: Sizes = (),
+    strides: Sizes = (),
+) -> Windows:  # fmt: skip
+    """DeformConv's windows before the offsets move them, with every operand checked."""
+    windows = conv_windows(
+        x.shape, w.shape, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads,
+        strides=strides,
+    )  # fmt: skip
+    if offset_group < 1 or x.shape[1] % offset_group:
+        raise ValueError(f"{x.shape[1]} channels do not divide into {offset_group} offset groups")
+    taps = offset_group * math.prod(windows.kernel)
+    require_shape(offsets, "offset", (x.shape[0], taps * len(windows.kernel), *windows.output))
+    require_shape(mask, "mask", (x.shape[0], taps, *windows.output))
+    require_shape(bias, "B", w.shape[:1])
+    return windows

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._cpu.ownership import read_only
 from ..kernels import operator
-from ..operands import Array, axis_index, int_list, scalar
+from ..operands import Array, along, axis_index, int_list, read_only, scalar
 from .movement import split_into
 
 
@@ -64,12 +63,12 @@ def split_to_sequence(
 ) -> list[Array]:
     axis = axis_index(axis, x.ndim)
     if split is not None and split.ndim:
-        return list(split_into(x, int_list(split), axis))
+        return list(split_into(x, axis, split.size, tuple(int_list(split))))
     size, length = 1 if split is None else split.item(), x.shape[axis]
     if size < 1:
         raise ValueError(f"split must be positive, not {size}")
-    parts = split_into(x, [min(size, length - start) for start in range(0, length, size)], axis)
-    return list(parts) if keepdims or split is not None else [part.squeeze(axis) for part in parts]
+    parts = [x[along(axis, slice(start, start + size))] for start in range(0, length, size)]
+    return parts if keepdims or split is not None else [part.squeeze(axis) for part in parts]
 
 
 @operator("Optional")

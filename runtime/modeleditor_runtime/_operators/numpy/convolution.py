@@ -3,28 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ..kernels import operator
-from ..operands import Array, in_float32, int_list, on_axis, require_rank, require_shape
-from ..windows import Sizes, Windows, sliding_windows, transposed_windows
+from ..kernels import attributes_of, operator
+from ..operands import Array, in_float32, int_list, on_axis, require_shape
+from ..windows import Windows, column_windows, conv_transpose_windows, conv_windows
 
 _UNFOLDED_ELEMENTS = 1 << 22  # how many are held at once
-
-
-def require_filters(x: Array, w: Array, kernel_shape: Sizes) -> None:
-    require_rank(x, "X", 3)
-    require_rank(w, "W", x.ndim, x.ndim)
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise ValueError(f"kernel_shape is {list(kernel_shape)}, but W's is {list(w.shape[2:])}")
-
-
-def require_groups(x: Array, w: Array, group: int) -> None:
-    if group < 1 or x.shape[1] != w.shape[1] * group or len(w) % group:
-        raise ValueError(
-            f"{len(w)} filters of depth {w.shape[1]} do not fit {x.shape[1]} channels in {group} groups"
-        )
 
 
 def add_bias(y: Array, bias: Array | None) -> Array:
@@ -36,15 +23,9 @@ def add_bias(y: Array, bias: Array | None) -> Array:
 
 @operator("Conv")
 @in_float32
-def conv(
-    x: Array, w: Array, bias: Array | None = None, *,
-    auto_pad: str = "NOTSET", dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (),
-    pads: Sizes = (), strides: Sizes = (),
-) -> Array:  # fmt: skip
-    require_filters(x, w, kernel_shape)
-    require_groups(x, w, group)
-    windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
-    return add_bias(_convolve(x, w, group, windows), bias)
+@attributes_of(conv_windows)
+def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **attributes: Any) -> Array:
+    return add_bias(_convolve(x, w, group, conv_windows(x.shape, w.shape, group=group, **attributes)), bias)
 
 
 def _convolve(x: Array, w: Array, group: int, windows: Windows) -> Array:
@@ -69,17 +50,11 @@ def _convolve(x: Array, w: Array, group: int, windows: Windows) -> Array:
 
 @operator("ConvTranspose")
 @in_float32
+@attributes_of(conv_transpose_windows)
 def conv_transpose(
-    x: Array, w: Array, bias: Array | None = None, *,
-    auto_pad: str = "NOTSET", dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (),
-    output_padding: Sizes = (), output_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
-) -> Array:  # fmt: skip
-    require_filters(x, w, kernel_shape)
-    if group < 1 or x.shape[1] != len(w) or len(w) % group:
-        raise ValueError(f"filters for {len(w)} channels do not fit {x.shape[1]} channels in {group} groups")
-    windows = transposed_windows(
-        x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
-    )
+    x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **attributes: Any
+) -> Array:
+    windows = conv_transpose_windows(x.shape, w.shape, group=group, **attributes)
     depth, taps = len(w) // group, math.prod(w.shape[2:])
     filters = w.reshape(group, depth, w.shape[1] * taps).mT
     columns = filters @ x.reshape(len(x), group, depth, math.prod(x.shape[2:]))
@@ -88,15 +63,8 @@ def conv_transpose(
 
 @operator("Col2Im")
 @in_float32
-def columns_to_image(
-    columns: Array, image_shape: Array, block_shape: Array, *,
-    dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
-) -> Array:  # fmt: skip
-    require_rank(columns, "input", 3, 3)
-    windows = sliding_windows(
-        tuple(int_list(image_shape)), tuple(int_list(block_shape)), strides, dilations, pads
-    )
+@attributes_of(column_windows)
+def columns_to_image(columns: Array, image: Array, block: Array, **attributes: Any) -> Array:
+    windows = column_windows(columns.shape, tuple(int_list(image)), tuple(int_list(block)), **attributes)
     taps = math.prod(windows.kernel)
-    channels = columns.shape[1] // taps
-    require_shape(columns, "input", [len(columns), channels * taps, math.prod(windows.output)])
-    return windows.fold(columns.reshape(len(columns), channels, taps, *windows.output))
+    return windows.fold(columns.reshape(len(columns), columns.shape[1] // taps, taps, *windows.output))

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..._interface.node import Node
 from ..kernels import ML, operator
+from ..movement import flattened
 from ..operands import Array, Ints, choose, narrow, require_one_of, require_rank, require_shape, zeros
 from .casting import convert
 from .reduction import l1_norm, l2_norm, largest
-from .shape import as_matrix
 
 Floats = Sequence[float]
 Strings = Sequence[str]
@@ -130,7 +130,7 @@ def dict_vectorizer(
 def feature_vectorizer(*inputs: Array, inputdimensions: Ints = ()) -> Array:
     if len(inputdimensions) not in (0, len(inputs)):
         raise ValueError(f"inputdimensions has {len(inputdimensions)} entries for {len(inputs)} inputs")
-    parts = [as_matrix(np.atleast_2d(x), 1).astype(np.float32) for x in inputs]
+    parts = [x.reshape(flattened(x.shape)).astype(np.float32) for x in map(np.atleast_2d, inputs)]
     for index, width in enumerate(inputdimensions):
         parts[index] = np.pad(parts[index][:, :width], [(0, 0), (0, max(width - parts[index].shape[1], 0))])
     return np.hstack(parts)

@@ -3,36 +3,46 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import math
 from typing import Any
 
 import numpy as np
 
-from modeleditor.internal import onnx_slice
-
 from ..._interface.node import Node
 from ..kernels import operator
+from ..movement import (
+    Padding,
+    centred_padding,
+    depth_to_space,
+    padding,
+    padding_sources,
+    permutation,
+    slices,
+    space_to_depth,
+    split_parts,
+    tiled,
+)
 from ..operands import (
     Array,
     Ints,
+    Sizes,
     along,
     axis_index,
-    axis_indices,
-    choose,
     int_list,
+    int_vector,
     on_axis,
     require_one_of,
     require_rank,
     require_shape,
     scalar,
     zeros,
-)  # fmt: skip
+)
+
+_permutation = functools.lru_cache(maxsize=256)(permutation)
 
 
 @operator("Transpose")
 def transpose(x: Array, *, perm: Ints | None = None) -> Array:
-    return x.transpose(perm)
+    return x.transpose(_permutation(x.ndim, perm))
 
 
 @operator("Concat", since=4)
@@ -41,65 +51,45 @@ def concat(*parts: Array, axis: int) -> Array:
 
 
 @functools.lru_cache(maxsize=256)
-def _part_subscripts(sizes: tuple[int, ...], axis: int, length: int) -> list[tuple[Any, ...]]:
-    if sum(sizes) != length or min(sizes, default=0) < 0:
-        raise ValueError(f"parts of sizes {list(sizes)} do not make up an axis of size {length}")
-    return [along(axis, slice(*ends)) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+def _part_subscripts(shape: Sizes, axis: int, *cut: Any) -> list[tuple[Any, ...]]:
+    axis = axis_index(axis, len(shape))
+    return [along(axis, part) for part in split_parts(shape[axis], *cut)]
 
 
-def split_into(x: Array, sizes: Ints, axis: int) -> tuple[Array, ...]:
-    return tuple(map(x.__getitem__, _part_subscripts(tuple(sizes), axis, x.shape[axis])))
+def split_into(
+    x: Array, axis: int, count: int, sizes: Sizes, num_outputs: int | None = None
+) -> tuple[Array, ...]:
+    return tuple(map(x.__getitem__, _part_subscripts(x.shape, axis, count, sizes, num_outputs)))
 
 
 @operator("Split", since=2)
-def split_by_attribute(x: Array, *, node: Node, axis: int = 0, split: Ints = ()) -> tuple[Array, ...]:
-    axis, count = axis_index(axis, x.ndim), len(node.outputs)
-    if split and len(split) != count:
-        raise ValueError(f"split lists {len(split)} sizes for {count} outputs")
-    return split_into(x, split or [x.shape[axis] // count] * count, axis)
+def split_by_attribute(x: Array, *, node: Node, axis: int = 0, split: Sizes = ()) -> tuple[Array, ...]:
+    return split_into(x, axis, len(node.outputs), split)
 
 
 @operator("Split", since=13)
 def split(
     x: Array, sizes: Array | None = None, *, node: Node, axis: int = 0, num_outputs: int | None = None
 ) -> tuple[Array, ...]:
-    if num_outputs is None:
-        return split_by_attribute(x, node=node, axis=axis, split=() if sizes is None else int_list(sizes))
-    if sizes is not None or num_outputs < 1:
-        raise ValueError("num_outputs must be positive, and excludes the split input")
-    length = x.shape[axis_index(axis, x.ndim)]
-    part = -(-length // num_outputs)
-    uneven = [min(part, max(length - index * part, 0)) for index in range(num_outputs)]
-    return split_into(x, uneven, axis_index(axis, x.ndim))
+    return split_into(
+        x, axis, len(node.outputs), () if sizes is None else tuple(int_list(sizes)), num_outputs
+    )
 
 
-def _slice(x: Array, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None) -> Array:
-    axes = range(len(starts)) if axes is None else axes
-    steps = [1] * len(starts) if steps is None else steps
-    if not len(starts) == len(ends) == len(axes) == len(steps):
-        raise ValueError("starts, ends, axes and steps must have one length")
-    subscript: list[Any] = [slice(None)] * x.ndim
-    for axis, start, end, step in zip(axis_indices(axes, x.ndim), starts, ends, steps, strict=True):
-        subscript[axis] = onnx_slice(x.shape[axis], start, end, step)
-    return x[(*subscript, ...)]
+def _cut(x: Array, parts: list[Any]) -> Array:
+    return x[(*parts, ...)]
 
 
 @operator("Slice")
 def slice_by_attributes(x: Array, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> Array:
-    return _slice(x, starts, ends, axes, None)
+    return _cut(x, slices(x.shape, starts, ends, axes))
 
 
 @operator("Slice", since=10)
 def slice_by_inputs(
     x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
-    return _slice(
-        x,
-        int_list(starts),
-        int_list(ends),
-        None if axes is None else int_list(axes),
-        None if steps is None else int_list(steps),
-    )
+    return _cut(x, slices(x.shape, starts, ends, axes, steps))
 
 
 @operator("Expand")
@@ -110,98 +100,55 @@ def expand(x: Array, shape: Array) -> Array:
 
 @operator("Tile", since=6)
 def tile(x: Array, repeats: Array) -> Array:
-    require_shape(repeats, "repeats", [x.ndim])
-    counts = int_list(repeats)
+    counts = int_vector(repeats, "repeats")
+    shape = tiled(x.shape, counts)
     # NumPy would repeat the other axes before it came to the empty one.
-    if min(counts, default=1) == 0:
-        return np.empty([size * count for size, count in zip(x.shape, counts, strict=True)], x.dtype)
-    return np.tile(x, counts)
+    return np.empty(shape, x.dtype) if 0 in shape else np.tile(x, counts)
 
 
-def pad_constant(x: Array, before: Ints, after: Ints, value: object = None) -> Array:
-    """Pad every axis by amounts that are not negative."""
-    if not any(before) and not any(after):
+def pad_constant(x: Array, before: Ints, shape: Ints, value: object = None) -> Array:
+    """Place `x` in an array of `shape` that holds `value` elsewhere."""
+    if tuple(shape) == x.shape:
         return x
-    shape = [sum(sizes) for sizes in zip(before, x.shape, after, strict=True)]
     result = zeros(shape, x.dtype) if value is None else np.full(shape, value, x.dtype)
     result[tuple(slice(start, start + size) for start, size in zip(before, x.shape, strict=True))] = x
     return result
 
 
-def _pad(x: Array, pads: Ints, axes: Ints, mode: str, value: object) -> Array:
-    require_one_of("mode", mode, "constant", "reflect", "edge", "wrap")
-    if len(pads) != 2 * len(axes):
-        raise ValueError(f"pads has {len(pads)} entries, but {len(axes)} axes need {2 * len(axes)}")
-    before, after = [0] * x.ndim, [0] * x.ndim
-    for axis, start, end in zip(axes, pads, pads[len(axes) :], strict=False):
-        size = x.shape[axis] + start + end
-        if size < 0:
-            raise ValueError(f"pads {start} and {end} remove more than the {x.shape[axis]} of axis {axis}")
-        # Negative pads crop first.
-        x = x[along(axis, slice(max(-start, 0), max(x.shape[axis] + min(end, 0), 0)))]
-        before[axis] = min(max(start, 0), size)
-        after[axis] = size - before[axis] - x.shape[axis]
-    if mode == "constant" or not any(before + after):
-        return pad_constant(x, before, after, value)
-    for axis in axes:
-        if before[axis] or after[axis]:
-            if x.shape[axis] == 0:
-                raise ValueError(f"axis {axis} is empty, so mode {mode!r} has nothing to pad it with")
-            x = x.take(np.pad(np.arange(x.shape[axis]), (before[axis], after[axis]), mode), axis)  # type: ignore[call-overload]
+def _pad(x: Array, plan: Padding, mode: str = "constant", value: object = None) -> Array:
+    x = _cut(x, plan.kept)
+    if mode == "constant":
+        return pad_constant(x, plan.before, plan.shape, value)
+    for axis, size in enumerate(plan.shape):
+        if size != x.shape[axis]:
+            x = x.take(padding_sources(np.arange(size) - plan.before[axis], x.shape[axis], mode), axis)
     return x
 
 
 @operator("Pad", since=2)
 def pad_by_attributes(x: Array, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Array:
-    return _pad(x, pads, range(x.ndim), mode, value)
+    return _pad(x, padding(x.shape, pads, None, mode), mode, value)
 
 
 @operator("Pad", since=11)
 def pad(
     x: Array, pads: Array, value: Array | None = None, axes: Array | None = None, *, mode: str = "constant"
 ) -> Array:
-    listed = range(x.ndim) if axes is None else axis_indices(axes, x.ndim)
-    return _pad(
-        x, int_list(pads), listed, mode, None if value is None or not value.size else value.reshape(())
-    )
+    fill = None if value is None or not value.size else value.reshape(())
+    return _pad(x, padding(x.shape, pads, axes, mode), mode, fill)
 
 
 @operator("CenterCropPad")
 def center_crop_pad(x: Array, shape: Array, *, axes: Ints | None = None) -> Array:
-    listed = range(x.ndim) if axes is None else axis_indices(axes, x.ndim)
-    require_shape(shape, "shape", [len(listed)])
-    growth = [size - x.shape[axis] for axis, size in zip(listed, int_list(shape), strict=True)]
-    before = [math.trunc(amount / 2) for amount in growth]
-    after = [amount - start for amount, start in zip(growth, before, strict=True)]
-    return _pad(x, before + after, listed, "constant", None)
+    return _pad(x, centred_padding(x.shape, int_vector(shape, "shape"), axes))
 
 
 @operator("DepthToSpace")
-def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
-    require_rank(x, "input", 4, 4)
-    batch, channels, height, width = x.shape
-    if blocksize < 1 or channels % blocksize**2:
-        raise ValueError(f"{channels} channels do not divide into blocks of {blocksize} by {blocksize}")
-    depth = channels // blocksize**2
-    layouts = {
-        "DCR": ((blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)),
-        "CRD": ((depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)),
-    }
-    parts, order = choose("mode", mode, layouts)
-    blocks = x.reshape(batch, *parts, height, width).transpose(order)
-    return blocks.reshape(batch, depth, height * blocksize, width * blocksize)
-
-
 @operator("SpaceToDepth")
-def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
-    require_rank(x, "input", 4, 4)
-    batch, channels, height, width = x.shape
-    if blocksize < 1 or height % blocksize or width % blocksize:
-        raise ValueError(f"{height} by {width} does not divide into blocks of {blocksize} by {blocksize}")
-    rows, columns = height // blocksize, width // blocksize
-    order = choose("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
-    blocks = x.reshape(batch, channels, rows, blocksize, columns, blocksize).transpose(order)
-    return blocks.reshape(batch, channels * blocksize**2, rows, columns)
+def move_blocks(x: Array, *, node: Node, blocksize: int, mode: str = "DCR") -> Array:
+    geometry = depth_to_space if node.op_type == "DepthToSpace" else space_to_depth
+    split, order, shape = geometry(x.shape, blocksize=blocksize, mode=mode)
+    return x.reshape(split).transpose(order).reshape(shape)
 
 
 @operator("Trilu")

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._interface.node import Node
 from ..kernels import MICROSOFT, operator
+from ..movement import flattened
 from ..operands import (
     Array,
     Ints,
@@ -22,9 +23,8 @@ from ..operands import (
     require_broadcast,
     require_rank,
     require_shape,
-)  # fmt: skip
+)
 from .reduction import Axes, average, l1_norm, l2_norm, largest, total
-from .shape import as_matrix
 
 EPSILON = float(np.float32(1e-5))
 SKIP_EPSILON = float(np.float32(1e-12))
@@ -223,7 +223,7 @@ def _over_trailing_axes(kernel: Callable[[Array], Array]) -> Callable[..., Array
     """Before opset 13, `axis` and all the axes after it count as one."""
 
     def flattening(x: Array, *, axis: int = 1) -> Array:
-        return kernel(as_matrix(x, axis_index(axis, x.ndim))).reshape(x.shape)
+        return kernel(x.reshape(flattened(x.shape, axis_index(axis, x.ndim)))).reshape(x.shape)
 
     return flattening
 

@@ -26,7 +26,7 @@ from ..operands import (
     require_shape,
     scalar,
     widen,
-)  # fmt: skip
+)
 from .matmul import matmul
 from .movement import pad_constant
 
@@ -36,7 +36,7 @@ _DEQUANTIZED_ELEMENTS = 1 << 20  # how many weights are held as floats at once
 def _regroup(x: Array, size: int) -> Array:
     """The last axis, filled up with zeros and cut into groups."""
     count = -(-x.shape[-1] // size)
-    x = pad_constant(x, [0] * x.ndim, [0] * (x.ndim - 1) + [count * size - x.shape[-1]])
+    x = pad_constant(x, [0] * x.ndim, (*x.shape[:-1], count * size))
     return x.reshape(*x.shape[:-1], count, size)
 
 

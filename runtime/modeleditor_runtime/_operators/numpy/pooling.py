@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._interface.node import Node
-from ..kernels import operator
+from ..kernels import attributes_of, operator
 from ..operands import (
     Array,
+    Sizes,
     along,
     checked_indices,
     in_float32,
     int_list,
     lowest,
     narrow,
-    on_axis,
     require_rank,
     require_shape,
-)  # fmt: skip
-from ..windows import Sizes, Windows, sliding_windows, transposed_windows
+)
+from ..windows import Windows, sliding_windows, transposed_windows
 from .reduction import average, largest, total
 
 _FEW_TAPS = 16
@@ -43,11 +44,11 @@ def _pool(x: Array, windows: Windows, combine: np.ufunc, padding: object) -> Arr
 
 @operator("MaxPool")
 @in_float32
+@attributes_of(sliding_windows)
 def max_pool(
-    x: Array, *, node: Node, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    dilations: Sizes = (), pads: Sizes = (), storage_order: int = 0, strides: Sizes = (),
-) -> Array | tuple[Array, Array]:  # fmt: skip
-    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    x: Array, *, node: Node, storage_order: int = 0, **attributes: Any
+) -> Array | tuple[Array, Array]:
+    windows = sliding_windows(x.shape[2:], **attributes)
     y = _pool(x, windows, np.maximum, lowest(x.dtype))
     if len(node.outputs) == 1:
         return y
@@ -64,18 +65,10 @@ def max_pool(
 
 
 @operator("AveragePool")
-def average_pool(
-    x: Array, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    count_include_pad: int = 0, dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
-) -> Array:  # fmt: skip
-    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    counts = np.ones((), np.int64)
-    for axis, (size, kernel, stride, dilation, before, after, output) in enumerate(
-        zip(*windows, strict=True)
-    ):
-        positions = np.arange(output)[:, None] * stride + np.arange(kernel) * dilation - before
-        counted = positions < size + after if count_include_pad else (positions >= 0) & (positions < size)
-        counts = counts * on_axis(counted.sum(1), axis + 2, x.ndim)
+@attributes_of(sliding_windows)
+def average_pool(x: Array, *, count_include_pad: int = 0, **attributes: Any) -> Array:
+    windows = sliding_windows(x.shape[2:], **attributes)
+    counts = windows.counts(bool(count_include_pad))
     return narrow(_pool(x.astype(np.float64, copy=False), windows, np.add, 0) / counts, x.dtype)
 
 
@@ -86,11 +79,9 @@ def _powers(x: Array, p: float) -> Array:
 
 
 @operator("LpPool")
-def lp_pool(
-    x: Array, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Sizes = (),
-    p: float = 2, pads: Sizes = (), strides: Sizes = (),
-) -> Array:  # fmt: skip
-    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+@attributes_of(sliding_windows)
+def lp_pool(x: Array, *, p: float = 2, **attributes: Any) -> Array:
+    windows = sliding_windows(x.shape[2:], **attributes)
     return narrow(_pool(_powers(x, p), windows, np.add, 0) ** (1 / p), x.dtype)
 
 
@@ -122,7 +113,7 @@ def max_unpool(
     kernel_shape: Sizes, pads: Sizes = (), strides: Sizes = (),
 ) -> Array:  # fmt: skip
     require_shape(indices, "I", x.shape)
-    windows = transposed_windows(x.shape[2:], kernel_shape, strides, (), pads, "NOTSET", (), ())
+    windows = transposed_windows(x.shape[2:], kernel_shape=kernel_shape, pads=pads, strides=strides)
     shape = x.shape[:2] + windows.input if output_shape is None else tuple(int_list(output_shape))
     y = np.zeros(shape, x.dtype)
     y.reshape(-1)[checked_indices(indices, y.size).ravel()] = x.ravel()

@@ -8,10 +8,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..kernels import operator
+from ..kernels import attributes_of, operator
 from ..operands import (
     HALF_TYPES,
     Array,
+    Sizes,
     axis_index,
     element_type,
     is_integer,
@@ -20,8 +21,8 @@ from ..operands import (
     require_rank,
     require_shape,
     widen,
-)  # fmt: skip
-from ..windows import Sizes
+)
+from ..windows import conv_windows
 from .casting import convert
 from .convolution import add_bias, conv
 from .matmul import matmul
@@ -143,6 +144,7 @@ def quantized_matmul(
 
 
 @operator("ConvInteger")
+@attributes_of(conv_windows)
 def conv_integer(
     x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **attributes: Any
 ) -> Array:
@@ -153,6 +155,7 @@ def conv_integer(
 
 
 @operator("QLinearConv")
+@attributes_of(conv_windows)
 def quantized_conv(
     x: Array, x_scale: Array, x_zero: Array, w: Array, w_scale: Array, w_zero: Array,
     y_scale: Array, y_zero: Array, bias: Array | None = None, **attributes: Any,

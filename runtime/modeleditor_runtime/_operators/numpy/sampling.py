@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ..kernels import operator
+from ..kernels import attributes_of, operator
 from ..operands import Array, in_float32, int_list, narrow, require_one_of, require_rank, require_shape, widen
 from ..resampling import cubic_weights
-from ..windows import Sizes, sliding_windows
-from .convolution import add_bias, require_filters, require_groups
+from ..windows import deformable_windows
+from .convolution import add_bias
 
 _FAR = 2.0**52  # coordinates are limited to this, so that they fit an int64
 
@@ -103,18 +104,15 @@ def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
 
 @operator("DeformConv")
 @in_float32
+@attributes_of(deformable_windows)
 def deformable_conv(
     x: Array, w: Array, offsets: Array, bias: Array | None = None, mask: Array | None = None, *,
-    dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), offset_group: int = 1, pads: Sizes = (),
-    strides: Sizes = (),
+    group: int = 1, offset_group: int = 1, **attributes: Any,
 ) -> Array:  # fmt: skip
-    require_filters(x, w, kernel_shape)
-    require_groups(x, w, group)
-    if offset_group < 1 or x.shape[1] % offset_group:
-        raise ValueError(f"{x.shape[1]} channels do not divide into {offset_group} offset groups")
-    windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads)
+    windows = deformable_windows(
+        x, w, offsets, bias, mask, group=group, offset_group=offset_group, **attributes
+    )
     rank, taps, places = x.ndim - 2, math.prod(windows.kernel), math.prod(windows.output)
-    require_shape(offsets, "offset", (len(x), offset_group * taps * rank, *windows.output))
     images = len(x) * offset_group
     shifts = offsets.reshape(images, taps, rank, places)
     coordinates = []
@@ -127,7 +125,6 @@ def deformable_conv(
         )
     samples = _sample(x.reshape(images, x.shape[1] // offset_group, *x.shape[2:]), coordinates)
     if mask is not None:
-        require_shape(mask, "mask", (len(x), offset_group * taps, *windows.output))
         samples *= mask.reshape(images, taps * places, 1)
     depth = w.shape[1] * taps
     y = w.reshape(group, len(w) // group, depth) @ samples.mT.reshape(len(x), group, depth, places)

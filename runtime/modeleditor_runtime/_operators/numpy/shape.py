@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
 
 from ..kernels import operator
-from ..operands import Array, Ints, axis_indices, int_list
+from ..movement import flattened, reshaped, squeezed, unsqueezed
+from ..operands import Array, Ints, int_list, int_vector
+
+_reshaped = functools.lru_cache(maxsize=1024)(reshaped)
+_squeezed = functools.lru_cache(maxsize=1024)(squeezed)
+_unsqueezed = functools.lru_cache(maxsize=1024)(unsqueezed)
 
 
 @operator("Identity")
@@ -28,43 +33,27 @@ def size_of(x: Array) -> Array:
 
 @operator("Reshape", since=5)
 def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
-    sizes = shape.tolist()
-    if shape.ndim != 1 or (sizes and min(sizes) < -1):
-        raise ValueError(f"the new shape must be a list of sizes, with at most one -1, not {sizes}")
-    if not allowzero and 0 in sizes:
-        if 0 in sizes[x.ndim :]:
-            raise ValueError(f"the new shape {sizes} copies an axis that the input does not have")
-        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-    return x.reshape(sizes)
-
-
-def as_matrix(x: Array, axis: int) -> Array:
-    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+    return x.reshape(_reshaped(x.shape, int_vector(shape, "shape"), allowzero))
 
 
 @operator("Flatten")
 def flatten(x: Array, *, axis: int = 1) -> Array:
-    if not -x.ndim <= axis <= x.ndim:
-        raise ValueError(f"axis {axis} is out of bounds for rank {x.ndim}")
-    return as_matrix(x, axis)
+    return x.reshape(flattened(x.shape, axis))
 
 
 @operator("Squeeze")
 def squeeze_by_attribute(x: Array, *, axes: Ints = ()) -> Array:
-    return x.squeeze(axis_indices(axes, x.ndim) or None)
+    return x.reshape(_squeezed(x.shape, tuple(axes) or None))
 
 
 @operator("Squeeze", since=13)
 def squeeze(x: Array, axes: Array | None = None) -> Array:
-    return x.squeeze(None if axes is None else axis_indices(axes, x.ndim))
+    return x.squeeze() if axes is None else x.reshape(_squeezed(x.shape, tuple(int_list(axes))))
 
 
 @operator("Unsqueeze")
 def unsqueeze_by_attribute(x: Array, *, axes: Ints) -> Array:
-    sizes = list(x.shape)
-    for axis in sorted(axis_indices(axes, x.ndim + len(axes))):
-        sizes.insert(axis, 1)
-    return x.reshape(sizes)
+    return x.reshape(_unsqueezed(x.shape, tuple(axes)))
 
 
 @operator("Unsqueeze", since=13)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
+from ..._operators.operands import choose, with_axis
 from ..shaders.elements import BOOL, U32
 from ..tracing.builder import Builder
 from ..tracing.tensors import Tensor, View
 from . import reductions
-from .checks import choose
-from .map import Operand, coordinate, copy, dense, elementwise, with_axis
+from .map import Operand, coordinate, copy, dense, elementwise
 from .scan import scan
 from .sort import count_below, sort
 from .typed import typed

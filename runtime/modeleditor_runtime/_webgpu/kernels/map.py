@@ -163,6 +163,8 @@ def move_axis(x: Operand, source: int, destination: int) -> View:
     return x.view().transpose(order)
 
 
-def with_axis(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
-    """`shape`, with `sizes` in the place of one axis."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+def single(x: Operand, name: str) -> View:
+    """A tensor of one element, as a scalar."""
+    if x.size != 1:
+        raise ValueError(f"{name} must have one element, not {x.size}")
+    return View(x.view().base, (), (), x.view().offset)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..._operators.movement import padding_sources
+from ..._operators.operands import Ints, with_axis
 from ..shaders.elements import U32
 from ..tracing.builder import Builder
 from ..tracing.tensors import Tensor, View
-from .checks import Ints
-from .map import Operand, copy, copy_into, line_start, map_into, on_axis, with_axis
+from .map import Operand, copy, copy_into, line_start, map_into, on_axis
 
 
 def concatenate(b: Builder, parts: Sequence[Operand], axis: int) -> Tensor:
@@ -38,18 +39,13 @@ def pad_constant(b: Builder, x: View, before: Ints, shape: Ints, value: View) ->
     return result
 
 
-def pad_from_itself(b: Builder, x: View, axis: int, before: int, after: int, mode: str) -> View:
-    """Pad one axis in NumPy's mode "reflect", "edge" or "wrap"."""
+def pad_from_itself(b: Builder, x: View, axis: int, before: int, size: int, mode: str) -> View:
+    """Pad one axis to `size`, in mode "reflect", "edge" or "wrap"."""
     length = x.shape[axis]
-    if length == 0:
-        raise ValueError(f"axis {axis} is empty, so mode {mode!r} has nothing to pad it with")
-    result = b.empty(x.dtype, with_axis(x.shape, axis, before + length + after)).view()
+    result = b.empty(x.dtype, with_axis(x.shape, axis, size)).view()
     copy_into(b, result.slice(axis, before, length), x)
-    for start, count in ((0, before), (before + length, after)):
-        places = np.arange(start, start + count) - before
-        if mode == "reflect" and length > 1:
-            places = length - 1 - np.abs(places % (2 * length - 2) - (length - 1))
-        sources = (places % length if mode == "wrap" else places.clip(0, length - 1)).astype(U32)
+    for start, count in ((0, before), (before + length, size - before - length)):
+        sources = padding_sources(np.arange(start, start + count) - before, length, mode).astype(U32)
         map_into(
             b,
             result.slice(axis, start, count),

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from ..._interface.node import Node
+from ..._operators.operands import choose, require_shape
 from ..kernels.activations import ACTIVATIONS, Activation
-from ..kernels.checks import choose, require_shape
 from ..kernels.map import Operand, elementwise
 from ..kernels.typed import converted, is_float, limits, typed
 from ..shaders.elements import F32, FLOATS, NUMBERS, REALS

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from ..._operators.operands import choose, require_one_of
 from ..kernels import reductions
-from ..kernels.checks import choose, require_one_of, single
-from ..kernels.map import Operand, elementwise
+from ..kernels.map import Operand, elementwise, single
 from ..kernels.reduce import Reduction
 from ..kernels.typed import converted, is_float, suffix, typed
 from ..shaders.elements import BOOL, F32, F64, FLOATS, I64, INTEGERS, NUMBERS, REALS, U64, DType

@@ -6,7 +6,7 @@ import math
 
 from ..._interface.node import Node
 from ..._operators.microsoft import HIDDEN_SCORE, decline_multi_head_attention, require_multi_head
-from ..kernels.checks import choose, require_rank
+from ..._operators.operands import choose, require_rank
 from ..kernels.map import elementwise, reshape
 from ..kernels.products.attention import Scoring, Shown, attend, check_heads
 from ..kernels.products.heads import after_past, empty_heads, split_heads

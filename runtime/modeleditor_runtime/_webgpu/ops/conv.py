@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..._interface.fused import DOMAIN
-from ..kernels.products.conv import Sizes, channels_last_layout, convolve, convolve_transposed
+from ..._operators.kernels import attributes_of
+from ..kernels.products.conv import channels_last_layout, convolve, convolve_transposed
 from ..shaders.elements import FLOATS
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
@@ -16,39 +17,11 @@ _PACKS = {1: lambda node, weight: channels_last_layout(weight)}
 
 @operator("Conv", types=FLOATS, packs=_PACKS)
 @operator("FusedConv", domain=DOMAIN, types=FLOATS, packs=_PACKS)
+@attributes_of(convolve)
 def conv(
     b: Builder, x: View, weight: View | Packed, bias: View | None = None, *operands: View, **attributes: Any
 ) -> Tensor:
-    return convolve(b, x, weight, bias, operands=operands, **attributes)
+    return convolve(b, x, weight, bias, operands, **attributes)
 
 
-@operator("ConvTranspose", types=FLOATS)
-def conv_transpose(
-    b: Builder,
-    x: View,
-    weight: View,
-    bias: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
-    group: int = 1,
-    kernel_shape: Sizes = None,
-    output_padding: Sizes = None,
-    output_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
-) -> Tensor:
-    return convolve_transposed(
-        b,
-        x,
-        weight,
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        output_padding=output_padding,
-        output_shape=output_shape,
-        pads=pads,
-        strides=strides,
-    )
+operator("ConvTranspose", types=FLOATS)(convolve_transposed)

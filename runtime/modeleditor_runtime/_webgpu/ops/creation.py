@@ -7,7 +7,7 @@ import numpy as np
 from modeleditor.internal import range_length
 
 from ..._interface.node import Node
-from ..kernels.checks import listed, require_rank, scalar
+from ..._operators.operands import int_list, require_rank, scalar
 from ..kernels.map import Ramp, elementwise, filled
 from ..kernels.typed import converted, is_float, output_type, typed
 from ..shaders.elements import F32, I64, NUMBERS, REALS
@@ -19,8 +19,8 @@ from ..tracing.tensors import Host, Tensor, View
 @operator("ConstantOfShape")
 def constant_of_shape(b: Builder, shape: Host, *, value: np.ndarray | None = None) -> View:
     if (shape < 0).any():
-        raise ValueError(f"the shape {listed(shape)} has a negative size")
-    return filled(b, np.zeros((), F32) if value is None else value, listed(shape))
+        raise ValueError(f"the shape {int_list(shape)} has a negative size")
+    return filled(b, np.zeros((), F32) if value is None else value, int_list(shape))
 
 
 @operator("EyeLike", types=REALS)

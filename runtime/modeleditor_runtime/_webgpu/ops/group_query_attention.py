@@ -11,7 +11,7 @@ from ..._operators.microsoft import (
     counts_from_first_position,
     decline_group_query_attention,
 )
-from ..kernels.checks import require_shape
+from ..._operators.operands import require_shape
 from ..kernels.map import elementwise
 from ..kernels.products.attention import Scoring, Shown, attend, check_heads
 from ..kernels.products.heads import empty_heads, grown_cache, rotate, split_heads

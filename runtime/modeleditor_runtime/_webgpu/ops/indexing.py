@@ -6,25 +6,25 @@ import math
 from collections.abc import Sequence
 
 from ..._interface.node import Node
+from ..._operators.operands import axis_index, require_one_of, require_rank, require_shape, scalar, with_axis
 from ..kernels import map as maps
-from ..kernels.checks import require_one_of, require_rank, require_shape, scalar
 from ..kernels.indexed import nonzero_positions, out_of_range, scatter_rows, take
-from ..kernels.map import Ramp, coordinate, elementwise, line_start, with_axis
+from ..kernels.map import Ramp, coordinate, elementwise, line_start
 from ..kernels.typed import typed
 from ..shaders.elements import F32_PAIR, F64, I64, REALS, U32
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View, normalize_axis, row_major_strides
+from ..tracing.tensors import Host, Tensor, View, row_major_strides
 
 
 @operator("Gather")
 def gather(b: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return take(b, x, indices, normalize_axis(axis, x.ndim))
+    return take(b, x, indices, axis_index(axis, x.ndim))
 
 
 def _along_axis(b: Builder, x: View, indices: View, axis: int, *, load: bool) -> Tensor:
     """For each index, the element of `x` that it names, or only that element's place in `x.base`."""
-    axis = normalize_axis(axis, x.ndim)
+    axis = axis_index(axis, x.ndim)
     require_rank(indices, "indices", x.ndim, x.ndim)
     if any(size > x.shape[other] for other, size in enumerate(indices.shape) if other != axis):
         raise ValueError(f"indices is larger than data on an axis other than {axis}")
@@ -117,7 +117,7 @@ def tensor_scatter(
     b: Builder, cache: View, update: View, starts: View | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Tensor:
     require_one_of("mode", mode, "linear", "circular")
-    axis = normalize_axis(axis, cache.ndim)
+    axis = axis_index(axis, cache.ndim)
     require_rank(update, "update", cache.ndim, cache.ndim)
     capacity, length = cache.shape[axis], update.shape[axis]
     require_shape(update, "update", with_axis(cache.shape, axis, min(length, capacity)))
@@ -151,7 +151,7 @@ def tensor_scatter(
 @operator("Compress", reads_back=True)
 def compress(b: Builder, x: Tensor, condition: View, *, axis: int | None = None) -> Tensor:
     require_rank(condition, "condition", 1, 1)
-    x, axis = (x.reshape([x.size]), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    x, axis = (x.reshape([x.size]), 0) if axis is None else (x, axis_index(axis, x.ndim))
     return take(b, x, nonzero_positions(b, condition), axis)
 
 
@@ -169,7 +169,7 @@ def non_zero(b: Builder, x: Tensor) -> Tensor:
 
 @operator("OneHot")
 def one_hot(b: Builder, indices: View, depth: Host, values: Tensor, *, node: Node, axis: int = -1) -> Tensor:
-    classes, axis = int(scalar(depth, "depth")), normalize_axis(axis, indices.ndim + 1)
+    classes, axis = int(scalar(depth, "depth")), axis_index(axis, indices.ndim + 1)
     require_shape(values, "values", [2])
     given = typed("index_T(given)", indices.dtype)
     if node.version >= 11:

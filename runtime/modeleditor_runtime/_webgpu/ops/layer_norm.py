@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from ..._interface.node import Node
+from ..._operators.operands import axis_index
 from ..kernels.map import elementwise
 from ..kernels.rows import normalize
 from ..shaders.elements import F32, FLOATS, DType
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View, normalize_axis
+from ..tracing.tensors import Tensor, View
 
 
 def _statistics_type(node: Node, positions: slice) -> DType | None:
@@ -34,7 +35,7 @@ def layer_normalization(
     node: Node,
 ) -> tuple[Tensor, ...]:
     statistics = _statistics_type(node, slice(1, 3))
-    return normalize(b, x, normalize_axis(axis, x.ndim), scale, bias, epsilon, statistics=statistics)
+    return normalize(b, x, axis_index(axis, x.ndim), scale, bias, epsilon, statistics=statistics)
 
 
 @operator("RMSNormalization", types=FLOATS, declines=_double_statistics)
@@ -49,7 +50,7 @@ def rms_normalization(
     stash_type: int = 1,
     node: Node,
 ) -> tuple[Tensor, ...]:
-    axis, statistics = normalize_axis(axis, x.ndim), _statistics_type(node, slice(1, 2))
+    axis, statistics = axis_index(axis, x.ndim), _statistics_type(node, slice(1, 2))
     results = normalize(
         b, x, axis, scale, None, epsilon, center=False, dtype=scale.dtype, statistics=statistics
     )
@@ -69,7 +70,7 @@ def _add_and_normalize(
     operands = {"x": x, "skip": skip} | ({} if bias is None else {"bias": bias})
     total = elementwise(b, " + ".join(operands), F32, operands, shape=x.shape)
     statistics = _statistics_type(node, slice(1, 3))
-    axis = normalize_axis(-1, x.ndim)
+    axis = axis_index(-1, x.ndim)
     y, *moments = normalize(
         b, total, axis, scale, shift, epsilon, center=center, dtype=x.dtype, statistics=statistics
     )

@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..._interface.node import Node
+from ..._operators.operands import require_rank
 from ..kernels import reductions
-from ..kernels.checks import require_rank
 from ..kernels.map import Operand, Ramp, cast, coordinate, elementwise, map_into, reshape
 from ..kernels.products.matmul import matmul
 from ..kernels.reduce import reduce

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..kernels.checks import require_one_of, require_rank, require_shape
-from ..kernels.map import Operand, Ramp, cast, dense, elementwise, filled, with_axis
+from ..._operators.operands import require_one_of, require_rank, require_shape, with_axis
+from ..kernels.map import Operand, Ramp, cast, dense, elementwise, filled
 from ..kernels.reduce import reduce
 from ..kernels.reductions import mean, total
 from ..kernels.rows import softmax

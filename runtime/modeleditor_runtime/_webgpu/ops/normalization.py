@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from ..._interface.node import Node
+from ..._operators.operands import Ints, axis_index, axis_indices, require_one_of, require_rank, require_shape
 from ..._operators.windows import sliding_windows
 from ..kernels import reductions
-from ..kernels.checks import Ints, distinct_axes, require_one_of, require_rank, require_shape
 from ..kernels.map import Operand, coordinate, elementwise, on_axis, reshape, zeros
 from ..kernels.reduce import reduce
 from ..kernels.rows import normalize
@@ -16,7 +16,7 @@ from ..kernels.windows import reduce_windows
 from ..shaders.elements import F32, F32_PAIR, FLOATS, U32
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View, normalize_axis
+from ..tracing.tensors import Tensor, View
 
 
 def _per_channel(b: Builder, x: View, name: str, values: View) -> View:
@@ -108,7 +108,7 @@ def group_normalization(
 def mean_variance_normalization(
     b: Builder, x: View, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:
-    centred, _, deviation = _moments(b, x, distinct_axes(axes or range(x.ndim), x.ndim))
+    centred, _, deviation = _moments(b, x, axis_indices(axes or range(x.ndim), x.ndim))
     formula = "divide_exactly(x, 0.5 * (deviation + u.epsilon))"
     return elementwise(
         b, formula, x.dtype, {"x": centred, "deviation": deviation}, {"epsilon": float(epsilon)}
@@ -129,7 +129,7 @@ def lp_normalization(b: Builder, x: View, *, axis: int = -1, p: int = 2) -> Tens
             "divide_exactly(scale_by(x, -i32(a.y)), square_root(a.x))",
         ),
     }[p]
-    norms = reduce(b, x, [normalize_axis(axis, x.ndim)], rule, F32_PAIR, keepdims=True)
+    norms = reduce(b, x, [axis_index(axis, x.ndim)], rule, F32_PAIR, keepdims=True)
     return elementwise(b, f"select(0.0, {quotient}, nonzero_f32(a.x))", x.dtype, {"x": x, "a": norms})
 
 
@@ -142,7 +142,9 @@ def local_response_normalization(
         raise ValueError(f"size must be positive, not {size}")
     image = reshape(b, x, [x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])])
     before, after = (min(reach, x.shape[1]) for reach in ((size - 1) // 2, size // 2))
-    windows = sliding_windows(image.shape[2:], (before + after + 1, 1), (), (), (before, 0, after, 0))
+    windows = sliding_windows(
+        image.shape[2:], kernel_shape=(before + after + 1, 1), pads=(before, 0, after, 0)
+    )
     sums = reduce_windows(
         b, image, windows, reductions.norm(2)._replace(finish="a"), F32_PAIR, zeros(b, x.dtype, ())
     )
@@ -157,7 +159,7 @@ def local_response_normalization(
 
 @operator("Hardmax", since=13, types=FLOATS)
 def hardmax(b: Builder, x: View, *, axis: int = -1) -> Tensor:
-    axis = normalize_axis(axis, x.ndim)
+    axis = axis_index(axis, x.ndim)
     best = reductions.position_of_extreme(b, x, axis, U32)
     ramps = {"position": coordinate(axis, x.ndim)}
     return elementwise(b, "f32(position == best)", x.dtype, {"best": best}, shape=x.shape, ramps=ramps)
@@ -165,5 +167,5 @@ def hardmax(b: Builder, x: View, *, axis: int = -1) -> Tensor:
 
 @operator("Hardmax", types=FLOATS)
 def hardmax_over_trailing_axes(b: Builder, x: View, *, axis: int = 1) -> Tensor:
-    axis = normalize_axis(axis, x.ndim)
+    axis = axis_index(axis, x.ndim)
     return hardmax(b, reshape(b, x, [*x.shape[:axis], math.prod(x.shape[axis:])])).reshape(x.shape)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
-
-import numpy as np
+from typing import Any
 
 from ..._interface.node import Node
-from ..._operators.windows import Sizes, Windows, sliding_windows, transposed_windows
+from ..._operators.kernels import attributes_of
+from ..._operators.operands import Sizes, int_list, require_rank, require_shape
+from ..._operators.windows import Windows, sliding_windows, transposed_windows
 from ..kernels import reductions
-from ..kernels.checks import listed, require_rank, require_shape
 from ..kernels.indexed import out_of_range, scatter_rows
 from ..kernels.map import Ramp, elementwise, zeros
 from ..kernels.reduce import Reduction, reduce
@@ -23,11 +22,11 @@ from ..tracing.tensors import Host, Tensor, View, row_major_strides
 
 
 @operator("MaxPool", types=REALS)
+@attributes_of(sliding_windows)
 def max_pool(
-    b: Builder, x: View, *, node: Node, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    dilations: Sizes = (), pads: Sizes = (), storage_order: int = 0, strides: Sizes = (),
-) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
-    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    b: Builder, x: View, *, node: Node, storage_order: int = 0, **attributes: Any
+) -> Tensor | tuple[Tensor, Tensor]:
+    windows = sliding_windows(x.shape[2:], **attributes)
     y = window_maxima(b, x, windows)
     return y if len(node.outputs) == 1 else (y, _places_of_maxima(b, x, windows, storage_order))
 
@@ -44,18 +43,10 @@ def _places_of_maxima(b: Builder, x: View, windows: Windows, storage_order: int)
 
 
 @operator("AveragePool", types=FLOATS)
-def average_pool(
-    b: Builder, x: View, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    count_include_pad: int = 0, dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
-) -> Tensor:  # fmt: skip
-    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    lines = []
-    for size, kernel, stride, dilation, before, after, output in zip(*windows, strict=True):
-        starts = np.arange(output) * stride - before
-        edges = (-before, size + after) if count_include_pad else (0, size)
-        first, end = (np.clip(-((starts - edge) // dilation), 0, kernel) for edge in edges)
-        lines.append(end - first)
-    counts = b.constant(functools.reduce(np.multiply.outer, lines).astype(U32))
+@attributes_of(sliding_windows)
+def average_pool(b: Builder, x: View, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
+    windows = sliding_windows(x.shape[2:], **attributes)
+    counts = b.constant(windows.counts(bool(count_include_pad)).astype(U32))
     rule = reductions.mean(x.dtype, "load_counts(output % u.area)")
     return reduce_windows(
         b,
@@ -70,11 +61,9 @@ def average_pool(
 
 
 @operator("LpPool", since=2, types=FLOATS)
-def lp_pool(
-    b: Builder, x: View, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    dilations: Sizes = (), p: int = 2, pads: Sizes = (), strides: Sizes = (),
-) -> Tensor:  # fmt: skip
-    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+@attributes_of(sliding_windows)
+def lp_pool(b: Builder, x: View, *, p: int = 2, **attributes: Any) -> Tensor:
+    windows = sliding_windows(x.shape[2:], **attributes)
     return reduce_windows(
         b, x, windows, reductions.norm(p), x.dtype, zeros(b, x.dtype, ()), uniforms={"p": float(p)}
     )
@@ -106,8 +95,8 @@ def max_unpool(
     kernel_shape: Sizes, pads: Sizes = (), strides: Sizes = (),
 ) -> Tensor:  # fmt: skip
     require_shape(indices, "I", x.shape)
-    windows = transposed_windows(x.shape[2:], kernel_shape, strides, (), pads, "NOTSET", (), ())
-    shape = x.shape[:2] + windows.input if output_shape is None else listed(output_shape)
+    windows = transposed_windows(x.shape[2:], kernel_shape=kernel_shape, pads=pads, strides=strides)
+    shape = x.shape[:2] + windows.input if output_shape is None else int_list(output_shape)
     size = math.prod(shape)
     places = elementwise(
         b,

@@ -7,9 +7,11 @@ from typing import Any
 import onnx_ir as ir
 
 from ..._interface.node import Node
+from ..._operators.kernels import attributes_of
 from ..._operators.microsoft import require_gather_bits
-from ..kernels.checks import Ints, choose, require_rank, require_shape, single
-from ..kernels.map import Operand, Ramp, coordinate, elementwise, line_start, on_axis, reshape, with_axis
+from ..._operators.operands import Ints, axis_index, choose, require_rank, require_shape, with_axis
+from ..._operators.windows import conv_windows
+from ..kernels.map import Operand, Ramp, coordinate, elementwise, line_start, on_axis, reshape, single
 from ..kernels.products.conv import convolve
 from ..kernels.products.matmul import matmul
 from ..kernels.reduce import Reduction, reduce
@@ -17,7 +19,7 @@ from ..kernels.typed import converted, is_float, limits, output_type, suffix, ty
 from ..shaders.elements import BF16, F16, F32, F32_PAIR, F64, I32, I64, REALS, U2, U4, U8, DType
 from ..tracing.builder import Builder, ceil_div
 from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View, normalize_axis
+from ..tracing.tensors import Tensor, View
 
 _TYPES = REALS - {F64}
 _ROUNDINGS = {F16: "decode_f16(encode_f16({}))", BF16: "bitcast<f32>(encode_bf16({}) << 16u)"}
@@ -27,7 +29,7 @@ def _spread(b: Builder, values: View, name: str, shape: Ints, axis: int, block_s
     """A scale or zero point, shaped to broadcast over the tensor."""
     if values.size == 1 and (not block_size or values.ndim == 0):
         return single(values, name)
-    axis = normalize_axis(axis, len(shape))
+    axis = axis_index(axis, len(shape))
     if not block_size:
         require_shape(values, name, [shape[axis]])
         return on_axis(b, values, axis, len(shape))
@@ -179,6 +181,7 @@ def _convolve_integers(
 
 
 @operator("ConvInteger", types=_TYPES)
+@attributes_of(conv_windows)
 def conv_integer(
     b: Builder, x: View, w: View, x_zero: View | None = None, w_zero: View | None = None, **attributes: Any
 ) -> Tensor:
@@ -186,6 +189,7 @@ def conv_integer(
 
 
 @operator("QLinearConv", types=_TYPES)
+@attributes_of(conv_windows)
 def quantized_conv(
     b: Builder, x: View, x_scale: View, x_zero: View, w: View, w_scale: View, w_zero: View,
     y_scale: View, y_zero: View, bias: View | None = None, **attributes: Any,
@@ -211,7 +215,7 @@ def gather_block_quantized(
     bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1,
 ) -> Tensor:  # fmt: skip
     require_rank(scales, "scales", data.ndim, data.ndim)
-    axis, blocked = normalize_axis(gather_axis, data.ndim), normalize_axis(quantize_axis, data.ndim)
+    axis, blocked = axis_index(gather_axis, data.ndim), axis_index(quantize_axis, data.ndim)
     require_gather_bits(data.dtype, bits, axis == data.ndim - 1)
     in_bytes = data.dtype == U8
     if in_bytes:

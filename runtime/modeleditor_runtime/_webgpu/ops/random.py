@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ..._interface.node import Node
+from ..._operators.operands import Ints, require_rank, scalar
 from ..kernels import reductions
-from ..kernels.checks import Ints, require_rank, scalar, single
-from ..kernels.map import Operand, Ramp, elementwise, filled
+from ..kernels.map import Operand, Ramp, elementwise, filled, single
 from ..kernels.rows import softmax
 from ..kernels.scan import scan
 from ..kernels.typed import converted, output_type

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..._interface.node import Node
+from ..._operators.operands import choose, require_rank, require_shape
 from ..kernels.activations import ACTIVATIONS, Activation
-from ..kernels.checks import choose, require_rank, require_shape
 from ..kernels.fusion import Epilogue
 from ..kernels.map import Operand, copy, elementwise, filled, map_into, move_axis, on_axis, zeros
 from ..kernels.products.matmul import matmul

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
+from ..._operators.operands import Ints, axis_index, axis_indices, int_list, scalar
 from ..kernels import reductions
-from ..kernels.checks import Ints, distinct_axes, listed, scalar
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.scan import scan
 from ..shaders.elements import F32, FLOATS, I64, NUMBERS, REALS, DType
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View, normalize_axis
+from ..tracing.tensors import Host, Tensor, View
 
 Rule = Callable[[DType], Reduction]
 
@@ -27,8 +27,8 @@ def _reduction(op_type: str, rule: Rule, types: Collection[DType]) -> None:
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
-        named = listed(axes if axes_input is None else axes_input)
-        chosen = distinct_axes(named or range(0 if noop_with_empty_axes else x.ndim), x.ndim)
+        named = int_list(axes if axes_input is None else axes_input)
+        chosen = axis_indices(named or range(0 if noop_with_empty_axes else x.ndim), x.ndim)
         return reduce(b, x, chosen, rule(x.dtype), x.dtype, keepdims=bool(keepdims))
 
 
@@ -48,7 +48,7 @@ _reduction("ReduceLogSum", lambda dtype: reductions.mean(F32)._replace(finish="l
 def _position(op_type: str, lowest: bool) -> None:
     @operator(op_type, types=REALS)
     def apply(b: Builder, x: View, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-        axis = normalize_axis(axis, x.ndim)
+        axis = axis_index(axis, x.ndim)
         if x.shape[axis] == 0:
             raise ValueError(f"axis {axis} is empty, so it has no extreme element")
         return reductions.position_of_extreme(
@@ -63,7 +63,7 @@ _position("ArgMin", lowest=True)
 def _running(op_type: str, rule: Rule) -> None:
     @operator(op_type, types=NUMBERS)
     def apply(b: Builder, x: View, axis: Host, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-        along = normalize_axis(scalar(axis, "axis"), x.ndim)
+        along = axis_index(scalar(axis, "axis"), x.ndim)
         return scan(b, x, along, rule(x.dtype), x.dtype, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
@@ -73,4 +73,4 @@ _running("CumProd", reductions.product)
 
 @operator("LogCumSumExp", types=FLOATS)
 def running_log_sum_exp(b: Builder, x: View, *, axis: int = 0) -> Tensor:
-    return scan(b, x, normalize_axis(axis, x.ndim), reductions.LOG_SUM_EXP, x.dtype)
+    return scan(b, x, axis_index(axis, x.ndim), reductions.LOG_SUM_EXP, x.dtype)

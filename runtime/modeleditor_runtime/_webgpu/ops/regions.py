@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..._interface.node import Node
+from ..._operators.operands import Ints, choose, require_rank, require_shape
 from ..kernels import reductions
-from ..kernels.checks import Ints, choose, require_rank, require_shape
 from ..kernels.loops import PIECE, accumulate
 from ..kernels.map import Operand, Ramp, coordinate, elementwise, on_axis
 from ..kernels.reduce import reduce

@@ -5,21 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ..._interface.node import Node
+from ..._operators.operands import Ints, require_shape, with_axis
 from ..._operators.resampling import resamplings
 from ..kernels import reductions
-from ..kernels.checks import Ints, require_shape
 from ..kernels.indexed import take
 from ..kernels.loops import accumulate
-from ..kernels.map import (
-    Operand,
-    coordinate,
-    dense,
-    elementwise,
-    filled,
-    line_start,
-    on_axis,
-    with_axis,
-)
+from ..kernels.map import Operand, coordinate, dense, elementwise, filled, line_start, on_axis
 from ..kernels.typed import converted, decline_interpolation, is_float, limits, output_type
 from ..shaders.elements import BOOL, F32, U32, DType
 from ..tracing.builder import Builder

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._operators.microsoft import decline_rotary_embedding, require_position_ids, require_rotary_caches
-from ..kernels.checks import require_rank
+from ..._operators.operands import require_rank
 from ..kernels.map import reshape
 from ..kernels.products.heads import empty_heads, rotate, split_heads
 from ..shaders.elements import FLOATS, I64

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..._interface.node import Node
-from ..._operators.windows import Sizes, sliding_windows
+from ..._operators.kernels import attributes_of
+from ..._operators.operands import choose, int_list, require_one_of, require_rank, require_shape
+from ..._operators.windows import column_windows, deformable_windows
 from ..kernels import reductions
-from ..kernels.checks import choose, listed, require_one_of, require_rank, require_shape
 from ..kernels.fusion import Epilogue
 from ..kernels.loops import accumulate
 from ..kernels.map import Operand, Ramp, coordinate, elementwise, move_axis, reshape, zeros
@@ -105,7 +107,7 @@ def grid_sample(
 @operator("AffineGrid", types=FLOATS)
 def affine_grid(b: Builder, theta: View, size: Host, *, align_corners: int = 0) -> Tensor:
     require_one_of("the length of size", size.size, 4, 5)
-    batch, _, *extents = listed(size)
+    batch, _, *extents = int_list(size)
     rank = len(extents)
     require_shape(theta, "theta", [batch, rank, rank + 1])
     operands: dict[str, Operand] = {}
@@ -119,22 +121,16 @@ def affine_grid(b: Builder, theta: View, size: Host, *, align_corners: int = 0) 
 
 
 @operator("DeformConv", types=FLOATS)
+@attributes_of(deformable_windows)
 def deformable_conv(
     b: Builder, x: View, w: View, offsets: View, bias: View | None = None, mask: View | None = None, *,
-    dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), offset_group: int = 1, pads: Sizes = (),
-    strides: Sizes = (),
+    group: int = 1, offset_group: int = 1, **attributes: Any,
 ) -> Tensor:  # fmt: skip
-    require_rank(x, "X", 3)
-    require_rank(w, "W", x.ndim, x.ndim)
+    windows = deformable_windows(
+        x, w, offsets, bias, mask, group=group, offset_group=offset_group, **attributes
+    )
     (batch, channels, *_), filters = x.shape, w.shape[0]
-    require_shape(w, "W", (*w.shape[:2], *(kernel_shape or w.shape[2:])))
-    if group < 1 or channels != w.shape[1] * group or filters % group:
-        raise ValueError(f"the channels do not fit the weights in {group} group(s)")
-    if offset_group < 1 or channels % offset_group:
-        raise ValueError(f"{channels} channels do not divide into {offset_group} offset groups")
-    windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads)
     rank, taps, places = x.ndim - 2, math.prod(windows.kernel), math.prod(windows.output)
-    require_shape(offsets, "offset", (batch, offset_group * taps * rank, *windows.output))
     images = batch * offset_group
     shifts = reshape(b, offsets, [images, *windows.kernel, rank, *windows.output])
     coordinates = []
@@ -148,7 +144,6 @@ def deformable_conv(
         coordinates.append(moved.reshape([images, 1, taps * places]))
     samples = _sample(b, reshape(b, x, [images, channels // offset_group, *x.shape[2:]]), coordinates, F32)
     if mask is not None:
-        require_shape(mask, "mask", (batch, offset_group * taps, *windows.output))
         samples = elementwise(
             b, "x * mask", F32, {"x": samples, "mask": reshape(b, mask, coordinates[0].shape)}
         )
@@ -163,17 +158,11 @@ def deformable_conv(
 
 
 @operator("Col2Im", types=FLOATS | INTEGERS | {BOOL})
-def columns_to_image(
-    b: Builder, columns: View, image_shape: Host, block_shape: Host, *,
-    dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
-) -> Tensor:  # fmt: skip
-    require_rank(columns, "input", 3, 3)
-    windows = sliding_windows(
-        tuple(listed(image_shape)), tuple(listed(block_shape)), strides, dilations, pads
-    )
+@attributes_of(column_windows)
+def columns_to_image(b: Builder, columns: View, image: Host, block: Host, **attributes: Any) -> Tensor:
+    windows = column_windows(columns.shape, tuple(int_list(image)), tuple(int_list(block)), **attributes)
     taps, rank = math.prod(windows.kernel), len(windows.input)
     batch, channels = columns.shape[0], columns.shape[1] // taps
-    require_shape(columns, "input", [batch, channels * taps, math.prod(windows.output)])
     term = "var place = plane + tap * u.tap_step; var rest = tap;"
     for axis in reversed(range(rank)):
         term += f"""{{

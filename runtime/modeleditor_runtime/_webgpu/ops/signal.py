@@ -7,14 +7,14 @@ import math
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels.checks import require_one_of, require_rank, require_shape, scalar
+from ..._operators.operands import axis_index, require_one_of, require_rank, require_shape, scalar
 from ..kernels.fourier import LONGEST_PRECISE, transform, transform_precisely
 from ..kernels.map import Ramp, cast, elementwise, filled, move_axis, reshape
 from ..kernels.typed import output_type
 from ..shaders.elements import F32, F32_PAIR, FLOATS
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View, normalize_axis
+from ..tracing.tensors import Host, Tensor, View
 
 
 def _spectrum(
@@ -64,7 +64,7 @@ def dft_by_attribute(
     b: Builder, x: View, length: Host | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
 ) -> View:
     require_rank(x, "the signal", 2)
-    axis, last = normalize_axis(axis, x.ndim), x.ndim - 2
+    axis, last = axis_index(axis, x.ndim), x.ndim - 2
     if axis > last:
         raise ValueError("the last axis holds real and imaginary parts, and cannot be transformed")
     natural = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from ..._operators.operands import axis_index, scalar
 from ..kernels import reductions
-from ..kernels.checks import scalar
 from ..kernels.indexed import scatter_rows, take
 from ..kernels.map import Operand, Ramp, copy, dense, elementwise, line_start, move_axis, reshape, zeros
 from ..kernels.scan import scan
@@ -14,14 +14,14 @@ from ..kernels.typed import typed
 from ..shaders.elements import I64, REALS, U32, U64
 from ..tracing.builder import Builder, ceil_div
 from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View, normalize_axis
+from ..tracing.tensors import Host, Tensor, View
 
 
 @operator("TopK", types=REALS)
 def top_k_by_attribute(
     b: Builder, x: View, *, k: int, axis: int = -1, largest: int = 1
 ) -> tuple[Tensor, Tensor]:
-    axis, last = normalize_axis(axis, x.ndim), x.ndim - 1
+    axis, last = axis_index(axis, x.ndim), x.ndim - 1
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"k is {k}, but axis {axis} has {x.shape[axis]} elements")
     key = typed("~key_T(x)" if largest else "key_T(x)", x.dtype)
@@ -81,7 +81,7 @@ def _row_keys(b: Builder, rows: Operand) -> Operand:
 
 @operator("Unique", types=REALS, reads_back=True)
 def unique(b: Builder, x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
-    x, axis = (x.reshape([x.size]), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    x, axis = (x.reshape([x.size]), 0) if axis is None else (x, axis_index(axis, x.ndim))
     slices = move_axis(x, axis, 0)
     length = slices.shape[0]
     inverse, ascending, order = _rank(

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..._operators.movement import permutation
 from ..device.memory import Memory
 from ..shaders.elements import ELEMENTS, DType, Element
 
@@ -61,9 +62,7 @@ class Tensor:
         return ELEMENTS[self.dtype]
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
-        shape = tuple(shape)
-        if math.prod(shape) != self.size or min(shape, default=0) < 0:
-            raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")
+        shape = _same_size(self.shape, shape)
         value = None if self.value is None else self.value.reshape(shape)
         return Tensor(self.storage, self.dtype, shape, self.packed, value)
 
@@ -106,11 +105,18 @@ class View:
         steps = zip(self.shape, self.strides, row_major_strides(self.shape), strict=True)
         return self.base.reshape(self.shape) if all(n == 1 or a == b for n, a, b in steps) else None
 
-    def transpose(self, axes: Sequence[int]) -> View:
-        if sorted(axes) != list(range(self.ndim)):
-            raise ValueError(f"{list(axes)} is not a permutation of the axes of {list(self.shape)}")
-        shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
+    def transpose(self, axes: Sequence[int] | None) -> View:
+        order = permutation(self.ndim, axes)
+        shape, strides = (tuple(values[axis] for axis in order) for values in (self.shape, self.strides))
         return View(self.base, shape, strides, self.offset)
+
+    def cut(self, parts: Sequence[slice]) -> View:
+        """One Python slice for each axis."""
+        x = self
+        for axis, part in enumerate(parts):
+            kept = range(x.shape[axis])[part]
+            x = x.slice(axis, kept.start if kept else 0, len(kept), kept.step if len(kept) > 1 else 1)
+        return x
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
@@ -129,9 +135,7 @@ class View:
 
     def try_reshape(self, shape: Sequence[int]) -> View | None:
         """None if no strides give this shape."""
-        shape = tuple(shape)
-        if math.prod(shape) != self.size or min(shape, default=0) < 0:
-            raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")
+        shape = _same_size(self.shape, shape)
         if self.size == 0:
             return View(self.base, shape, (0,) * len(shape))
         sizes, (steps,) = coalesce(self.shape, [self.strides])
@@ -159,6 +163,12 @@ class Packed:
     @property
     def dtype(self) -> DType:
         return self.tensor.dtype
+
+
+def _same_size(old: Shape, new: Sequence[int]) -> Shape:
+    if math.prod(new) != math.prod(old) or min(new, default=0) < 0:
+        raise ValueError(f"cannot reshape {list(old)} to {list(new)}")
+    return tuple(new)
 
 
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -189,9 +199,3 @@ def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[li
 def broadcast_shape(*shapes: Shape) -> Shape:
     first = shapes[0]
     return first if all(shape == first for shape in shapes) else np.broadcast_shapes(*shapes)
-
-
-def normalize_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank

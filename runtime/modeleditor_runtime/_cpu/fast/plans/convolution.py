@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ...._interface.fused import DOMAIN
-from ...._operators.windows import Sizes, Windows, sliding_windows, transposed_windows
+from ...._operators.kernels import attributes_of
+from ...._operators.operands import Sizes, require_shape
+from ...._operators.windows import Windows, conv_transpose_windows, conv_windows, sliding_windows
 from ..layout import Layout, ceil_div, collapse
 from ..native import sources
 from ..native import windows as native
@@ -83,24 +86,15 @@ def _convolve(
     return run
 
 
-def _fits(x: Layout, w: Layout, bias: Layout | None, channels: int, kernel_shape: Sizes) -> bool:
-    return (
-        x.ndim == w.ndim > 2 and kernel_shape in ((), w.shape[2:]) and (not bias or bias.shape == (channels,))
-    )
-
-
 @planner("Conv")
 @planner("FusedConv", domain=DOMAIN)
+@attributes_of(conv_windows)
 def plan_conv(
     site: Site, x: Layout, w: Layout, bias: Layout | None = None, *operands: Layout, steps: str = "[]",
-    auto_pad: str = "NOTSET", dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (),
-    pads: Sizes = (), strides: Sizes = (),
+    group: int = 1, **attributes: Any,
 ) -> Plan | None:  # fmt: skip
-    if w.ndim < 3 or not _fits(x, w, bias, w.shape[0], kernel_shape):
-        return None
-    if x.shape[1] != w.shape[1] * group or w.shape[0] % group:
-        return None
-    windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    windows = conv_windows(x.shape, w.shape, group=group, **attributes)
+    require_shape(bias, "B", w.shape[:1])
     positions = x.shape[0] * math.prod(windows.output)
     if not site.is_worthwhile(
         positions * max(w.size // MULTIPLY_ADDS_PER_UNIT, w.size // w.shape[0] * group)
@@ -124,23 +118,15 @@ def _phase_filters(w: np.ndarray, group: int, strides: Sizes) -> np.ndarray:
 
 
 @planner("ConvTranspose")
+@attributes_of(conv_transpose_windows)
 def plan_conv_transpose(
-    site: Site, x: Layout, w: Layout, bias: Layout | None = None, *,
-    auto_pad: str = "NOTSET", dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (),
-    output_padding: Sizes = (), output_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
-) -> Plan | None:  # fmt: skip
-    if w.ndim < 3 or group < 1 or not _fits(x, w, bias, w.shape[1] * group, kernel_shape):
-        return None
-    if (
-        x.shape[1] != w.shape[0]
-        or w.shape[0] % group
-        or not site.is_worthwhile(x.size * w.size // w.shape[0] // 8)
-    ):
-        return None
-    whole = transposed_windows(
-        x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
-    )
+    site: Site, x: Layout, w: Layout, bias: Layout | None = None, *, group: int = 1, **attributes: Any
+) -> Plan | None:
+    whole = conv_transpose_windows(x.shape, w.shape, group=group, **attributes)
     strides, rank, channels = whole.strides, x.ndim - 2, w.shape[1] * group
+    require_shape(bias, "B", [channels])
+    if not site.is_worthwhile(x.size * w.size // w.shape[0] // 8):
+        return None
     # Filling filters up with zeros would spread an infinite input further than its window.
     if set(whole.dilations) != {1} or any(
         size % step for size, step in zip(whole.kernel, strides, strict=True)
@@ -152,7 +138,7 @@ def plan_conv_transpose(
     ):
         return None
     taps = tuple(size // step for size, step in zip(whole.kernel, strides, strict=True))
-    windows = sliding_windows(x.shape[2:], taps, (), (), tuple(count - 1 for count in taps) * 2)
+    windows = sliding_windows(x.shape[2:], kernel_shape=taps, pads=tuple(count - 1 for count in taps) * 2)
     filters = Layout.row_major((channels * math.prod(strides), w.shape[0] // group, *taps))
     convolve = _convolve(
         site, x, filters, bias and Layout.row_major(filters.shape[:1]), group, windows, "[]", ()
@@ -176,11 +162,9 @@ def plan_conv_transpose(
 
 
 @planner("MaxPool")
-def plan_max_pool(
-    site: Site, x: Layout, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    dilations: Sizes = (), pads: Sizes = (), storage_order: int = 0, strides: Sizes = (),
-) -> Plan | None:  # fmt: skip
-    windows = sliding_windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+@attributes_of(sliding_windows)
+def plan_max_pool(site: Site, x: Layout, *, storage_order: int = 0, **attributes: Any) -> Plan | None:
+    windows = sliding_windows(x.shape[2:], **attributes)
     if len(site.node.outputs) > 1 or not site.is_worthwhile(x.size):
         return None
     return site.filling(x.shape[:2] + windows.output, _per_channel(site, "max", x, windows))
