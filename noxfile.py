@@ -15,8 +15,8 @@ nox.options.sessions = ["tests", "lint"]
 PROJECT = nox.project.load_toml("pyproject.toml")
 LIST_ADAPTERS = """
 import json
-from modeleditor_runtime._webgpu.device.adapters import list_adapters
-print(json.dumps(list_adapters()))
+from modeleditor_runtime.providers import find_provider
+print(json.dumps(find_provider("webgpu").devices()))
 """
 
 
@@ -99,11 +99,12 @@ def slow(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """Run ruff and mypy."""
+    """Run ruff, mypy and import-linter."""
     install(session, "ort,web", ("lint",))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    session.run("lint-imports", "--no-logo")
 
 
 @nox.session(reuse_venv=True)

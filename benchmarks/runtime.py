@@ -149,13 +149,13 @@ def measure(name: str, path: str, provider: str, threads: int, rounds: int, cloc
 def main(
     only: str, providers: list[str], threads: int, rounds: int, cpu_time: bool, models: Path | None
 ) -> None:
-    from modeleditor_runtime._webgpu.device.adapters import list_adapters
+    from modeleditor_runtime.providers import find_provider
 
     console = Console(width=160)
     with tempfile.TemporaryDirectory() as scratch:
         for provider in providers:
             device = (
-                "{adapter} ({adapter_type})".format(**list_adapters()[0])
+                "{adapter} ({adapter_type})".format(**find_provider("webgpu").devices()[0])
                 if provider == "webgpu"
                 else f"{threads} threads"
             )

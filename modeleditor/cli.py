@@ -93,6 +93,3 @@ def diff_command(first: Path, second: Path) -> None:
     if lines:
         raise SystemExit(1)
     click.echo("The models are the same.")
-
-
-commands: list[click.Command] = [inspect_command, diff_command]

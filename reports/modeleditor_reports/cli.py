@@ -46,6 +46,3 @@ def report(results: tuple[Path, ...], out: Path, history: tuple[Path, ...]) -> N
     for line in (overview.headline.text, *overview.cautions, *overview.remarks, f"Report: {index.resolve()}"):
         click.echo(_printable(line))
     raise SystemExit(overview.exit_status)
-
-
-commands = [report]

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import difflib
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 
 from ._errors import InvalidArgument
-
-WEBGPU_PREFIX = "ep.webgpuexecutionprovider."
 
 _SESSION_KEYS = (
     "session.disable_cpu_ep_fallback",
@@ -39,13 +37,12 @@ _WITHOUT_EFFECT = (
 )
 
 
-def webgpu_entries(config: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in config.items() if key.startswith(WEBGPU_PREFIX)}
-
-
-def check_session_keys(config: Mapping[str, str]) -> None:
-    for key in config:
-        if not key.startswith(WEBGPU_PREFIX):
+def check_session_keys(keys: Iterable[str], provider_prefixes: Iterable[str]) -> None:
+    """The providers check the entries that have their prefixes."""
+    unknown = [key for key in keys if key not in _SESSION_KEYS]
+    prefixes = tuple(provider_prefixes) if any(key.startswith("ep.") for key in unknown) else ()
+    for key in unknown:
+        if not key.startswith(prefixes):
             _check(key, _SESSION_KEYS)
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from modeleditor.internal import own_copy
 
 from ._config_keys import check_run_key
 from ._errors import InvalidArgument
-from ._session.values import OrtValue
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -53,7 +53,7 @@ class SessionOptions:
     log_severity_level: int = -1
     logid: str = ""
     preferred_output_location: str | Mapping[str, str] | None = None
-    """"cpu", "cpu-pinned" or "gpu-buffer", for all outputs or by name."""
+    """"cpu", "cpu-pinned" or a provider's location, such as "gpu-buffer", for all outputs or by name."""
     verify: bool = False
     """Compare the first run with the CPU provider's, and raise `VerificationFailed` on a mismatch."""
     verify_tolerance: float | None = None
@@ -90,13 +90,11 @@ class SessionOptions:
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         self._denotations[denotation.lower()] = _checked_size(denotation, size)
 
-    def add_initializer(self, name: str, value: OrtValue | np.ndarray) -> None:
+    def add_initializer(self, name: str, value: ArrayLike) -> None:
         """Use this array, uncopied, for the initializer. A model without that name is unaffected."""
         self._shared[name] = np.asarray(value)
 
-    def add_external_initializers(
-        self, names: Sequence[str], values: Sequence[OrtValue | np.ndarray]
-    ) -> None:
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[ArrayLike]) -> None:
         """Use copies of these arrays for the initializers, whose data files then need not exist."""
         self._external.update({name: own_copy(value) for name, value in zip(names, values, strict=True)})
 

@@ -1,4 +1,4 @@
-"""The runtime's subcommands of `modeleditor`."""
+"""The `compile` command."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from pathlib import Path
 import click
 
 from ._errors import ContextNotSupported, Error
-from ._interface.catalogue import provider_class
+from ._interface.catalogue import find_provider
 from ._options import SessionOptions
 from ._program.context.writing import ContextWriter
 from ._session.session import InferenceSession
-from ._webgpu.tuning import tune
 
 
 class _CouldNotRun(click.ClickException):
@@ -45,7 +44,7 @@ def compile_model(
     for key, value in entries.items():
         options.add_session_config_entry(key, str(value))
     try:
-        if provider_class(provider).context_source is None:
+        if find_provider(provider).context_source is None:
             raise ContextNotSupported(f"provider {provider!r} cannot save a compiled context")
         writer = ContextWriter.from_options(options, model)
         with InferenceSession(model, options, [provider], enable_fallback=False) as session:
@@ -55,6 +54,3 @@ def compile_model(
         raise _CouldNotRun(str(error)) from None
     assert writer is not None
     click.echo(writer.path)
-
-
-commands = [compile_model, tune]

@@ -177,12 +177,7 @@ assert not {"numpy", "onnx", "pytest", "rich"} & sys.modules.keys()
     assert "--update-baseline" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
-def test_every_command_of_every_package_is_offered():
-    from modeleditor.cli import commands as editor
-    from modeleditor_reports.cli import commands as reports
-    from modeleditor_runtime.cli import commands as runtime
-
-    assert {command.name for command in (*editor, *runtime, *reports)} <= _COMMANDS.keys()
+def test_every_command_loads():
     assert [name for name in _COMMANDS if invoke(name, "--help").exit_code] == []
 
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 Feeds = dict[str, Any]
 Storage = Literal["inline", "memory", "reference", "external", "mounted", "fed"]
 
-KERNEL_CHOICES = {"cpu": "compiled_kernels", "webgpu": "kernel_family"}
-"""The fields of a `Variation` that are options of our own providers."""
+KERNEL_CHOICES = ("compiled_kernels", "kernel_family")
+"""The fields of a `Variation` that are options, for the providers that declare them."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,17 +12,17 @@ from .._errors import ConformanceError
 from .signals import handling_stops
 from .terminal import as_text, echo
 
-# Name -> where the command, or a list that holds it, lives; and the line that --help shows for it.
+# Name -> where the command lives, and the line that --help shows for it.
 _COMMANDS = {
     "conformance": (f"{__name__}.conformance:command", "Test targets with generated models."),
     "check": (f"{__name__}.check:command", "Find the first node of a model that a target gets wrong."),
     "replay": (f"{__name__}.replay:command", "Run a finding's case again."),
-    "report": ("modeleditor_reports.cli:commands", "Merge results into one report."),
+    "report": ("modeleditor_reports.cli:report", "Merge results into one report."),
     "doctor": (f"{__name__}.doctor:command", "List the adapters and the targets that work here."),
-    "inspect": ("modeleditor.cli:commands", "Summarise a model."),
-    "diff": ("modeleditor.cli:commands", "Show how two models differ."),
-    "compile": ("modeleditor_runtime.cli:commands", "Write a compiled context model."),
-    "tune": ("modeleditor_runtime.cli:commands", "Find the fastest WebGPU kernels for this adapter."),
+    "inspect": ("modeleditor.cli:inspect_command", "Summarise a model."),
+    "diff": ("modeleditor.cli:diff_command", "Show how two models differ."),
+    "compile": ("modeleditor_runtime.cli:compile_model", "Write a compiled context model."),
+    "tune": ("modeleditor_runtime._webgpu.tuning:tune", "Find the fastest WebGPU kernels for this adapter."),
 }
 
 
@@ -37,8 +37,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        found = pkgutil.resolve_name(_COMMANDS[cmd_name][0])
-        return next((c for c in found if c.name == cmd_name), None) if isinstance(found, list) else found
+        return pkgutil.resolve_name(_COMMANDS[cmd_name][0])
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -21,15 +21,15 @@ def command(targets: tuple[str, ...]) -> None:
 
     Exits with 2 if a target named with --target does not work.
     """
-    from modeleditor_runtime._webgpu.device.adapters import list_adapters
+    from modeleditor_runtime.providers import find_provider
 
     from .._targets import target_names
 
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES)
     echo(f"{versions}\nPython {platform.python_version()} on {platform.platform()}\n\nWebGPU adapters")
-    adapters = list_adapters()
+    adapters = find_provider("webgpu").devices()
     for position, adapter in enumerate(adapters):
-        facts = (adapter.get(key) for key in ("device", "adapter_type", "backend_type", "description"))
+        facts = (adapter[key] for key in ("adapter", "adapter_type", "backend", "driver"))
         echo(f"  {position}: {', '.join(map(str, filter(None, facts)))}")
     echo("  none\n\nTargets" if not adapters else "\nTargets")
 

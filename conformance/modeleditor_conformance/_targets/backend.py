@@ -89,7 +89,7 @@ class Backend(ABC):
     def applicable(self, model: ModelProto, variation: Variation) -> Variation:
         """The variation less what this target cannot do. Fed weights, warm-ups and neighbours suit all."""
         variation = variation.without("optimization", "cpu_nodes", "reload", "location", "context")
-        variation = variation.without(*KERNEL_CHOICES.values())
+        variation = variation.without(*KERNEL_CHOICES)
         return variation if variation.storage == "fed" else variation.without("storage")
 
     def run(self, session: Any, feeds: Feeds, variation: Variation) -> list[Any]:

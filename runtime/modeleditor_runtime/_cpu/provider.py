@@ -7,7 +7,8 @@ import functools
 import os
 import platform
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,25 +27,18 @@ from .ownership import compact
 
 _MOST_THREADS, _MOST_DEFAULT_THREADS = 1024, 16
 _LARGE_MODEL_BYTES = 1 << 22  # with this many weights, loading the compiler pays for the small nodes too
-_SWITCH = {"1": True, "true": True, "0": False, "false": False}
-_CHOICES: dict[str, dict[str, Any]] = {
-    "compiled_kernels": {"auto": None, "always": True, "never": False},
-    "pack_weights": _SWITCH,
-    "vector_lanes": {"0": 0, "4": 4, "8": 8, "16": 16},
-}
-# onnxruntime's programs pass these for its allocator. They change no result.
-_WITHOUT_EFFECT = ("use_arena", "arena_extend_strategy")
 
 
-def _choice(options: Mapping[str, Any], name: str) -> Any:
-    """The option's value. The first choice is the default."""
-    choices = _CHOICES[name]
-    text = str(options.get(name, next(iter(choices)))).lower()
-    if text not in choices:
-        raise InvalidArgument(
-            f"CPU option {name!r} is {options[name]!r}, but must be one of {', '.join(choices)}"
-        )
-    return choices[text]
+@dataclass(frozen=True)
+class CpuSettings:
+    threads: int = 0
+    compiled_kernels: Literal["auto", "always", "never"] = "auto"
+    pack_weights: bool = True
+    vector_lanes: Literal[0, 4, 8, 16] = 0
+
+    def __post_init__(self) -> None:
+        if self.threads > _MOST_THREADS:
+            raise InvalidArgument(f"cpu option 'threads' must be at most {_MOST_THREADS}, not {self.threads}")
 
 
 def _usable_cores() -> int:
@@ -60,24 +54,18 @@ def _inserted(insert: Callable[..., Any], items: Any, item: np.ndarray, position
 class CpuProvider(Provider):
     name = "cpu"
     onnxruntime_name = "CPUExecutionProvider"
+    Settings = CpuSettings
+    settings: CpuSettings
+    # onnxruntime's programs pass these for its allocator.
+    option_spellings = dict.fromkeys(["use_arena", "arena_extend_strategy"])
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
-        known = ["threads", *_CHOICES]
-        for name in options.keys() - {*known, *_WITHOUT_EFFECT}:
-            raise InvalidArgument(f"unknown CPU option {name!r}; the options are {', '.join(known)}")
-        threads = str(options.get("threads", 0))
-        if not threads.isdecimal() or int(threads) > _MOST_THREADS:
-            raise InvalidArgument(
-                f"CPU option 'threads' is {threads!r}, but must be from 0 to {_MOST_THREADS}"
-            )
-        self._chosen_threads = int(threads)
-        self._compiles = _choice(options, "compiled_kernels")
         self._resources = Resources(
-            threads=int(threads) or min(_usable_cores(), _MOST_DEFAULT_THREADS),
-            pack_weights=_choice(options, "pack_weights"),
-            vector_lanes=_choice(options, "vector_lanes"),
-            is_forced=bool(self._compiles),
+            threads=self.settings.threads or min(_usable_cores(), _MOST_DEFAULT_THREADS),
+            pack_weights=self.settings.pack_weights,
+            vector_lanes=self.settings.vector_lanes,
+            is_forced=self.settings.compiled_kernels == "always",
         )
 
     def decline(self, node: Node) -> str | None:
@@ -85,14 +73,15 @@ class CpuProvider(Provider):
 
     def compile(self, partition: Partition) -> Executable:
         weights = sum(getattr(constant, "nbytes", 0) for constant in partition.constants.values())
-        always = bool(self._compiles) or weights >= _LARGE_MODEL_BYTES
+        always = self._resources.is_forced or weights >= _LARGE_MODEL_BYTES
         sites: list[Site] = []
         changeable = in_users_memory(partition.constants)
 
         def kernel_for(node: Node) -> Callable[..., Any]:
             if (node.domain, node.op_type) == ("", "SequenceInsert"):
                 return functools.partial(_inserted, bind(node))
-            planner = None if self._compiles is False or node.shape_arithmetic else PLANNERS.find(node)
+            plain = self.settings.compiled_kernels == "never" or node.shape_arithmetic
+            planner = None if plain else PLANNERS.find(node)
             if planner is None or planner.decline(node):
                 return bind(node)
             sites.append(
@@ -130,5 +119,5 @@ class CpuProvider(Provider):
 
     def _threading_scope(self) -> contextlib.AbstractContextManager[None]:
         # Idle BLAS threads spin, and would take the cores from the compiled kernels' threads.
-        limit = 1 if self._resources.has_compiled else self._chosen_threads
+        limit = 1 if self._resources.has_compiled else self.settings.threads
         return BlasLimit(limit) if limit else contextlib.nullcontext()

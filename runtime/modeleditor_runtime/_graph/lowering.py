@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from modeleditor.internal import find_schema
 
+from .._errors import InvalidArgument
 from .._interface.node import Node, ValueType
 
 OPSET = "opset"
@@ -44,6 +45,21 @@ def numpy_type(dtype: ir.DataType | None) -> np.dtype[Any] | None:
     return np.dtype(object) if dtype == ir.DataType.STRING else dtype.numpy()
 
 
+def is_text(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "OUST"
+
+
+def onnx_type_of(dtype: np.dtype[Any]) -> ir.DataType:
+    if is_text(dtype):
+        return ir.DataType.STRING
+    if not dtype.isnative:
+        raise InvalidArgument(f"{dtype.str} is not in this machine's byte order: convert it with astype")
+    try:
+        return ir.DataType.from_numpy(dtype)
+    except TypeError:
+        raise InvalidArgument(f"ONNX has no element type for {dtype}") from None
+
+
 def value_type(value: ir.Value) -> ValueType:
     match value.type:
         case ir.TensorType(dtype=dtype) | ir.SparseTensorType(dtype=dtype):
@@ -71,7 +87,26 @@ def lower_node(node: ir.Node, opsets: Mapping[str, int]) -> Node:
         attributes={name: _attribute(attribute) for name, attribute in node.attributes.items()},
         input_types=tuple(value_type(value) if value else None for value in inputs),
         output_types=tuple(value_type(value) if value else None for value in outputs),
+        constants=_Arrays(
+            {v.name: v.const_value for v in inputs if v and v.name and v.const_value is not None}
+        ),
     )
+
+
+class _Arrays(Mapping[str, np.ndarray]):
+    """Few constants are ever looked at, and a packed or sparse one is costly to read."""
+
+    def __init__(self, tensors: Mapping[str, ir.TensorProtocol]) -> None:
+        self._tensors = tensors
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return array_of(self._tensors[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
 
 
 def _present(values: Sequence[ir.Value | None]) -> list[ir.Value | None]:

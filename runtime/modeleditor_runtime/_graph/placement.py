@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from .._errors import Unsupported
+from .._interface.lineup import Lineup
 from .._interface.node import Node
 from .._interface.provider import Provider
 from .lowering import constant_of, lower_node
@@ -18,7 +19,6 @@ _CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 _RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
-_SHAPE_READERS = frozenset({"Shape", "Size"})
 _SMALL_ELEMENTS = 64
 
 
@@ -62,20 +62,20 @@ def is_random(node: ir.Node) -> bool:
 
 
 def place(
-    graph: ir.Graph, providers: Sequence[Provider], opsets: Mapping[str, int], forced_to_cpu: Collection[str]
+    graph: ir.Graph, providers: Lineup, opsets: Mapping[str, int], forced_to_cpu: Collection[str]
 ) -> dict[ir.Node, Placed]:
-    """Place the nodes of a graph and its bodies, EPContext nodes aside. The last provider is the CPU."""
+    """Place the nodes of a graph and its bodies, EPContext nodes aside."""
     nodes = {node: lower_node(node, opsets) for node in graph.all_nodes() if not is_context(node)}
-    cpu = providers[-1]
+    cpu = providers.host
     from_shapes = _computable_while_planning(nodes, cpu)
     read_by_host: set[ir.Value | None] = set()
     placed = {}
     # Backwards, so that it is known which values a consumer needs on the host.
     for node, lowered in reversed(nodes.items()):
         if is_control_flow(node):
-            placed[node] = Placed(lowered, providers[0], "control flow, driven from the host")
+            placed[node] = Placed(lowered, providers.preferred, "control flow, driven from the host")
             read_by_host.update(node.inputs[: {"If": 1, "Loop": 2}.get(node.op_type, 0)])
-        elif _reads_shape(node):
+        elif lowered.reads_only_shape:
             placed[node] = _as_shape_arithmetic(lowered, cpu)
         elif node in from_shapes and (
             read_by_host.intersection(node.outputs) or (from_shapes[node] and _is_small(lowered))
@@ -88,10 +88,6 @@ def place(
                 node.inputs[i] for i in entry.provider.host_inputs(lowered) if i < len(node.inputs)
             )
     return {node: placed[node] for node in nodes}
-
-
-def _reads_shape(node: ir.Node) -> bool:
-    return node.op_type in _SHAPE_READERS and not node.domain
 
 
 def _as_shape_arithmetic(node: Node, cpu: Provider) -> Placed:
@@ -111,7 +107,7 @@ def _computable_while_planning(nodes: Mapping[ir.Node, Node], cpu: Provider) -> 
     found: dict[ir.Node, bool] = {}
     for node, lowered in nodes.items():
         sources = [v.producer() for v in node.inputs if v is not None and v.const_value is None]
-        if _reads_shape(node):
+        if lowered.reads_only_shape:
             found[node] = True
         elif (
             all(source in found for source in sources)
@@ -122,13 +118,13 @@ def _computable_while_planning(nodes: Mapping[ir.Node, Node], cpu: Provider) -> 
     return found
 
 
-def _choose(node: Node, providers: Sequence[Provider], forced_to_cpu: Collection[str]) -> Placed:
+def _choose(node: Node, providers: Lineup, forced_to_cpu: Collection[str]) -> Placed:
     forced = node.name in forced_to_cpu
     refusals: list[str] = []
-    for provider in providers[-1:] if forced else providers:
+    for provider in [providers.host] if forced else providers:
         reason = provider.decline(node)
         if reason is None:
             why = "forced to the CPU" if forced else "; ".join(refusals) or "claimed"
-            return Placed(node, provider, why, fell_back=bool(refusals) and provider is providers[-1])
+            return Placed(node, provider, why, fell_back=bool(refusals) and provider is providers.host)
         refusals.append(f"{provider.name}: {reason}")
     raise Unsupported(f"no provider computes {node}: {'; '.join(refusals)}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -35,6 +35,12 @@ class Node:
     output_types: tuple[ValueType | None, ...]
     shape_arithmetic: bool = False
     """The outputs follow from shapes and constants alone, so the host computes them once per plan."""
+    constants: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+    """The values of the inputs that are constant, by name. To keep the node is to keep these."""
+
+    @property
+    def reads_only_shape(self) -> bool:
+        return self.op_type in ("Shape", "Size") and not self.domain
 
     def __str__(self) -> str:
         return f"{self.op_type} node {self.name!r}"

@@ -6,17 +6,22 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from modeleditor.internal import FIRST_DECIDING_INPUT
+
 from .._errors import ContextNotSupported, Fail, InvalidArgument, Unsupported
 from .node import Node
+from .settings import read_settings
 
 
 class DeviceTensor(ABC):
     """A tensor in a device's memory, in ONNX's row-major byte layout. Freed with its last reference."""
 
+    location: ClassVar[str]
+    """The `location` of its provider."""
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
@@ -52,7 +57,7 @@ def on_host(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Partition:
-    """Consecutive nodes placed on one provider, with the shape arithmetic among them. No control flow."""
+    """Nodes placed on one provider, sorted, with the shape arithmetic among them. No control flow."""
 
     name: str
     nodes: tuple[Node, ...]
@@ -103,14 +108,46 @@ class Provider(ABC):
 
     name: ClassVar[str]
     onnxruntime_name: ClassVar[str]
+    Settings: ClassVar[type | None] = None
+    """A dataclass whose fields are its options. Without one, `options` are not checked."""
+    option_spellings: ClassVar[Mapping[str, str | None]] = {}
+    """Other names for its options, and with None those that it accepts to no effect."""
+    location: ClassVar[str | None] = None
+    """What an `OrtValue` in its device's memory is said to be in. A provider with one has `upload`."""
+    device_types: ClassVar[tuple[str, ...]] = ()
+    """What else a `device_type` may say for that location, beside the provider's name."""
+    arithmetic: ClassVar[Literal["ieee", "wgsl"]] = "ieee"
+    """Whose promises of accuracy the conformance suite holds it to."""
     context_source: ClassVar[str | None] = None
     """The `source` of the EPContext nodes that this provider writes and loads."""
     evaluates_shapes: ClassVar[bool] = False
     """Whether its partitions may hold shape arithmetic, which it was not asked to claim."""
+    fixed_shapes: ClassVar[bool] = False
+    """Whether `compile` is called for each set of input shapes, with all shapes worked out."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         """Raise `InvalidArgument` for a bad option, and `ProviderUnavailable` if the backend cannot start."""
         self.options = dict(options)
+        self.settings = self.read_options(options)
+
+    @classmethod
+    def read_options(cls, options: Mapping[str, Any]) -> Any:
+        return cls.Settings and read_settings(cls.name, cls.Settings, cls.option_spellings, options)
+
+    @classmethod
+    def config_prefix(cls) -> str:
+        """How the keys of the session's config entries begin that are options for this provider."""
+        return f"ep.{cls.onnxruntime_name.lower()}."
+
+    @classmethod
+    def devices(cls) -> list[dict[str, Any]]:
+        """Facts about each device that it could start on, best first. `software` is false for hardware."""
+        return [{"software": True}]
+
+    @classmethod
+    def for_buffer(cls, buffer: Any) -> Self:
+        """A provider on the device that has this buffer."""
+        return cls({})
 
     @abstractmethod
     def decline(self, node: Node) -> str | None:
@@ -121,7 +158,8 @@ class Provider(ABC):
 
     def host_inputs(self, node: Node) -> Collection[int]:
         """Positions of the inputs whose values are read while planning, as they decide a shape."""
-        return ()
+        count = len(node.inputs)
+        return range(FIRST_DECIDING_INPUT.get(node.op_type, count), count) if self.fixed_shapes else ()
 
     def describe(self) -> dict[str, str]:
         """Facts about the device, for reports."""
@@ -132,11 +170,12 @@ class Provider(ABC):
         return {}
 
     def upload(self, array: np.ndarray) -> DeviceTensor:
+        """A copy in the device's memory. Raise `Unsupported` for a type that it cannot hold."""
         raise InvalidArgument(f"provider {self.name!r} has no device memory")
 
     def wrap(self, buffer: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> DeviceTensor:
         """A tensor over a device buffer that the user owns."""
-        raise InvalidArgument(f"provider {self.name!r} has no device memory")
+        raise InvalidArgument(f"provider {self.name!r} takes no buffers of yours")
 
     def save_context(self, partitions: Mapping[str, Executable]) -> bytes:
         """One payload for these compiled partitions, by name."""

@@ -56,12 +56,12 @@ class Kernel:
 
 
 class Registry:
-    """One provider's kernels, gathered from every module of a package when first needed."""
+    """One provider's kernels. With a `package`, every module in it is imported when one is first needed."""
 
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str = "") -> None:
         self._package = package
         self._kernels: dict[tuple[str, str], dict[int, Kernel]] = {}
-        self._loaded = False
+        self._loaded = not package
 
     def operator(
         self,

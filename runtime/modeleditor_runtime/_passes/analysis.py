@@ -103,7 +103,7 @@ class Analysis:
     def _is_declined(self, node: ir.Node) -> bool:
         rewriter = self._rewriter
         return node.name not in rewriter.forced_to_cpu and bool(
-            rewriter.providers[0].decline(rewriter.lower(node))
+            rewriter.providers.preferred.decline(rewriter.lower(node))
         )
 
     def _expand(self, node: ir.Node) -> None:
@@ -113,7 +113,7 @@ class Analysis:
         function = functions.schema_function(rewriter, node)
         if function is None:
             return
-        nobody_claims = all(provider.decline(lowered) for provider in rewriter.providers[1:])
+        nobody_claims = all(provider.decline(lowered) for provider in rewriter.providers)
         if nobody_claims or self._body_stays_on_first_provider(node, function):
             functions.inline(rewriter, node, function)
 

@@ -13,8 +13,8 @@ from modeleditor.internal import as_tensor, require_densifiable, require_expanda
 
 from .._errors import InvalidGraph
 from .._graph.lowering import OPSET, lower_node
+from .._interface.lineup import Lineup
 from .._interface.node import Node
-from .._interface.provider import Provider
 from .budget import Budget
 from .copying import Names, working_copy
 
@@ -24,7 +24,7 @@ class Rewriter:
         self,
         source: ir.Model,
         overridden: Collection[str],
-        providers: Sequence[Provider],
+        providers: Lineup,
         forced_to_cpu: Collection[str],
     ) -> None:
         tensors = list(tensors_in_use(source))
@@ -68,7 +68,7 @@ class Rewriter:
 
     def substitute(self, old: Sequence[ir.Value], nodes: Sequence[ir.Node], before: ir.Node) -> bool:
         """Let the last of `nodes` compute `old`, if the first provider claims them all."""
-        if any(self.providers[0].decline(self.lower(node)) for node in nodes):
+        if any(self.providers.preferred.decline(self.lower(node)) for node in nodes):
             for node in nodes:
                 detach(node)
             return False

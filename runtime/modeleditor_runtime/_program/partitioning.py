@@ -14,16 +14,19 @@ from modeleditor.internal import subgraphs
 
 from .._graph.lowering import constant_of, value_type
 from .._graph.placement import Placed, is_control_flow
+from .._interface.lineup import Lineup
 from .._interface.provider import Executable, Partition, Provider
 from .._passes.analysis import BODY_SHAPES
 from .control_flow import BodyTypes, ControlFlow
 from .program import Program, Step
+from .scheduling import Task, schedule
+from .specialising import compile_for_shapes
 
 
 def build_program(
     graph: ir.Graph,
     placed: Mapping[ir.Node, Placed],
-    providers: Sequence[Provider],
+    providers: Lineup,
     contexts: Mapping[ir.Node, tuple[Provider, Executable]],
     name_prefix: str,
 ) -> tuple[Program, dict[Step, list[ir.Node]]]:
@@ -58,7 +61,7 @@ def _constants(values: Iterable[ir.Value | None]) -> dict[str, np.ndarray]:
 @dataclasses.dataclass
 class _Builder:
     placed: Mapping[ir.Node, Placed]
-    providers: Sequence[Provider]
+    providers: Lineup
     contexts: Mapping[ir.Node, tuple[Provider, Executable]]
     name_prefix: str
     on_failure: contextlib.ExitStack
@@ -68,7 +71,10 @@ class _Builder:
     def program(self, graph: ir.Graph, outer: Sequence[ir.Value]) -> Program:
         steps = []
         constants = _constants(graph.outputs)
-        for provider, nodes in self._groups(graph):
+        listed = list(graph)
+        positions: dict[ir.Node | None, int] = {node: position for position, node in enumerate(listed)}
+        for provider, members in schedule([self._task(node, positions) for node in listed], self.providers):
+            nodes = [listed[position] for position in members]
             if provider is not None:
                 steps.append(self._partition(provider, nodes))
                 self.members[steps[-1]] = nodes
@@ -78,25 +84,13 @@ class _Builder:
             steps.append(self._context(node) if node in self.contexts else self._control_flow(node))
         return Program(steps, _names([*graph.inputs, *outer]), _names(graph.outputs), constants)
 
-    def _groups(self, graph: ir.Graph) -> Iterator[tuple[Provider | None, list[ir.Node]]]:
-        """Runs of nodes for one provider, and without a provider those that are steps by themselves."""
-        for stands_alone, stretch in itertools.groupby(
-            graph, lambda n: n in self.contexts or is_control_flow(n)
-        ):
-            nodes = list(stretch)
-            if stands_alone:
-                yield from ((None, [node]) for node in nodes)
-                continue
-            # Shape arithmetic joins its neighbours, if their provider takes it.
-            computing = (self.placed[node] for node in nodes if not self.placed[node].node.shape_arithmetic)
-            current = next((entry.provider for entry in computing), self.providers[0])
-            hosts = {}
-            for node in nodes:
-                entry = self.placed[node]
-                if not (entry.node.shape_arithmetic and current.evaluates_shapes):
-                    current = entry.provider
-                hosts[node] = current
-            yield from ((host, list(group)) for host, group in itertools.groupby(nodes, hosts.get))
+    def _task(self, node: ir.Node, positions: Mapping[ir.Node | None, int]) -> Task:
+        stands_alone = node in self.contexts or is_control_flow(node)
+        read = (*node.inputs, *outer_values(subgraphs(node))) if stands_alone else node.inputs
+        needs = [positions[producer] for v in read if v and (producer := v.producer()) in positions]
+        if stands_alone:
+            return Task(None, False, needs)
+        return Task(self.placed[node].provider, self.placed[node].node.shape_arithmetic, needs)
 
     def _partition(self, provider: Provider, nodes: list[ir.Node]) -> Step:
         members = set(nodes)
@@ -119,9 +113,13 @@ class _Builder:
                 _names(v for v, source in sources.items() if source and source.node.shape_arithmetic)
             ),
         )
-        executable = provider.compile(partition)
+        executable = (
+            compile_for_shapes(provider, partition, nodes)
+            if provider.fixed_shapes
+            else provider.compile(partition)
+        )
         self.on_failure.callback(executable.close)
-        is_cpu = provider is self.providers[-1]
+        is_cpu = provider is self.providers.host
         first = min(partition.nodes, key=lambda node: node.shape_arithmetic)
         return Step(
             partition.name, executable, partition.inputs, partition.outputs, provider, is_cpu, str(first)
@@ -149,7 +147,7 @@ class _Builder:
             {name: self.program(graph, outer) for name, graph in graphs.items()},
             _body_types(next(iter(graphs.values()))),
         )
-        is_cpu = entry.provider is self.providers[-1]
+        is_cpu = entry.provider is self.providers.host
         inputs = entry.node.inputs + _names(outer)
         return Step(
             entry.node.name, executable, inputs, entry.node.outputs, entry.provider, is_cpu, str(entry.node)

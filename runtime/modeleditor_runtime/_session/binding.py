@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._errors import InvalidArgument
+from .._graph.lowering import onnx_type_of
 from .._interface.provider import DeviceTensor
 from . import host_memory as host
-from .values import DEVICE, PINNED, OrtValue, location_of, require_device
+from .locations import PINNED, HasProviders, device_for, location_of
+from .runner import Runner
+from .values import OrtValue
 
-if TYPE_CHECKING:
-    from .session import InferenceSession
+
+class _Session(HasProviders, Protocol):
+    @property
+    def _runner(self) -> Runner: ...
 
 
 class IOBinding:
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: _Session) -> None:
         self._session = session
         self._inputs: dict[str, OrtValue] = {}
         self._outputs: dict[str, OrtValue | str | None] = {}
@@ -44,7 +49,7 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: Any,
     ) -> None:
-        """Bind host memory by its address, which must stay valid, or for "webgpu" a wgpu buffer."""
+        """Bind host memory by its address, which must stay valid, or a device's own buffer."""
         self.bind_ortvalue_input(name, self._wrap(device_type, device_id, element_type, shape, buffer_ptr))
 
     def bind_output(
@@ -61,9 +66,10 @@ class IOBinding:
         An output that is allocated must have any type and shape given. Sizes that are no number match all.
         """
         if buffer_ptr is None:
-            location = self._location(device_type or "cpu", device_id)
+            providers = self._session._providers
+            device_for(device_type or "cpu", providers, device_id)
             dtype = None if element_type is None else host.element_type_of(element_type)
-            self._bind_output(name, device_type and location)
+            self._bind_output(name, device_type and location_of(device_type, providers))
             if dtype is not None or shape is not None:
                 self._expected[name] = dtype, None if shape is None else tuple(shape)
         elif element_type is None or shape is None:
@@ -84,16 +90,11 @@ class IOBinding:
         self._outputs[name], self._checked = target, False
         self._expected.pop(name, None)
 
-    def _location(self, device_type: str, device_id: int) -> str:
-        location = location_of(device_type)
-        require_device(location, self._session._runner.providers.started[0], device_id)
-        return location
-
     def _wrap(
         self, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer: Any
     ) -> OrtValue:
-        if self._location(device_type, device_id) == DEVICE:
-            return OrtValue.from_gpu_buffer(buffer, element_type, shape, session=self._session)
+        if provider := device_for(device_type, self._session._providers, device_id):
+            return OrtValue._over_device_buffer(provider, buffer, element_type, shape)
         tensor = host.at_address(buffer, host.element_type_of(element_type), host.shape_of(shape))
         return OrtValue(tensor, PINNED)
 
@@ -116,7 +117,7 @@ class IOBinding:
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [
-            value.numpy() if value.location == DEVICE else copy.deepcopy(value.numpy())
+            value.numpy() if isinstance(value._held, DeviceTensor) else copy.deepcopy(value.numpy())
             for value in self._results
         ]
 
@@ -139,7 +140,7 @@ class IOBinding:
 
 def _wait_for(values: Iterable[Any]) -> None:
     for value in values:
-        if isinstance(value, OrtValue) and value.location == DEVICE:
+        if isinstance(value, OrtValue) and isinstance(value._held, DeviceTensor):
             value._content.wait()
 
 
@@ -147,7 +148,7 @@ def _require_match(
     name: str, result: OrtValue, dtype: np.dtype[Any] | None, shape: Sequence[Any] | None
 ) -> None:
     tensor = result._tensor
-    if dtype is not None and host.onnx_type_of(dtype) != result.element_type():
+    if dtype is not None and onnx_type_of(dtype) != result.element_type():
         raise InvalidArgument(f"output {name!r} is {tensor.dtype}, but was bound as {dtype}")
     if shape is not None and (
         len(shape) != len(tensor.shape)

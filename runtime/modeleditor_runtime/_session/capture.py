@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._errors import InvalidArgument, ProviderUnavailable
+from .._errors import InvalidArgument
 from .._interface.provider import DeviceTensor, Provider, RunContext
 from .._program.program import Program
-from .._webgpu.device import forks
-from .values import DEVICE, OrtValue, upload
+from .locations import CPU, upload
+from .values import OrtValue
 
 
 class CapturedGraph:
     """One recording. Each replay rewrites the same outputs: the caller's, or else its own."""
 
     def __init__(self, provider: Provider) -> None:
-        self._provider = provider
-        self._lock = threading.Lock()
+        self._provider, self._location = provider, provider.location or ""
+        self._locks: dict[int, threading.Lock] = {}  # by process, as a fork may have caught one closed
         self._shapes: list[tuple[int, ...]] | None = None
         self._own: list[OrtValue] = []
         self._layouts: list[tuple[tuple[int, ...], Any]] = []
@@ -35,13 +36,8 @@ class CapturedGraph:
         context: RunContext,
     ) -> list[OrtValue]:
         for name, value in zip(program.inputs, inputs, strict=True):
-            if not isinstance(value, DeviceTensor):
-                raise InvalidArgument(
-                    f"graph capture needs input {name!r} in a gpu-buffer, but it is on the CPU"
-                )
-        if forks.inherited and self._provider.name == "webgpu":
-            raise ProviderUnavailable(forks.ADVICE)
-        with self._lock:
+            self._require_on_device(f"input {name!r}", getattr(value, "location", CPU))
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._shapes is None:
                 self._learn_outputs(program, inputs, context)
             for name, value, shape in zip(program.inputs, inputs, self._shapes or (), strict=True):
@@ -51,7 +47,7 @@ class CapturedGraph:
                         f"{list(shape)}; call release_captured_graph, or use another gpu_graph_id"
                     )
             outputs = [
-                self._output(position, name, targets.get(position, DEVICE))
+                self._output(position, name, targets.get(position, self._location))
                 for position, name in enumerate(names)
             ]
             tensors = [output._content for output in outputs]
@@ -68,6 +64,12 @@ class CapturedGraph:
             self._recorded[2]()
             return outputs
 
+    def _require_on_device(self, what: str, location: Any) -> None:
+        if location != self._location:
+            raise InvalidArgument(
+                f"graph capture needs {what} in a {self._location}, but it is in {location}"
+            )
+
     def _learn_outputs(self, program: Program, inputs: Sequence[Any], context: RunContext) -> None:
         results = program.run(inputs, range(len(program.outputs)), context)
         self._own = [
@@ -78,14 +80,13 @@ class CapturedGraph:
 
     def _output(self, position: int, name: str, target: OrtValue | str) -> OrtValue:
         shape, dtype = self._layouts[position]
-        if target == DEVICE:
-            if self._own[position].location != DEVICE:
+        if target == self._location:
+            if self._own[position].location != self._location:
                 self._own[position] = OrtValue(upload(self._provider, np.zeros(shape, dtype)))
             return self._own[position]
-        if isinstance(target, str) or not isinstance(tensor := target._content, DeviceTensor):
-            raise InvalidArgument(
-                f"graph capture needs output {name!r} in a gpu-buffer, but it is on the CPU"
-            )
+        self._require_on_device(f"output {name!r}", getattr(target, "location", target))
+        assert isinstance(target, OrtValue)
+        tensor = target._content
         if (tensor.shape, tensor.dtype) != (shape, dtype):
             raise InvalidArgument(f"output {name!r} is {dtype}{list(shape)}, and does not fit {target!r}")
         return target

@@ -14,23 +14,8 @@ import numpy as np
 import onnx_ir as ir
 
 from .._errors import InvalidArgument
-from .._graph.lowering import numpy_type
-from .._webgpu.shaders.elements import from_bytes, to_bytes
-
-
-def is_text(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "OUST"
-
-
-def onnx_type_of(dtype: np.dtype[Any]) -> ir.DataType:
-    if is_text(dtype):
-        return ir.DataType.STRING
-    if not dtype.isnative:
-        raise InvalidArgument(f"{dtype.str} is not in this machine's byte order: convert it with astype")
-    try:
-        return ir.DataType.from_numpy(dtype)
-    except TypeError:
-        raise InvalidArgument(f"ONNX has no element type for {dtype}") from None
+from .._graph.lowering import is_text, numpy_type, onnx_type_of
+from .._interface.raw import from_bytes, to_bytes
 
 
 def element_type_of(given: Any) -> np.dtype[Any]:

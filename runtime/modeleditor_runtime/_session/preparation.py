@@ -14,7 +14,8 @@ from modeleditor.internal import printable, release_graph
 from .. import _passes
 from .._errors import FallbackDisabled, FallbackWarning, InvalidArgument
 from .._graph.placement import NodePlacement, is_random, place
-from .._interface.catalogue import ProviderList
+from .._interface.lineup import Lineup
+from .._interface.provider import Provider
 from .._log import INFO, VERBOSE, log
 from .._options import SessionOptions
 from .._passes.copying import node_name
@@ -36,7 +37,7 @@ class Prepared:
     def __init__(
         self,
         source: ir.Model,
-        providers: ProviderList,
+        providers: Lineup,
         options: SessionOptions,
         *,
         overridden: Collection[str] = (),
@@ -44,21 +45,21 @@ class Prepared:
         writer: ContextWriter | None = None,
     ) -> None:
         """`source` is left as it is. Initializers are constants, apart from the `overridden` ones."""
-        started, forced = providers.started, _forced_nodes(providers, options)
+        forced = _forced_nodes(providers, options)
         if forced and (unknown := forced - {node_name(n, i) for i, n in enumerate(source.graph.all_nodes())}):
             raise InvalidArgument(f"force_cpu_nodes names nodes that the model lacks: {sorted(unknown)}")
-        rewriter = Rewriter(source, overridden, started, forced)
+        rewriter = Rewriter(source, overridden, providers, forced)
         model, graph = rewriter.model, rewriter.model.graph
         # A context model holds bodies as plain ONNX, so they must stay free of our fused operators.
         _passes.run_passes(rewriter, _enabled_passes(options), fuse_in_bodies=writer is None)
-        placed = place(graph, started, model.opset_imports, rewriter.forced_to_cpu)
+        placed = place(graph, providers, model.opset_imports, rewriter.forced_to_cpu)
         self.fallen = [entry.summary() for entry in placed.values() if entry.fell_back]
         if self.fallen and options._flag(NO_FALLBACK):
             raise FallbackDisabled(f"fallback to the CPU is disabled, but {self._fallback_message()}")
 
-        with load_contexts(graph, started, options, path) as contexts:
+        with load_contexts(graph, providers, options, path) as contexts:
             prefix = options._config.get("ep.context_node_name_prefix", "")
-            self.program, members = build_program(graph, placed, started, contexts, prefix)
+            self.program, members = build_program(graph, placed, providers, contexts, prefix)
         self.placement = [
             placed[node].summary()
             if node in placed
@@ -81,11 +82,13 @@ class Prepared:
         finally:
             release_graph(graph)  # its functions are the source's
 
-    def obstacle_to_capture(self) -> str | None:
+    def obstacle_to_capture(self, provider: Provider) -> str | None:
         steps = self.program.steps
         for step in steps:
             if step.on_host or isinstance(step.executable, ControlFlow):
                 return f"{step.summary} runs on the host"
+            if step.provider is not provider or provider.location is None:
+                return f"{step.summary} does not run in the device memory of provider {provider.name!r}"
         return f"it runs in {len(steps)} parts" if len(steps) > 1 else None
 
     def report(self, options: SessionOptions) -> None:
@@ -103,12 +106,12 @@ class Prepared:
         return printable(f"these nodes can run only on the CPU: {', '.join(named)}{more}")
 
 
-def _close(program: Program, providers: ProviderList) -> None:
+def _close(program: Program, providers: Lineup) -> None:
     """Takes the providers only so that they outlive the program."""
     program.close()
 
 
-def _forced_nodes(providers: ProviderList, options: SessionOptions) -> frozenset[str]:
+def _forced_nodes(providers: Lineup, options: SessionOptions) -> frozenset[str]:
     names = providers.session_options.get("force_cpu_nodes", ())
     listed = names.splitlines() if isinstance(names, str) else names
     return frozenset([*listed, *options._config.get("session.force_cpu_nodes", "").splitlines()]) - {""}

@@ -11,22 +11,24 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from cachetools import LRUCache
 
 from modeleditor.internal import release_weights
 
 from .._errors import Fail, InvalidArgument
 from .._forking import no_fork
 from .._graph.loading import watch_weights
-from .._interface.catalogue import ProviderList
+from .._interface.lineup import Lineup
 from .._interface.provider import DeviceTensor, RunContext, on_host
 from .._interface.sequences import handed_out
 from .._options import GraphOptimizationLevel, RunOptions, SessionOptions, parse_flag
 from .._program.context.writing import ContextWriter
 from .capture import CapturedGraph
+from .locations import CPU, ON_HOST, location_of, upload
 from .preparation import Prepared
 from .profiling import Profiler
 from .signature import Signature
-from .values import CPU, DEVICE, OrtValue, location_of, upload
+from .values import OrtValue
 from .verification import verify
 
 Target = OrtValue | str
@@ -41,7 +43,7 @@ class Runner:
     def __init__(
         self,
         model: ir.Model,
-        providers: ProviderList,
+        providers: Lineup,
         options: SessionOptions,
         path: Path | None,
         writer: ContextWriter | None = None,
@@ -52,25 +54,24 @@ class Runner:
         self._watch = watch_weights(model)
         self._require_same_weights()
         self.signature = Signature(model)
-        self._captures = parse_flag(
-            "enable_graph_capture", providers.session_options.get("enable_graph_capture", False)
-        )
-        self._locations = self._preferred_locations(DEVICE if self._captures else CPU)
+        self._captures = self._is_asked_for("enable_graph_capture")
+        self._locations = self._preferred_locations((self._captures and providers.preferred.location) or CPU)
         if writer is not None and self.signature.overridable:
             # The context model must still take these as inputs, so they cannot be compiled in.
             overridable = [argument.name for argument in self.signature.overridable]
             Prepared(model, providers, options, overridden=overridable, writer=writer).close()
             writer = None
         self.prepared = Prepared(model, providers, options, path=path, writer=writer)
-        if self._captures and (obstacle := self.prepared.obstacle_to_capture()):
+        if self._captures and (obstacle := self.prepared.obstacle_to_capture(providers.preferred)):
             self.prepared.close()
             raise Fail(f"the graph cannot be captured: {obstacle}")
         self.captured: dict[int, CapturedGraph] = {}
-        self._unverified = options.verify or parse_flag(
-            "verify", providers.session_options.get("verify", False)
-        )
-        self._variants: dict[frozenset[str], Prepared] = {}
+        self._unverified = options.verify or self._is_asked_for("verify")
+        self._variants: LRUCache[frozenset[str], Prepared] = LRUCache(_MAX_OVERRIDE_VARIANTS)
         self._variants_lock = threading.Lock()
+
+    def _is_asked_for(self, option: str) -> bool:
+        return parse_flag(option, self.providers.session_options.get(option, False))
 
     def _require_same_weights(self) -> None:
         if complaint := self._watch.complaint():
@@ -80,7 +81,7 @@ class Runner:
         preferred, names = self.options.preferred_output_location or default, self.signature.output_names
         by_name = dict.fromkeys(names, preferred) if isinstance(preferred, str) else preferred
         self.signature.positions(list(by_name))
-        return [location_of(by_name.get(name, default)) for name in names]
+        return [location_of(by_name.get(name, default), self.providers) for name in names]
 
     def run(
         self,
@@ -106,13 +107,13 @@ class Runner:
         context.check_stop()
         if self._captures and (graph_id := _graph_id(run_options)) >= 0:
             graph = self.captured.get(graph_id) or self.captured.setdefault(
-                graph_id, CapturedGraph(self.providers.started[0])
+                graph_id, CapturedGraph(self.providers.preferred)
             )
             values = graph.run(program, signature.output_names, inputs, targets, context)
             if self._unverified:
                 self._verify(feeds, [value._content for value in values])
             return [values[position] for position in positions]
-        on_device = {p for p, target in targets.items() if getattr(target, "location", target) == DEVICE}
+        on_device = {p for p, target in targets.items() if getattr(target, "location", target) not in ON_HOST}
         results = list(map(handed_out, program.run(inputs, on_device, context)))
         if self._watch.has_files:
             self._require_same_weights()
@@ -126,11 +127,11 @@ class Runner:
     def _variant(self, overridden: frozenset[str]) -> Prepared:
         """The program for runs that feed these initializers. The usual one has them folded and packed."""
         with no_fork, self._variants_lock:
-            prepared = self._variants.pop(overridden, None) or Prepared(
-                self.model, self.providers, self.options, overridden=overridden, path=self._path
-            )
-            self._variants = dict([*self._variants.items(), (overridden, prepared)][-_MAX_OVERRIDE_VARIANTS:])
-            return prepared
+            if overridden not in self._variants:
+                self._variants[overridden] = Prepared(
+                    self.model, self.providers, self.options, overridden=overridden, path=self._path
+                )
+            return self._variants[overridden]
 
     def _deliver(self, name: str, result: Any, target: Target) -> OrtValue:
         if not isinstance(result, np.ndarray | DeviceTensor):
@@ -142,8 +143,8 @@ class Runner:
             raise InvalidArgument(f"output {name!r} is a string tensor, which cannot live in {target}")
         if 0 in result.shape:
             return OrtValue(on_host(result))
-        if target == DEVICE and not isinstance(result, DeviceTensor):
-            result = upload(self.providers.started[0], result)
+        if target not in ON_HOST and getattr(result, "location", None) != target:
+            result = upload(self.providers.owner(target), on_host(result))
         return OrtValue(result, target)
 
     def _verify(self, feeds: Mapping[str, Any], results: Sequence[Any]) -> None:
@@ -156,7 +157,7 @@ class Runner:
                 SessionOptions(GraphOptimizationLevel.ORT_DISABLE_ALL),
             )
             with no_fork:
-                cpu = ProviderList(["cpu"], None, threads=threads, may_fall_back=False)
+                cpu = Lineup(["cpu"], None, threads=threads, may_fall_back=False)
                 reference = Prepared(self.model, cpu, plain, overridden=self.signature.overridden(feeds))
             expected = reference.program.run(
                 [feeds.get(name) for name in reference.program.inputs], (), RunContext()

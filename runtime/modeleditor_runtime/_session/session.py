@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
@@ -17,12 +16,13 @@ import numpy as np
 
 from modeleditor.internal import own_copy
 
-from .._config_keys import check_session_keys, webgpu_entries
+from .._config_keys import check_session_keys
 from .._errors import Fail
 from .._forking import no_fork
 from .._graph.loading import ModelSource, load_model, replace_initializers, source_path
 from .._graph.placement import NodePlacement
-from .._interface.catalogue import ProviderList, ProviderRequest
+from .._interface.catalogue import known_providers
+from .._interface.lineup import Lineup, ProviderRequest
 from .._options import RunOptions, SessionOptions
 from .._program.context.writing import ContextWriter
 from .binding import IOBinding
@@ -46,15 +46,14 @@ class InferenceSession:
         enable_fallback: bool = True,
     ) -> None:
         options = (sess_options or SessionOptions())._copy()
-        check_session_keys(options._config)
+        check_session_keys(options._config, (cls.config_prefix() for cls in known_providers()))
         self._model_path = source_path(path_or_bytes)
         self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         self._lock = threading.Lock()
-        self._webgpu_options = webgpu_entries(options._config)
-        self._threads = options.intra_op_num_threads
+        self._config, self._threads = options._config, options.intra_op_num_threads
         self._may_change_provider = bool(int(enable_fallback)) and not options._flag(NO_FALLBACK)
         writer = ContextWriter.from_options(options, self._model_path)
-        with no_fork, _collector_paused():
+        with no_fork:
             with self._span("model_loading_uri" if self._model_path else "model_loading_array"):
                 model = load_model(path_or_bytes, options)
             with self._span("session_initialization"):
@@ -64,12 +63,12 @@ class InferenceSession:
 
     def _start(
         self, requests: Sequence[ProviderRequest] | None, options: Sequence[Mapping[str, Any]] | None
-    ) -> ProviderList:
-        return ProviderList(
+    ) -> Lineup:
+        return Lineup(
             requests,
             options,
             threads=self._threads,
-            webgpu_options=self._webgpu_options,
+            config=self._config,
             may_fall_back=self._may_change_provider,
         )
 
@@ -79,6 +78,10 @@ class InferenceSession:
         if runner is None:
             raise Fail("the session is closed")
         return runner
+
+    @property
+    def _providers(self) -> Lineup:
+        return self._runner.providers
 
     def _span(self, name: str) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self._profiler is None else self._profiler.span(name)
@@ -201,15 +204,13 @@ class InferenceSession:
         return list(self._runner.prepared.placement)
 
     def describe_providers(self) -> dict[str, dict[str, str]]:
-        return {provider.name: provider.describe() for provider in self._runner.providers.started}
+        return {provider.name: provider.describe() for provider in self._providers}
 
     def get_providers(self) -> list[str]:
-        return [provider.onnxruntime_name for provider in self._runner.providers.started]
+        return [provider.onnxruntime_name for provider in self._providers]
 
     def get_provider_options(self) -> dict[str, dict[str, Any]]:
-        return {
-            provider.onnxruntime_name: dict(provider.options) for provider in self._runner.providers.started
-        }
+        return {provider.onnxruntime_name: dict(provider.options) for provider in self._providers}
 
     def get_session_options(self) -> SessionOptions:
         return self._runner.options._copy()
@@ -232,18 +233,6 @@ class InferenceSession:
 
 def _as_ort_values(results: Sequence[Any]) -> list[OrtValue]:
     return [result if isinstance(result, OrtValue) else OrtValue(result) for result in results]
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes many objects and no garbage, and collections among them took a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import _errors
 from .._errors import Fail
-from .._interface.catalogue import ProviderRequest
+from .._interface.lineup import ProviderRequest
 from . import session
 
 _API_VERSION = "1.32.0"

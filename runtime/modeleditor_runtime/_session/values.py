@@ -5,63 +5,29 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from modeleditor.internal import from_dlpack
 
 from .._errors import InvalidArgument
-from .._interface.catalogue import provider_class
+from .._graph.lowering import is_text, onnx_type_of
+from .._interface.catalogue import known_providers
 from .._interface.provider import DeviceTensor, Provider, on_host
 from . import host_memory as host
-from .host_memory import PackedArray, element_type_of, is_text, onnx_type_of, shape_of
+from .host_memory import PackedArray, element_type_of, shape_of
+from .locations import CPU, PINNED, HasProviders, device_for, find_owner, location_of, upload
 
-if TYPE_CHECKING:
-    from .session import InferenceSession
-
-CPU, PINNED, DEVICE = LOCATIONS = ("cpu", "cpu-pinned", "gpu-buffer")
-_DEVICE_TYPES = {"webgpu": DEVICE, "gpu": DEVICE}
-
-
-def location_of(device_type: str) -> str:
-    name = str(device_type).lower()
-    location = _DEVICE_TYPES.get(name, name)
-    if location not in LOCATIONS:
-        raise InvalidArgument(f"{device_type!r} is no tensor location; use one of {', '.join(LOCATIONS)}")
-    return location
-
-
-def require_device(location: str, provider: Provider | None, device_id: int, vendor_id: int = -1) -> None:
-    """Refuse numbers that name another device than the provider's, or for the host than the CPU.
-
-    A `device_id` of 0 and a `vendor_id` of -1 or 0, which callers pass by habit, name no device.
-    """
-    if device_id == 0 and vendor_id == -1:
-        return
-    numbers = provider.device_numbers() if provider and location == DEVICE else {}
-    for name, given, unset in (("device_id", device_id, (0,)), ("vendor_id", vendor_id, (-1, 0))):
-        if given not in (*unset, numbers.get(name, 0)):
-            device = "the session's device" if location == DEVICE else "the CPU"
-            raise InvalidArgument(f"{name} is {given!r}, but {device} has {name} {numbers.get(name, 0)}")
-
-
-def upload(provider: Provider, array: np.ndarray) -> DeviceTensor:
-    if is_text(array.dtype):
-        raise InvalidArgument("a string tensor cannot live on the GPU")
-    return provider.upload(array)
-
-
-def _device_provider(session: InferenceSession | None, **options: Any) -> Provider:
-    return provider_class("webgpu")(options) if session is None else session._runner.providers.started[0]
+_GPU_BUFFER = "gpu-buffer"
 
 
 class OrtValue:
-    """A value on the `cpu`, in a caller's buffer (`cpu-pinned`), or in a `gpu-buffer`."""
+    """A value on the `cpu`, in a caller's buffer (`cpu-pinned`), or in a device's memory."""
 
     def __init__(self, content: Any, location: str = CPU) -> None:
         self._held = content
-        self._location = DEVICE if isinstance(content, DeviceTensor) else location
+        self._location = content.location if isinstance(content, DeviceTensor) else location
 
     @classmethod
     def ortvalue_from_numpy(
@@ -71,16 +37,14 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
         *,
-        session: InferenceSession | None = None,
+        session: HasProviders | None = None,
     ) -> Self:
-        """Share the array, or for "webgpu" upload it to the default device or that of `session`."""
-        array, location = np.asarray(numpy_obj), location_of(device_type)
+        """Share the array, or for a provider's name upload it to its default device or that of `session`."""
+        array = np.asarray(numpy_obj)
         onnx_type_of(array.dtype)
-        if location == DEVICE:
-            provider = _device_provider(session, **({"adapter_index": device_id} if device_id else {}))
-            require_device(location, provider, device_id, vendor_id)
+        if provider := device_for(device_type, session._providers if session else None, device_id, vendor_id):
             return cls(upload(provider, array))
-        require_device(location, None, device_id, vendor_id)
+        location = location_of(device_type)
         if location == PINNED and is_text(array.dtype):
             raise InvalidArgument("a string tensor cannot be pinned")
         return cls(array, location)
@@ -94,7 +58,7 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
         *,
-        session: InferenceSession | None = None,
+        session: HasProviders | None = None,
     ) -> Self:
         """A tensor of zeros, or of empty strings."""
         dtype, shape = element_type_of(element_type), shape_of(shape)
@@ -128,12 +92,20 @@ class OrtValue:
 
     @classmethod
     def from_gpu_buffer(
-        cls, buffer: Any, element_type: Any, shape: Sequence[int], *, session: InferenceSession | None = None
+        cls, buffer: Any, element_type: Any, shape: Sequence[int], *, session: HasProviders | None = None
     ) -> Self:
         """Wrap a wgpu storage buffer of the session's device. It stays the caller's to destroy."""
+        owner = find_owner(_GPU_BUFFER)
+        assert owner is not None
+        provider = session._providers.owner(_GPU_BUFFER) if session else owner.for_buffer(buffer)
+        return cls._over_device_buffer(provider, buffer, element_type, shape)
+
+    @classmethod
+    def _over_device_buffer(
+        cls, provider: Provider, buffer: Any, element_type: Any, shape: Sequence[int]
+    ) -> Self:
         dtype = element_type_of(element_type)
         host.bits_of(dtype)
-        provider = _device_provider(session, device=getattr(buffer, "_device", None))
         return cls(provider.wrap(buffer, dtype, shape_of(shape)))
 
     @property
@@ -156,7 +128,7 @@ class OrtValue:
 
     @property
     def location(self) -> str:
-        """ "cpu", "cpu-pinned", "gpu-buffer", or "none" once disposed."""
+        """ "cpu", "cpu-pinned", a provider's location such as "gpu-buffer", or "none" once disposed."""
         return self._location
 
     @property
@@ -174,7 +146,7 @@ class OrtValue:
     def download(self) -> Any:
         """Move the value to the CPU, freeing its device memory, and return the array."""
         array = self.numpy()
-        if self._location == DEVICE:
+        if isinstance(self._held, DeviceTensor):
             self.dispose()
             self._held, self._location = array, CPU
         return array
@@ -212,13 +184,15 @@ class OrtValue:
         return f"seq({name})" if self.is_tensor_sequence() else name
 
     def device_name(self) -> str:
-        return "webgpu" if isinstance(self._stored, DeviceTensor) else "cpu"
+        if not isinstance(self._stored, DeviceTensor):
+            return CPU
+        return next((cls.name for cls in known_providers() if cls.location == self._location), self._location)
 
     def data_ptr(self) -> int:
         """The address of the elements, row-major and packed. Any other array is replaced by a copy."""
         tensor = self._tensor
         if isinstance(tensor, DeviceTensor):
-            raise InvalidArgument("a GPU buffer has no address; use gpu_buffer")
+            raise InvalidArgument(f"a value in {self._location} has no address; use gpu_buffer")
         self._held = host.in_raw_form(tensor)
         return host.memory_of(self._held).ctypes.data
 

@@ -13,10 +13,11 @@ import numpy as np
 
 from .._errors import CorruptContext, IncompatibleContext
 from .._interface.node import Node, ValueType
+from .._interface.raw import from_bytes, to_bytes
 from .device.device import Device
 from .payload import PayloadReader, PayloadWriter
 from .plans.executable import GpuExecutable
-from .shaders.elements import from_bytes, packed_size, to_bytes
+from .shaders.elements import packed_size
 from .shaders.shaders import templates_digest
 from .tracing.registry import decline
 from .tracing.tensors import Packed, Tensor

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
+from .._errors import ProviderUnavailable
 from .._interface.node import Node
 from .._interface.provider import DeviceTensor, Executable, Partition, Provider
 from . import context
-from .device.adapters import describe_adapter, number_adapter
+from .device import forks
+from .device.adapters import describe_adapter, list_adapters, number_adapter
 from .device.device import open_device
 from .device.device_tensor import GpuTensor
 from .device.memory import Arena
-from .device.options import parse_options
+from .device.native import device_of
+from .device.options import SPELLINGS, Options
 from .device.tiles import tiles_for
 from .payload import stated_checksum
 from .plans.executable import GpuExecutable
@@ -26,16 +29,29 @@ from .tracing.weights import Weights
 class WebGpuProvider(Provider):
     name = "webgpu"
     onnxruntime_name = "WebGpuExecutionProvider"
+    Settings, option_spellings = Options, SPELLINGS
+    settings: Options
+    location, device_types = GpuTensor.location, ("gpu",)
+    arithmetic = "wgsl"
     evaluates_shapes = True
     context_source = "modeleditor.webgpu"
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
-        self._options = parse_options(options)
-        self.device = open_device(self._options)
-        self.tiles = tiles_for(self.device.handle.adapter, self._options.kernel_family)
+        self.device = open_device(self.settings)
+        self.tiles = tiles_for(self.device.handle.adapter, self.settings.kernel_family)
         self._arena = Arena(self.device.heap)
         self._weights: weakref.WeakSet[Weights] = weakref.WeakSet()
+
+    @classmethod
+    def devices(cls) -> list[dict[str, Any]]:
+        if forks.inherited and forks.found_hardware:
+            raise ProviderUnavailable(forks.ADVICE)
+        return list_adapters()
+
+    @classmethod
+    def for_buffer(cls, buffer: Any) -> Self:
+        return cls({"device": device_of(buffer)})
 
     def decline(self, node: Node) -> str | None:
         return decline(node)
@@ -75,7 +91,7 @@ class WebGpuProvider(Provider):
             **describe_adapter(self.device.handle.adapter),
             "kernel_family": self.tiles.family,
             "features": ", ".join(sorted(self.device.features)) or "core",
-            "limits": "core" if self._options.core_only else "adapter's",
+            "limits": "core" if self.settings.core_only else "adapter's",
         }
 
     def device_numbers(self) -> dict[str, int]:

@@ -54,7 +54,7 @@ holding, forked = threading.Event(), threading.Event()
 
 def hold_every_lock():
     from modeleditor_runtime._webgpu.device.device import _opening
-    with _opening, captured._runner.captured[0]._lock, value._content.device.exclusive():
+    with _opening, captured._runner.captured[0]._locks[os.getpid()], value._content.device.exclusive():
         holding.set()
         forked.wait()
 

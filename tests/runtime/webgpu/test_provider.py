@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import modeleditor as me
 import modeleditor_runtime as rt
 from modeleditor_runtime._webgpu.device import adapters, device, tiles
-from modeleditor_runtime._webgpu.device.options import Options, parse_options
+from modeleditor_runtime._webgpu.device.options import Options
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
 from modeleditor_runtime._webgpu.tuning import tune
 
@@ -28,13 +28,14 @@ def squaring():
 def test_onnxruntimes_spellings_and_strings():
     given = {"ep.webgpuexecutionprovider.powerPreference": "low-power", "deviceId": "0", "core_only": "1"}
     expected = Options(power_preference="low-power", adapter_index=0, core_only=True)
-    assert parse_options({**given, "preferredLayout": "NHWC"}) == expected
+    session = rt.InferenceSession(squaring(), providers=[("webgpu", {**given, "preferredLayout": "NHWC"})])
+    assert session._providers.preferred.settings == expected
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kernel_famly": "auto"}, "unknown WebGPU option 'kernel_famly'"),
+        ({"kernel_famly": "auto"}, "unknown webgpu option 'kernel_famly'"),
         ({"core_only": "perhaps"}, "'core_only' must be one of"),
         ({"adapter_index": -1}, "whole number"),
         ({"device": "cuda"}, "must be a wgpu.GPUDevice"),

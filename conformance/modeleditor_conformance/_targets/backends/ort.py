@@ -87,9 +87,7 @@ class OrtBackend(SessionBackend):
         return facts
 
     def applicable(self, model: ModelProto, variation: Variation) -> Variation:
-        variation = (
-            super().applicable(model, variation).without("location", "context", *KERNEL_CHOICES.values())
-        )
+        variation = super().applicable(model, variation).without("location", "context", *KERNEL_CHOICES)
         if variation.storage == "reference":
             variation = variation.without("storage")
         if self.provider != _WEBGPU:

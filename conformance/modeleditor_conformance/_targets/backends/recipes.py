@@ -108,7 +108,7 @@ def run_on_device(session: Any, feeds: dict[str, Any], device: str) -> list[Any]
         if name in tensors and tuple(tensors[name].shape()) == array.shape:
             tensors[name].update_inplace(array)
         else:
-            tensors[name] = modeleditor_runtime.OrtValue.ortvalue_from_numpy(array, device)
+            tensors[name] = modeleditor_runtime.OrtValue.ortvalue_from_numpy(array, device, session=session)
             binding.bind_ortvalue_input(name, tensors[name])
     for output in session.get_outputs():
         binding.bind_output(output.name, device)

@@ -12,7 +12,8 @@ import onnx.parser
 from onnx import ModelProto, TensorProto
 
 import modeleditor_runtime as rt
-from modeleditor_runtime.providers import register_provider
+from modeleditor_runtime.internal import declared_options
+from modeleditor_runtime.providers import find_provider, register_provider
 
 from ..._cases.trial import KERNEL_CHOICES, Feeds, Variation
 from ..._errors import TargetUnavailable
@@ -35,17 +36,15 @@ class RuntimeBackend(SessionBackend):
     def __init__(self, argument: str, options: dict[str, str], provider_class: Any = None) -> None:
         super().__init__(argument, options)
         self.provider_class = provider_class
-        self.provider = provider_class.name if provider_class else argument
-        if provider_class:
-            register_provider(provider_class)
-        if argument == "cpu" and THREADS_VARIABLE in os.environ:
+        try:
+            self.kind = register_provider(provider_class) if provider_class else find_provider(argument)
+        except rt.Error as error:
+            raise TargetUnavailable(str(error)) from None
+        self.provider, self.arithmetic = self.kind.name, self.kind.arithmetic
+        self.declared = declared_options(self.kind.Settings).keys()
+        if "threads" in self.declared and THREADS_VARIABLE in os.environ:
             self.options.setdefault("threads", os.environ[THREADS_VARIABLE])
         self.facts = self._probe()
-        self.is_webgpu = self.provider == "webgpu" or any(
-            base.__name__ == "WebGpuProvider" for base in getattr(provider_class, "__mro__", ())
-        )
-        wgsl = self.is_webgpu or getattr(provider_class, "arithmetic", None) == "wgsl"
-        self.arithmetic = "wgsl" if wgsl else "ieee"
 
     def _probe(self) -> dict[str, str]:
         """Start the provider once, so that one that cannot start is never mistaken for its fallback."""
@@ -67,17 +66,19 @@ class RuntimeBackend(SessionBackend):
         return {"modeleditor": metadata.version("modeleditor"), **{k: str(v) for k, v in self.facts.items()}}
 
     def applicable(self, model: ModelProto, variation: Variation) -> Variation:
-        # Each choice of kernels is one provider's, and an option in the target's brackets wins.
-        own = {KERNEL_CHOICES.get("webgpu" if self.is_webgpu else self.provider)} - self.options.keys()
-        variation = super().applicable(model, variation).without(*{*KERNEL_CHOICES.values()} - own)
+        # An option in the target's brackets wins.
+        choices = self.declared - self.options.keys()
+        variation = super().applicable(model, variation).without(*set(KERNEL_CHOICES) - choices)
         if self.provider == "cpu":
             variation = variation.without("cpu_nodes")
         if variation.storage == "mounted":
             variation = variation.without("reload")
-        if not self.is_webgpu:
-            return variation.without("location", "context")
+        if self.kind.context_source is None:
+            variation = variation.without("context")
         values = (*model.graph.input, *model.graph.output)
-        if any(value.type.tensor_type.elem_type not in _ON_DEVICE for value in values):
+        if self.kind.location is None or any(
+            value.type.tensor_type.elem_type not in _ON_DEVICE for value in values
+        ):
             return variation.without("location")
         return variation.without("cpu_nodes") if variation.location == "captured" else variation
 
@@ -87,7 +88,7 @@ class RuntimeBackend(SessionBackend):
 
     def _options(self, variation: Variation) -> dict[str, str]:
         changes = variation.changes()
-        return {name: changes[name] for name in KERNEL_CHOICES.values() if name in changes} | self.options
+        return {name: changes[name] for name in KERNEL_CHOICES if name in changes} | self.options
 
     def steps(self, model: ModelProto, variation: Variation) -> list[Preparation]:
         steps = self.storage_steps(model, variation)
@@ -107,7 +108,10 @@ class RuntimeBackend(SessionBackend):
         options = self.session_options(variation)
         if variation.cpu_nodes:
             options.add_session_config_entry("session.force_cpu_nodes", _forced(model, variation))
-        source = self.prepare(model, variation, options, folder)
+        try:
+            source = self.prepare(model, variation, options, folder)
+        except rt.ContextNotSupported as error:
+            raise NotApplicable("context") from error
         try:
             return rt.InferenceSession(source, options, self.providers(model, variation))
         except rt.Error as error:
@@ -118,7 +122,7 @@ class RuntimeBackend(SessionBackend):
         if variation.location == "host":
             return super().run(session, feeds, variation)
         try:
-            return recipes.run_on_device(session, feeds, "webgpu")
+            return recipes.run_on_device(session, feeds, self.provider)
         except rt.Error as error:
             _raise_if_capture_refused(error, variation)
             raise
@@ -157,7 +161,8 @@ class RuntimeBackend(SessionBackend):
         )
         if variation.location != "host":
             script.helpers.append(recipes.run_on_device)
-            script.run = 'run_on_device(session, {feeds}, "webgpu")'
+            script.run = "run_on_device(session, {feeds}, device)"
+            script.opening.append(f"device = {self.provider!r}")
         return script
 
 

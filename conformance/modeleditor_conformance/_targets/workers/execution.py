@@ -122,7 +122,7 @@ def _mark_fallback(outcome: Outcome) -> bool:
 
 
 def _for_earlier(variation: Variation) -> Variation:
-    return variation.without(*variation.changes().keys() - {"optimization", *KERNEL_CHOICES.values()})
+    return variation.without(*variation.changes().keys() - {"optimization", *KERNEL_CHOICES})
 
 
 def _detached(value: Any) -> Any:

@@ -22,6 +22,7 @@ from ..._errors import (
     UnsafeContextPath,
 )
 from ..._graph.placement import is_context
+from ..._interface.lineup import Lineup
 from ..._interface.provider import Executable, Provider
 from ..._options import SessionOptions
 
@@ -30,7 +31,7 @@ DIGEST_NOTE = "modeleditor.payload-digest:"
 
 @contextlib.contextmanager
 def load_contexts(
-    graph: ir.Graph, providers: Sequence[Provider], options: SessionOptions, model_path: Path | None
+    graph: ir.Graph, providers: Lineup, options: SessionOptions, model_path: Path | None
 ) -> Iterator[dict[ir.Node, tuple[Provider, Executable]]]:
     """What runs each EPContext node. If the block fails, all that was loaded is freed."""
     nodes = [node for node in graph.all_nodes() if is_context(node)]
@@ -75,7 +76,7 @@ def _require_own_payload(node: ir.Node, provider: Provider, payload: memoryview)
         raise CorruptContext(f"{location!r} is not the payload that this model was compiled with")
 
 
-def _owner(node: ir.Node, providers: Sequence[Provider]) -> Provider:
+def _owner(node: ir.Node, providers: Lineup) -> Provider:
     source = node.attributes.get_string("source", "")
     owners = [provider for provider in providers if provider.context_source == source]
     if not owners:

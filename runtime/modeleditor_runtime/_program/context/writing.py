@@ -14,13 +14,14 @@ import onnx_ir as ir
 from modeleditor import ModelFileError
 from modeleditor.internal import Companion, write_ir
 
-from ..._errors import InvalidArgument, Unsupported
+from ..._errors import ContextNotSupported, InvalidArgument, Unsupported
 from ..._graph.placement import is_context
 from ..._interface.provider import Provider
 from ..._options import SessionOptions
 from ..._passes.analysis import BODY_SHAPES
 from ..._passes.rewriter import detach
 from ..program import Program, Step
+from ..specialising import Specialiser
 from .reading import DIGEST_NOTE
 
 _DOMAIN = "com.microsoft"
@@ -66,6 +67,11 @@ class ContextWriter:
         compiled: dict[Provider, list[Step]] = {}
         for step in program.steps:
             if not step.on_host and step in members:
+                if isinstance(step.executable, Specialiser):
+                    raise ContextNotSupported(
+                        f"provider {step.provider.name!r} compiles for fixed shapes, and those around "
+                        f"{step.summary} are not fixed; see add_free_dimension_override_by_name"
+                    )
                 compiled.setdefault(step.provider, []).append(step)
         if not compiled:
             warnings.warn(
@@ -85,6 +91,7 @@ class ContextWriter:
                 main.attributes.add(ir.AttrString("notes", DIGEST_NOTE + digest.hex()))
                 file = Companion(f"{self.path.stem}_{provider.name}.bin", methodcaller("write", payload))
                 files.append((file, functools.partial(_set_cache, main)))
+        model.graph.sort()  # a partition's nodes need not have stood together
         _make_plain_onnx(model, source)
         try:
             write_ir(model, self.path, external_data=self.initializers_file, payloads=files)

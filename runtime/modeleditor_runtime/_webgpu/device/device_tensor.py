@@ -10,7 +10,8 @@ import numpy as np
 
 from ..._errors import InvalidArgument
 from ..._interface.provider import DeviceTensor, on_host
-from ..shaders.elements import STORABLE, DType, from_bytes, packed_size, to_bytes
+from ..._interface.raw import from_bytes, to_bytes
+from ..shaders.elements import STORABLE, DType, packed_size
 from .device import Device
 from .memory import Memory
 from .native import device_of
@@ -18,6 +19,8 @@ from .sizes import round_up
 
 
 class GpuTensor(DeviceTensor):
+    location = "gpu-buffer"
+
     def __init__(self, device: Device, memory: Memory, dtype: DType, shape: tuple[int, ...]) -> None:
         self.dtype = dtype
         self.shape = shape

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._errors import InvalidArgument
 from ..._interface.provider import RunContext
+from ..._interface.raw import from_bytes, to_bytes
 from ..device.batches import cut_batches
 from ..device.bind_groups import Part
 from ..device.device import Pipeline
@@ -19,7 +20,7 @@ from ..device.device_tensor import GpuTensor
 from ..device.memory import Arena, Memory
 from ..device.native import Launch
 from ..device.profiling import Timer
-from ..shaders.elements import DType, from_bytes, packed_size, to_bytes
+from ..shaders.elements import DType, packed_size
 from ..shaders.shaders import ShaderKey
 from ..tracing.builder import Builder
 from ..tracing.tensors import Shape, Storage, Tensor

@@ -105,25 +105,3 @@ REALS = STORABLE - {F32_PAIR}
 
 def packed_size(dtype: DType, count: int) -> int:
     return (count * ELEMENTS[dtype].bits + 7) // 8
-
-
-def to_bytes(array: np.ndarray) -> np.ndarray:
-    """ONNX's byte layout of an array; a view where that is possible."""
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    bits = ELEMENTS[array.dtype].bits
-    if bits >= 8:
-        return data
-    per_byte = 8 // bits
-    packed = np.zeros(packed_size(array.dtype, array.size), np.uint8)
-    for position in range(per_byte):
-        part = data[position::per_byte]
-        packed[: part.size] |= (part & (2**bits - 1)) << (position * bits)
-    return packed
-
-
-def from_bytes(data: np.ndarray, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
-    bits = ELEMENTS[dtype].bits
-    if bits < 8:
-        fields = (data[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
-        data = fields.reshape(-1)[: int(np.prod(shape))]
-    return data.view(dtype).reshape(shape)

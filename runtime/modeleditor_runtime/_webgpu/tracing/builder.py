@@ -12,10 +12,11 @@ import numpy as np
 
 from ..._errors import OutOfMemory, Unsupported
 from ..._interface.node import Node
+from ..._interface.raw import to_bytes
 from ..device.batches import ELEMENT_WORK
 from ..device.device import Device
 from ..device.tiles import Tiles
-from ..shaders.elements import ELEMENTS, U32, U64, DType, packed_size, to_bytes
+from ..shaders.elements import ELEMENTS, U32, U64, DType, packed_size
 from ..shaders.shaders import UNIFORM_BYTES, Binding, ShaderKey
 from .tensors import Storage, Tensor
 

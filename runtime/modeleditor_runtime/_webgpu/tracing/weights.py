@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._interface.node import Node
+from ..._interface.raw import from_bytes, to_bytes
 from ..device.device import Device
 from ..device.memory import Memory
-from ..shaders.elements import DType, from_bytes, packed_size, to_bytes
+from ..shaders.elements import DType, packed_size
 from .registry import REGISTRY, input_forms
 from .tensors import Packed, Shape, Storage, Tensor
 
@@ -36,7 +37,7 @@ class Weights:
         self.values: dict[str, Weight] = {}
 
     def adopt(self, nodes: Sequence[Node], constants: Mapping[str, np.ndarray]) -> list[Node]:
-        """Upload what the nodes read. Returns the nodes, with packed weights under their new names."""
+        """Upload what the nodes read. Returns them without the arrays, and with packed weights renamed."""
         on_host: set[str] = set()
         on_device: set[str] = set()
         adopted = []
@@ -44,7 +45,7 @@ class Weights:
             kernel = None if node.shape_arithmetic else REGISTRY.find(node)
             if kernel is None:
                 on_host.update(node.inputs)
-                adopted.append(node)
+                adopted.append(dataclasses.replace(node, constants={}))
                 continue
             inputs = list(node.inputs)
             for position, (name, form) in enumerate(zip(node.inputs, input_forms(kernel, node), strict=True)):
@@ -54,7 +55,7 @@ class Weights:
                     inputs[position] = self._pack(name, array, layout)
                 else:
                     (on_host if form == "host" else on_device).add(name)
-            adopted.append(dataclasses.replace(node, inputs=tuple(inputs)))
+            adopted.append(dataclasses.replace(node, inputs=tuple(inputs), constants={}))
         for name, array in constants.items():
             if name in on_device:
                 self.values[name] = self.upload(array, known=name in on_host or array.size <= _KNOWN_ELEMENTS)
