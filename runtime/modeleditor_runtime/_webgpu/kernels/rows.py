@@ -75,7 +75,7 @@ def softmax(b: Builder, x: View, axis: int, *, logarithm: bool = False) -> Tenso
     order = [*range(axis), *range(axis + 1, x.ndim), axis]
     if y.size:
         views = {"x": x.transpose(order), "y": y.view().transpose(order)}
-        _dispatch_rows(b, "softmax", views, {}, {}, formula=formula, term=term, counts_peaks=logarithm)
+        _dispatch_rows(b, "rows/softmax", views, {}, {}, formula=formula, term=term, counts_peaks=logarithm)
     return y
 
 
@@ -110,7 +110,7 @@ def normalize(
         names = ("mean", "inverse_deviation") if statistics else ()
         per_row = {name: b.empty(statistics, per_row_shape) for name in names}
         _dispatch_rows(
-            b, "normalize", {**views, "y": y.view()}, uniforms, per_row, formula=formula, center=center
+            b, "rows/normalize", {**views, "y": y.view()}, uniforms, per_row, formula=formula, center=center
         )
         return y.reshape(shape), *per_row.values()
 

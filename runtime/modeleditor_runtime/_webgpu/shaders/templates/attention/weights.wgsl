@@ -1,6 +1,6 @@
 {# Turns query-key products into attention weights, in place. `shown` takes one `stage` on the way. #}
 {% from "indexing.wgsl" import unravel, offset %}
-{% include "team.wgsl" %}
+{% include "rows/team.wgsl" %}
 {% include "attention/scoring.wgsl" %}
 
 fn run_row(row: u32, lane: u32) {

@@ -1,7 +1,7 @@
-{% include "team.wgsl" %}
+{% include "rows/team.wgsl" %}
 
 fn run_row(row: u32, lane: u32) {
-  {% include "rows.wgsl" %}
+  {% include "rows/start.wgsl" %}
   var peak = lowest_float();
   for (var i = lane; i < u.length; i += {{ team }}u) { peak = max(peak, at_least_lowest(load_x(x_row + i * u.x_step))); }
   peak = team_max(peak, lane);

@@ -1,7 +1,7 @@
-{% include "team.wgsl" %}
+{% include "rows/team.wgsl" %}
 
 fn run_row(row: u32, lane: u32) {
-  {% include "rows.wgsl" %}
+  {% include "rows/start.wgsl" %}
   var rough = vec2(0.0);
   for (var i = lane; i < u.length; i += {{ team }}u) {
     rough = merge_rough(rough, rough_moments(load_x(x_row + i * u.x_step), u.mean_weight));
