@@ -16,7 +16,10 @@ PACKAGE = Path(modeleditor_runtime.__file__).parent
 AREAS = {
     "shared": (
         "_operators/numpy/*.py",
+        "_operators/attention.py",
         "_operators/movement.py",
+        "_operators/recurrent.py",
+        "_operators/requirements.py",
         "_operators/windows.py",
         "_operators/resampling.py",
         "_operators/operands.py",

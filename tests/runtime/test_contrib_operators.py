@@ -136,7 +136,7 @@ REFUSED = [
         GROUPED.changed(**dict.fromkeys(("past_key", "past_value"), zeros(2, 1, 8, 16, dtype="e"))),
         "another type",
     ),
-    (GROUPED.changed(past_value=zeros(2, 1, 9, 16)), "past_key and past_value"),
+    (GROUPED.changed(past_value=zeros(2, 1, 9, 16)), "past_value has shape"),
     (GROUPED.changed(key=zeros(2, 2, 16), value=zeros(2, 2, 16)), "2 new keys do not fit 3 queries"),
     (GROUPED.changed(total_sequence_length=np.int32(3)), "seqlens_k does not fit"),
     (GROUPED.changed(attention_bias=zeros(1, 1, 3, 5)), "attention_bias"),

@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from .._interface.node import Node
-from .operands import Shaped
+from .attention import past_length, require_heads
+from .operands import (
+    Array,
+    Shaped,
+    Sizes,
+    axis_index,
+    is_integer,
+    require_broadcast,
+    require_one_of,
+    require_rank,
+    require_shape,
+    scalar,
+    with_axis,
+)
 
 HIDDEN_SCORE = float(np.finfo(np.float32).min)
 """What MultiHeadAttention's scores show for a key that `unidirectional` hides."""
@@ -56,6 +69,11 @@ def decline_matmul_n_bits(node: Node) -> str | None:
     return "weights prepacked for CUDA are not supported" if node.attributes.get("weight_prepacked") else None
 
 
+class Typed(Shaped, Protocol):
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+
 class CacheStep(NamedTuple):
     """The sizes of one call of GroupQueryAttention."""
 
@@ -96,23 +114,19 @@ class CacheStep(NamedTuple):
 
 
 def cache_step(
-    q: Shaped, k: Shaped, past_key: Shaped | None, past_value: Shaped | None, total: int, *,
+    q: Shaped, k: Shaped, v: Shaped, past_key: Shaped | None, past_value: Shaped | None, total: Array, *,
     bias: Shaped | None, is_padded: bool, shows_scores: bool,
 ) -> CacheStep:  # fmt: skip
-    """`q` and `k` are split into heads."""
-    if (past_key is None) != (past_value is None):
-        raise ValueError("past_key and past_value must be given together")
-    past = 0
-    if past_key is not None and past_value is not None:
-        past = past_key.shape[2] if len(past_key.shape) == 4 else 0
-        if not past_key.shape == past_value.shape == (*k.shape[:2], past, k.shape[3]):
-            raise ValueError(f"past_key and past_value must both fit new keys of {list(k.shape)}")
+    """`q`, `k` and `v` are split into heads."""
+    require_heads(q, k, v)
+    require_shape(v, "value", k.shape)
+    past, keys = past_length(k, v, past_key, past_value), scalar(total, "total_sequence_length")
     queries, fresh = q.shape[2], k.shape[2]
     if fresh != queries and (fresh or is_padded):
         raise ValueError(f"{fresh} new keys do not fit {queries} queries")
-    if bias is not None and (len(bias.shape) != 4 or bias.shape[3] < total):
-        raise ValueError(f"attention_bias must have rank 4, and a column for each of {total} keys")
-    return CacheStep(queries, fresh, past, total, is_padded, shows_scores or bias is not None)
+    if bias is not None and (len(bias.shape) != 4 or bias.shape[3] < keys):
+        raise ValueError(f"attention_bias must have rank 4, and a column for each of {keys} keys")
+    return CacheStep(queries, fresh, past, keys, is_padded, shows_scores or bias is not None)
 
 
 def counts_from_first_position(position_ids: Shaped, batch: int, step: CacheStep) -> bool:
@@ -141,8 +155,12 @@ def require_rotary_caches(heads: Shaped, cos: Shaped, rotary_embedding_dim: int)
         raise ValueError(f"turning {channels} channels needs caches whose last axis is {channels // 2}")
 
 
-def require_multi_head(q: Shaped, k: Shaped, heads: int, unidirectional: int) -> None:
-    """Both are split into heads, and `k` is without the past."""
+def require_multi_head(
+    q: Shaped, k: Shaped, v: Shaped, bias: Shaped | None, heads: int, unidirectional: int
+) -> None:
+    """The three are split into heads, and without the past."""
+    require_heads(q, k, v)
+    require_shape(bias, "bias", [heads * (2 * q.shape[3] + v.shape[3])])
     if q.shape[1] != heads or k.shape[1] != heads:
         raise ValueError(f"query and key have {q.shape[1]} and {k.shape[1]} heads, but num_heads is {heads}")
     # The schema does not say where such queries stand among the keys.
@@ -153,13 +171,32 @@ def require_multi_head(q: Shaped, k: Shaped, heads: int, unidirectional: int) ->
         )
 
 
-def require_columns_first(columns: int, **operands: Shaped | None) -> None:
+def padding_mask_shape(mask: Shaped, batch: int) -> Sizes | None:
+    """key_padding_mask as [batch, 1, query, key], or None if it starts with each sequence's length."""
+    require_rank(mask, "key_padding_mask", 1, 3)
+    first, *rest = mask.shape
+    if not rest and first not in (batch, 3 * batch + 2):
+        raise ValueError(f"key_padding_mask has {first} lengths for a batch of {batch}")
+    return (first, 1, math.prod(rest[:-1]), rest[-1]) if rest else None
+
+
+def blocks_per_column(
+    b: Shaped, scales: Shaped, zero_points: Typed | None, depth: int, columns: int, bits: int, block_size: int
+) -> int:
     """MatMulNBits' weights may be flat, but not transposed."""
-    for name, operand in operands.items():
-        if operand is not None and len(operand.shape) > 1 and operand.shape[0] != columns:
-            raise ValueError(
-                f"{name} has shape {list(operand.shape)}, but its first axis must be N, {columns}"
-            )
+    if block_size < 1 or block_size * bits % 8:
+        raise ValueError(f"blocks of {block_size} codes of {bits} bits do not fill whole bytes")
+    blocks = -(-depth // block_size)
+    operands = [("B", b, blocks * block_size * bits // 8), ("scales", scales, blocks)]
+    if zero_points is not None:
+        stored = -(-blocks * bits // 8) if zero_points.dtype == np.uint8 else blocks
+        operands.append(("zero_points", zero_points, stored))
+    for name, x, size in operands:
+        if math.prod(x.shape) != columns * size:
+            raise ValueError(f"{name} does not hold {columns} columns of {blocks} blocks")
+        if len(x.shape) > 1 and x.shape[0] != columns:
+            raise ValueError(f"{name} has shape {list(x.shape)}, but its first axis must be N, {columns}")
+    return blocks
 
 
 def require_block_indices(g_idx: Shaped, depth: int) -> None:
@@ -169,10 +206,24 @@ def require_block_indices(g_idx: Shaped, depth: int) -> None:
         )
 
 
-def require_gather_bits(dtype: np.dtype, bits: int, gathers_last_axis: bool) -> None:
-    if dtype.name in ("int4", "uint4") and bits != 4:
-        raise ValueError(f"bits is {bits}, but the data is {dtype.name}")
-    if dtype == np.uint8 and bits not in (2, 4, 8):
-        raise ValueError(f"bits is {bits}, but must be one of 2, 4, 8")
-    if dtype == np.uint8 and bits < 8 and gathers_last_axis:
+def gathered_blocks(
+    data: Typed, scales: Shaped, zero_points: Shaped | None, *, bits: int = 4, block_size: int = 128,
+    gather_axis: int = 0, quantize_axis: int = 1,
+) -> tuple[int, int, int, Sizes]:  # fmt: skip
+    """GatherBlockQuantized's gather_axis, quantize_axis and block size, and its shape in blocks."""
+    rank, in_bytes = len(data.shape), data.dtype == np.uint8
+    require_rank(scales, "scales", rank, rank)
+    axis, blocked = axis_index(gather_axis, rank), axis_index(quantize_axis, rank)
+    if data.dtype.name in ("int4", "uint4") and bits != 4:
+        raise ValueError(f"bits is {bits}, but the data is {data.dtype.name}")
+    if in_bytes:
+        require_one_of("bits", bits, 2, 4, 8)
+    per_element = 8 // bits if in_bytes else 1
+    if per_element > 1 and axis == rank - 1:
         raise ValueError("gather_axis cannot be the last axis, along which the codes are packed")
+    shape = (*data.shape[:-1], data.shape[-1] * per_element)
+    block_size = block_size or max(shape[blocked], 1)
+    blocks = with_axis(shape, blocked, -(-shape[blocked] // block_size))
+    (require_shape if is_integer(data.dtype) else require_broadcast)(scales, "scales", blocks)
+    require_shape(zero_points, "zero_points", (*blocks[:-1], -(-blocks[-1] // per_element)))
+    return axis, blocked, block_size, blocks

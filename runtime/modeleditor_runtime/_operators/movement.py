@@ -1,11 +1,13 @@
 """The geometry of the operators that only move elements.
 
 Each function takes the input's shape, then the operator's other inputs and attributes under ONNX's rules, and
-raises `ValueError` for those that do not fit. Slices are Python's: `range(size)[part]` lists the positions.
+raises `ValueError` for those that do not fit. `Sizes` must be tuples, since results are cached.
+Slices are Python's: `range(size)[part]` lists the positions.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -17,7 +19,8 @@ from modeleditor.internal import onnx_slice
 from .operands import Array, Ints, Sizes, axis_indices, choose, int_list, require_one_of
 
 
-def reshaped(shape: Sizes, sizes: Ints, allowzero: int = 0) -> Sizes:
+@functools.lru_cache(maxsize=1024)
+def reshaped(shape: Sizes, sizes: Sizes, allowzero: int = 0) -> Sizes:
     """Reshape's result, with the -1 and the zeros that copy an axis worked out."""
     if min(sizes, default=0) < -1 or sizes.count(-1) > 1:
         raise ValueError(f"the new shape must be a list of sizes, with at most one -1, not {list(sizes)}")
@@ -37,7 +40,8 @@ def flattened(shape: Sizes, axis: int = 1) -> Sizes:
     return math.prod(shape[:axis]), math.prod(shape[axis:])
 
 
-def squeezed(shape: Sizes, axes: Array | Ints | None = None) -> Sizes:
+@functools.lru_cache(maxsize=1024)
+def squeezed(shape: Sizes, axes: Sizes | None = None) -> Sizes:
     """Without `axes`, every axis of size 1 goes. With an empty list, none does."""
     ones = {axis for axis, size in enumerate(shape) if size == 1}
     dropped = ones if axes is None else set(axis_indices(axes, len(shape)))
@@ -46,20 +50,23 @@ def squeezed(shape: Sizes, axes: Array | Ints | None = None) -> Sizes:
     return tuple(size for axis, size in enumerate(shape) if axis not in dropped)
 
 
-def unsqueezed(shape: Sizes, axes: Array | Ints) -> Sizes:
-    added, sizes = int_list(axes), list(shape)
-    for axis in sorted(axis_indices(added, len(shape) + len(added))):
+@functools.lru_cache(maxsize=1024)
+def unsqueezed(shape: Sizes, axes: Sizes) -> Sizes:
+    sizes = list(shape)
+    for axis in sorted(axis_indices(axes, len(shape) + len(axes))):
         sizes.insert(axis, 1)
     return tuple(sizes)
 
 
-def tiled(shape: Sizes, repeats: Ints) -> Sizes:
+@functools.lru_cache(maxsize=1024)
+def tiled(shape: Sizes, repeats: Sizes) -> Sizes:
     if len(repeats) != len(shape) or min(repeats, default=0) < 0:
         raise ValueError(f"repeats must be {len(shape)} numbers of at least 0, not {list(repeats)}")
     return tuple([size * count for size, count in zip(shape, repeats, strict=True)])
 
 
-def permutation(rank: int, perm: Ints | None = None) -> Sizes:
+@functools.lru_cache(maxsize=1024)
+def permutation(rank: int, perm: Sizes | None = None) -> Sizes:
     """For each axis of Transpose's result, the axis of the input."""
     if perm is not None and sorted(perm) != list(range(rank)):
         raise ValueError(f"{list(perm)} is not a permutation of {rank} axes")
@@ -151,6 +158,7 @@ class Regrouping(NamedTuple):
     shape: Sizes
 
 
+@functools.lru_cache(maxsize=1024)
 def depth_to_space(shape: Sizes, *, blocksize: int, mode: str = "DCR") -> Regrouping:
     if len(shape) != 4 or blocksize < 1 or shape[1] % blocksize**2:
         raise ValueError(
@@ -166,6 +174,7 @@ def depth_to_space(shape: Sizes, *, blocksize: int, mode: str = "DCR") -> Regrou
     return Regrouping((batch, *parts, height, width), order, (batch, depth, height * side, width * side))
 
 
+@functools.lru_cache(maxsize=1024)
 def space_to_depth(shape: Sizes, *, blocksize: int, mode: str = "DCR") -> Regrouping:
     if len(shape) != 4 or blocksize < 1 or shape[2] % blocksize or shape[3] % blocksize:
         raise ValueError(f"{list(shape)} is not images that divide into blocks of {blocksize} by {blocksize}")

@@ -93,6 +93,13 @@ def scalar(x: Array, name: str) -> Any:
     return x.item()
 
 
+def scalar_count(x: Array, name: str) -> int:
+    count = int(scalar(x, name))
+    if count < 0:
+        raise ValueError(f"{name} is negative: {count}")
+    return count
+
+
 def int_list(values: Array | Ints) -> list[int]:
     return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
 

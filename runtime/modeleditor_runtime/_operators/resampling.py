@@ -1,16 +1,26 @@
-"""The geometry of Resize: which source pixels each new one draws on, axis by axis."""
+"""The geometry of Resize and of sampling: which source pixels each new one draws on, axis by axis."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from modeleditor.internal import common_scale, proportional_length, scaled_length
 
-from .operands import Array, Ints, axis_indices, choose, int_list, require_one_of, require_shape
+from .operands import (
+    Array,
+    Ints,
+    Shaped,
+    axis_indices,
+    choose,
+    int_list,
+    require_one_of,
+    require_rank,
+    require_shape,
+)
 
 
 class Resampling(NamedTuple):
@@ -109,11 +119,12 @@ def _taps(
 
 
 def resamplings(
-    shape: Ints, roi: Array | None, scales: Array | None, sizes: Array | None, *,
-    antialias: int, axes: Ints, coordinate_transformation_mode: str, cubic_coeff_a: float,
-    exclude_outside: int, keep_aspect_ratio_policy: str, mode: str, nearest_mode: str,
+    shape: Ints, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None, *,
+    antialias: int = 0, axes: Ints = (), coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75, exclude_outside: int = 0, keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
 ) -> Iterator[Resampling]:  # fmt: skip
-    """One for each axis that changes."""
+    """One for each axis that Resize changes, from the input's shape, the other inputs and the attributes."""
     require_one_of("mode", mode, "nearest", "linear", "cubic")
     listed = axis_indices(axes or range(len(shape)), len(shape))
     plans = _plan_axes(shape, listed, scales, sizes, keep_aspect_ratio_policy)
@@ -134,3 +145,35 @@ def resamplings(
                 sources, weights = _taps(plan, coordinates, cubic, antialias, exclude_outside)
             outside = crops & ((coordinates < 0) | (coordinates > plan.length - 1))
             yield Resampling(plan.axis, sources.clip(0, plan.length - 1), weights, outside)
+
+
+def corner_passes(scales: Array, mode: str) -> Iterator[dict[str, Any]]:
+    """Upsample and the Resize of opset 10, as the keywords of two later Resizes."""
+    shared = {
+        "coordinate_transformation_mode": "asymmetric",
+        "mode": "linear" if mode == "bilinear" else mode,
+    }
+    # The nearest pixel is the one before when enlarging, and the one after when shrinking.
+    yield {**shared, "scales": np.minimum(scales, 1), "nearest_mode": "ceil"}
+    yield {**shared, "scales": np.maximum(scales, 1), "nearest_mode": "floor"}
+
+
+def grid_mode(x: Shaped, grid: Shaped, mode: str, padding_mode: str) -> str:
+    """Checks GridSample's operands, and gives its mode by the name that opset 20 has for it."""
+    mode = {"bilinear": "linear", "bicubic": "cubic"}.get(mode, mode)
+    require_one_of("mode", mode, "linear", "nearest", "cubic")
+    require_one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
+    require_rank(x, "X", 3)
+    require_rank(grid, "grid", len(x.shape), len(x.shape))
+    require_shape(grid, "grid", (x.shape[0], *grid.shape[1:-1], len(x.shape) - 2))
+    return mode
+
+
+def affine_lines(theta: Shaped, size: Array, align_corners: int) -> list[Array]:
+    """For each spatial axis of AffineGrid, the pixels' coordinates before `theta` moves them."""
+    require_one_of("the length of size", size.size, 4, 5)
+    batch, _, *extents = int_list(size)
+    require_shape(theta, "theta", [batch, len(extents), len(extents) + 1])
+    if min(extents) < 0:
+        raise ValueError(f"size has a negative entry: {int_list(size)}")
+    return [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in extents]

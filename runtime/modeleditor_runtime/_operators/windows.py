@@ -1,7 +1,7 @@
 """The geometry of sliding windows, for convolution and pooling.
 
 The functions take an operator's attributes by their ONNX names, as tuples, and raise `ValueError` for those
-that do not fit. They remember their results.
+that do not fit.
 """
 
 from __future__ import annotations
@@ -190,6 +190,7 @@ def conv_windows(
     )
 
 
+@functools.lru_cache(maxsize=4096)
 @attributes_of(transposed_windows)
 def conv_transpose_windows(
     x: Sizes, w: Sizes, *, group: int = 1, kernel_shape: Sizes = (), **attributes: Any

@@ -3,48 +3,41 @@
 from __future__ import annotations
 
 import functools
-import math
 
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import MICROSOFT, operator
-from ..microsoft import HIDDEN_SCORE, decline_multi_head_attention, require_multi_head
-from ..operands import Array, choose, in_float32, narrow, on_axis, require_rank, require_shape
+from ..attention import SCORE_STAGES, default_scale, key_reach, past_length, require_heads
+from ..kernels import MICROSOFT, attributes_of, operator
+from ..microsoft import HIDDEN_SCORE, decline_multi_head_attention, padding_mask_shape, require_multi_head
+from ..operands import Array, choose, in_float32, narrow, on_axis, require_shape
 from .rotary import merge_heads, split_heads
-from .scoring import Band, Scoring, Shown, attend, default_scale, require_heads
+from .scoring import Band, Scoring, Shown, attend
 
-_STAGES = dict(enumerate(("scaled", "capped", "masked", "weights")))
 Outputs = tuple[Array, Array, Array, Array | None]
 
 
 def _with_past(k: Array, v: Array, past_key: Array | None, past_value: Array | None) -> tuple[Array, Array]:
-    if past_key is None and past_value is None:
-        return k, v
     if past_key is None or past_value is None:
-        raise ValueError("past_key and past_value must be given together")
+        return k, v
     return np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
 
 
 @operator("Attention")
+@attributes_of(key_reach)
 def attention(
     q: Array, k: Array, v: Array, mask: Array | None = None, past_key: Array | None = None,
     past_value: Array | None = None, lengths: Array | None = None, *, node: Node,
-    is_causal: int = 0, kv_num_heads: int = 0, q_num_heads: int = 0, qk_matmul_output_mode: int = 0,
-    scale: float | None = None, softcap: float = 0.0, softmax_precision: int = 0,
-    left_window_size: int = -1, right_window_size: int = -1,
+    kv_num_heads: int = 0, q_num_heads: int = 0, qk_matmul_output_mode: int = 0, scale: float | None = None,
+    softcap: float = 0.0, softmax_precision: int = 0, **reach: int,
 ) -> Outputs:  # fmt: skip
     rank, dtype = q.ndim, q.dtype
     if rank == 3:
         q, k, v = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     require_heads(q, k, v)
+    start = past_length(k, v, past_key, past_value)
     k, v = _with_past(k, v, past_key, past_value)
-    band = Band(
-        start=0 if past_key is None else past_key.shape[2],
-        end=k.shape[2],
-        behind=left_window_size if left_window_size >= 0 else None,
-        ahead=0 if is_causal else right_window_size if right_window_size >= 0 else None,
-    )
+    band = Band(start, k.shape[2], *key_reach(**reach))
     bands = None
     if lengths is not None:
         require_shape(lengths, "nonpad_kv_seqlen", [len(q)])
@@ -56,7 +49,7 @@ def attention(
     # Keys past the end of a short mask are hidden.
     key_limit = min(mask.shape[-1], k.shape[2]) if mask is not None and mask.ndim else None
     scoring = Scoring(default_scale(q.shape[3]) if scale is None else scale, softcap, mask, key_limit)
-    stage = choose("qk_matmul_output_mode", qk_matmul_output_mode, _STAGES)
+    stage = choose("qk_matmul_output_mode", qk_matmul_output_mode, SCORE_STAGES)
     shown = Shown(stage, np.empty((*q.shape[:3], k.shape[2]), dtype)) if len(node.outputs) > 3 else None
     working = np.dtype(np.float64 if dtype == np.float64 or softmax_precision == 11 else np.float32)
     y = attend(narrow(q, working), k, v, scoring, bands or band, shown)
@@ -77,11 +70,8 @@ def _unpack_projections(q: Array, k: Array | None, v: Array | None, heads: int) 
 
 def _padding_mask(mask: Array, batch: int, length: int) -> Array:
     """Positive for the keys that count, from any of the forms of key_padding_mask."""
-    require_rank(mask, "key_padding_mask", 1, 3)
-    if mask.ndim > 1:
-        return mask.reshape(len(mask), 1, math.prod(mask.shape[1:-1]), mask.shape[-1])
-    if len(mask) not in (batch, 3 * batch + 2):
-        raise ValueError(f"key_padding_mask has {len(mask)} lengths for a batch of {batch}")
+    if shape := padding_mask_shape(mask, batch):
+        return mask.reshape(shape)
     return np.arange(length) < on_axis(mask[:batch], 0, 4)
 
 
@@ -94,10 +84,9 @@ def multi_head_attention(
     num_heads: int, mask_filter_value: float = -10000.0, scale: float = 0.0, unidirectional: int = 0,
 ) -> Outputs:  # fmt: skip
     q, k, v = _unpack_projections(query, key, value, num_heads)
-    require_multi_head(q, k, num_heads, unidirectional)
+    require_multi_head(q, k, v, bias, num_heads, unidirectional)
     if bias is not None:
         hidden = num_heads * q.shape[3]
-        require_shape(bias, "bias", [2 * hidden + num_heads * v.shape[3]])
         q_bias, k_bias, v_bias = (
             part.reshape(num_heads, 1, -1) for part in np.split(bias, [hidden, 2 * hidden])
         )
@@ -105,6 +94,7 @@ def multi_head_attention(
         # Keys that arrive split into heads come from a cache, and carry their bias already.
         if key is None or key.ndim != 4:
             k, v = k + k_bias, v + v_bias
+    start = past_length(k, v, past_key, past_value)
     k, v = _with_past(k, v, past_key, past_value)
     causal = bool(unidirectional) and q.shape[2] > 1
     scoring = Scoring(
@@ -115,7 +105,6 @@ def multi_head_attention(
         # In onnxruntime too, a query on left padding stays finite, so that no NaN reaches the next layer.
         zero_when_masked=causal,
     )
-    start = 0 if past_key is None else past_key.shape[2]
     band = Band(start, k.shape[2], ahead=0 if causal else None)
     scores = np.empty((*q.shape[:3], k.shape[2]), q.dtype) if len(node.outputs) > 3 else None
     y = attend(q, k, v, scoring, band, None if scores is None else Shown("masked", scores, HIDDEN_SCORE))

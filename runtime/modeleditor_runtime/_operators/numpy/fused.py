@@ -10,8 +10,9 @@ import numpy as np
 
 from ..._interface.fused import DOMAIN, decode_steps
 from ..._interface.node import Node
-from ..kernels import bind, operator
+from ..kernels import attributes_of, bind, operator
 from ..operands import Array, in_float32
+from ..windows import conv_windows
 from .arithmetic import clip_by_attributes
 from .convolution import conv
 from .matmul import matmul
@@ -57,6 +58,7 @@ def fused_matmul(
 
 @operator("FusedConv", domain=DOMAIN)
 @in_float32
+@attributes_of(conv_windows)
 def fused_conv(
     x: Array, w: Array, bias: Array | None = None, *operands: Array, steps: str = "[]", **attributes: Any
 ) -> Array:

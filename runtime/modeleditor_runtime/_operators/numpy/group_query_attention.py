@@ -7,12 +7,13 @@ import functools
 import numpy as np
 
 from ..._interface.node import Node
+from ..attention import default_scale
 from ..kernels import MICROSOFT, operator
 from ..microsoft import CacheStep, cache_step, counts_from_first_position, decline_group_query_attention
-from ..operands import Array, in_float32, require_rank, require_shape, scalar
+from ..operands import Array, in_float32, require_rank, require_shape
 from .normalization import rms_normalization
 from .rotary import merge_heads, rotate_at, split_heads
-from .scoring import Band, Scoring, Shown, attend, default_scale, require_heads
+from .scoring import Band, Scoring, Shown, attend
 
 Extents = list[tuple[int, int]]
 
@@ -82,10 +83,8 @@ def group_query_attention(
     kv_cache_bit_width: int = 0, sliding_window_cache: int = 0,
 ) -> tuple[Array | None, ...]:  # fmt: skip
     q, k, v = _projections(query, key, value, num_heads, kv_num_heads)
-    require_heads(q, k, v)
-    require_shape(v, "value", k.shape)
     step = cache_step(
-        q, k, past_key, past_value, scalar(total_sequence_length, "total_sequence_length"),
+        q, k, v, past_key, past_value, total_sequence_length,
         bias=attention_bias, is_padded=query_seqlens is not None, shows_scores=len(node.outputs) > 3,
     )  # fmt: skip
     extents = cache_extents(step, seqlens_k, len(q), query_seqlens)

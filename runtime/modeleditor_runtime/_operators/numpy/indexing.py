@@ -17,12 +17,12 @@ from ..operands import (
     is_integer,
     narrow,
     on_axis,
-    require_one_of,
     require_rank,
     require_shape,
-    scalar,
+    scalar_count,
     widen,
-)  # fmt: skip
+)
+from ..requirements import cache_axis, element_axis, indexed_depth
 
 
 @operator("Gather")
@@ -34,10 +34,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 
 def _element_coordinates(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    axis = axis_index(axis, x.ndim)
-    require_rank(indices, "indices", x.ndim, x.ndim)
-    if any(size > x.shape[other] for other, size in enumerate(indices.shape) if other != axis):
-        raise ValueError(f"indices is larger than data on an axis other than {axis}")
+    axis = element_axis(x, indices, axis)
     coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = checked_indices(indices, x.shape[axis])
     return tuple(coordinates)
@@ -58,13 +55,8 @@ def _row_numbers(indices: Array, sizes: tuple[int, ...]) -> Array:
 
 @operator("GatherND")
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
-    require_rank(indices, "indices", 1)
-    depth = batch_dims + indices.shape[-1]
-    if not 0 <= batch_dims < indices.ndim or depth > x.ndim:
-        raise ValueError(f"{batch_dims} batch axes and {indices.shape[-1]} coordinates do not fit the data")
+    depth = indexed_depth(x, indices, batch_dims)
     batch, indexed = x.shape[:batch_dims], x.shape[batch_dims:depth]
-    if indices.shape[:batch_dims] != batch:
-        raise ValueError(f"data and indices differ in their first {batch_dims} axes")
     starts = np.arange(math.prod(batch)).reshape(batch + (1,) * (indices.ndim - 1 - batch_dims))
     rows = starts * math.prod(indexed) + _row_numbers(indices, indexed)
     return np.asarray(x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]).take(rows, 0), x.dtype)
@@ -114,10 +106,7 @@ def scatter_elements(
 
 @operator("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
-    require_rank(indices, "indices", 1)
-    depth = indices.shape[-1]
-    require_rank(x, "data", depth)
-    require_shape(updates, "updates", indices.shape[:-1] + x.shape[depth:])
+    depth = indexed_depth(x, indices, updates=updates)
     rows, width = np.ravel(_row_numbers(indices, x.shape[:depth])), math.prod(x.shape[depth:])
     matrix = x.reshape(math.prod(x.shape[:depth]), width)
     return _scatter_rows(matrix, rows, updates.reshape(len(rows), width), reduction).reshape(x.shape)
@@ -127,15 +116,9 @@ def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "no
 def tensor_scatter(
     cache: Array, update: Array, starts: Array | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Array:
-    require_one_of("mode", mode, "linear", "circular")
-    axis = axis_index(axis, cache.ndim)
-    require_rank(update, "update", cache.ndim, cache.ndim)
+    axis = cache_axis(cache, update, starts, axis, mode)
     capacity, length = cache.shape[axis], update.shape[axis]
-    require_shape(update, "update", (*cache.shape[:axis], min(length, capacity), *cache.shape[axis + 1 :]))
-    if axis == 0:
-        raise ValueError("axis must not be the batch axis")
     starts = np.zeros(len(cache), np.int64) if starts is None else starts
-    require_shape(starts, "write_indices", [len(cache)])
     positions = on_axis(starts, 0, cache.ndim) + on_axis(np.arange(length), axis, cache.ndim)
     if mode == "circular":
         positions %= capacity
@@ -160,10 +143,8 @@ def non_zero(x: Array) -> Array:
 
 @operator("OneHot")
 def one_hot(indices: Array, depth: Array, values: Array, *, node: Node, axis: int = -1) -> Array:
-    classes, axis = int(scalar(depth, "depth")), axis_index(axis, indices.ndim + 1)
+    classes, axis = scalar_count(depth, "depth"), axis_index(axis, indices.ndim + 1)
     require_shape(values, "values", [2])
-    if classes < 0:
-        raise ValueError(f"depth is negative: {classes}")
     if indices.dtype == np.uint64:
         indices = np.minimum(indices, classes)
     indices = np.expand_dims(indices.astype(np.int64), axis)

@@ -8,19 +8,16 @@ import numpy as np
 
 from ..kernels import operator
 from ..operands import Array, in_float32, narrow, require_broadcast, require_rank, require_shape
+from ..requirements import product_shape
 
 
 @operator("MatMul")
 @in_float32
 def matmul(a: Array, b: Array) -> Array:
-    require_rank(a, "A", 1)
-    require_rank(b, "B", 1)
-    depth = b.shape[-2] if b.ndim > 1 else len(b)
-    if a.shape[-1] != depth:
-        raise ValueError(f"A has {a.shape[-1]} columns, but B has {depth} rows")
+    shape = product_shape(a.shape, b.shape)
     if a.ndim > 2 and b.ndim == 2:
         # One large product is faster than a batch of small ones.
-        return (a.reshape(math.prod(a.shape[:-1]), depth) @ b).reshape(*a.shape[:-1], b.shape[1])
+        return (a.reshape(math.prod(a.shape[:-1]), len(b)) @ b).reshape(shape)
     return a @ b
 
 

@@ -37,12 +37,10 @@ from ..operands import (
     zeros,
 )
 
-_permutation = functools.lru_cache(maxsize=256)(permutation)
-
 
 @operator("Transpose")
-def transpose(x: Array, *, perm: Ints | None = None) -> Array:
-    return x.transpose(_permutation(x.ndim, perm))
+def transpose(x: Array, *, perm: Sizes | None = None) -> Array:
+    return x.transpose(permutation(x.ndim, perm))
 
 
 @operator("Concat", since=4)

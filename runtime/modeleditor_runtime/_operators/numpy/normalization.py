@@ -24,6 +24,7 @@ from ..operands import (
     require_rank,
     require_shape,
 )
+from ..requirements import channels_per_group
 from .reduction import Axes, average, l1_norm, l2_norm, largest, total
 
 EPSILON = float(np.float32(1e-5))
@@ -147,10 +148,8 @@ def group_normalization(
     x: Array, scale: Array, bias: Array, *, node: Node,
     num_groups: int, epsilon: float = EPSILON, stash_type: int = 1,
 ) -> Array:  # fmt: skip
-    require_rank(x, "X", 2)
-    if num_groups < 1 or x.shape[1] % num_groups:
-        raise ValueError(f"{x.shape[1]} channels do not divide into {num_groups} groups")
-    y, _, _ = _standardize(x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups), (2,), epsilon)
+    size = channels_per_group(x, num_groups) * math.prod(x.shape[2:])
+    y, _, _ = _standardize(x.reshape(len(x), num_groups, size), (2,), epsilon)
     # Opset 18 scales each group, and opset 21 each channel.
     y = y.reshape(x.shape) if node.version >= 21 else y
     y = y * _per_channel(y, "scale", scale) + _per_channel(y, "bias", bias)

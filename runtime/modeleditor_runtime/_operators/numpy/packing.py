@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import math
+from typing import Any
 
 import numpy as np
 
-from ..kernels import MICROSOFT, operator
-from ..microsoft import (
-    decline_matmul_n_bits,
-    require_block_indices,
-    require_columns_first,
-    require_gather_bits,
-)
+from ..kernels import MICROSOFT, attributes_of, operator
+from ..microsoft import blocks_per_column, decline_matmul_n_bits, gathered_blocks, require_block_indices
 from ..operands import (
     Array,
-    axis_index,
     choose,
     in_float32,
-    is_integer,
     narrow,
     on_axis,
     require_one_of,
-    require_rank,
     require_shape,
     scalar,
     widen,
@@ -95,12 +87,7 @@ def block_parameters(
     b: Array, scales: Array, zero_points: Array | None, depth: int, columns: int, bits: int, block_size: int
 ) -> tuple[Array, Array, Array]:
     """MatMulNBits' codes as [column, byte], and its scales and zero points as [column, block]."""
-    if block_size < 1 or block_size * bits % 8:
-        raise ValueError(f"blocks of {block_size} codes of {bits} bits do not fill whole bytes")
-    blocks = -(-depth // block_size)
-    if b.size != columns * blocks * block_size * bits // 8 or scales.size != columns * blocks:
-        raise ValueError(f"B and scales do not hold {columns} columns of {blocks} blocks")
-    require_columns_first(columns, B=b, scales=scales, zero_points=zero_points)
+    blocks = blocks_per_column(b, scales, zero_points, depth, columns, bits, block_size)
     if zero_points is None:
         zero_points = np.broadcast_to(np.uint8(1 << bits - 1), (columns, blocks))
     elif zero_points.dtype == np.uint8:
@@ -139,21 +126,14 @@ def matmul_n_bits(
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)
+@attributes_of(gathered_blocks)
 def gather_block_quantized(
     data: Array, indices: Array, scales: Array, zero_points: Array | None = None, *,
-    bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1,
+    bits: int = 4, **attributes: Any,
 ) -> Array:  # fmt: skip
-    require_rank(scales, "scales", data.ndim, data.ndim)
-    axis, blocked = axis_index(gather_axis, data.ndim), axis_index(quantize_axis, data.ndim)
-    require_gather_bits(data.dtype, bits, axis == data.ndim - 1)
+    axis, blocked, block_size, blocks = gathered_blocks(data, scales, zero_points, bits=bits, **attributes)
     packed = data.dtype == np.uint8
     shape = (*data.shape[:-1], data.shape[-1] * (8 // bits if packed else 1))
-    block_size = block_size or max(shape[blocked], 1)
-    blocks = (*shape[:blocked], math.ceil(shape[blocked] / block_size), *shape[blocked + 1 :])
-    require_shape(scales if is_integer(data.dtype) else np.broadcast_to(scales, blocks), "scales", blocks)
-    if zero_points is not None:
-        stored = math.ceil(blocks[-1] * bits / 8) if packed else blocks[-1]
-        require_shape(zero_points, "zero_points", (*blocks[:-1], stored))
     inside = (indices >= -shape[axis]) & (indices < shape[axis])
     rows = np.where(inside, indices, 0).ravel() % max(shape[axis], 1)
 

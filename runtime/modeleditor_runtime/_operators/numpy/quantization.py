@@ -13,15 +13,14 @@ from ..operands import (
     HALF_TYPES,
     Array,
     Sizes,
-    axis_index,
     element_type,
     is_integer,
     narrow,
     on_axis,
     require_rank,
-    require_shape,
     widen,
 )
+from ..requirements import quantization_axis
 from ..windows import conv_windows
 from .casting import convert
 from .convolution import add_bias, conv
@@ -30,14 +29,12 @@ from .matmul import matmul
 
 def _spread(values: Array, name: str, shape: Sizes, axis: int, block_size: int) -> Array:
     """A scale or zero point, shaped to broadcast over the tensor."""
-    if values.size == 1 and (not block_size or values.ndim == 0):
+    varying = quantization_axis(values, name, shape, axis, block_size)
+    if varying is None:
         return values.reshape(())
-    axis = axis_index(axis, len(shape))
     if not block_size:
-        require_shape(values, name, [shape[axis]])
-        return on_axis(values, axis, len(shape))
-    require_shape(values, name, (*shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :]))
-    return values.take(np.arange(shape[axis]) // block_size, axis)
+        return on_axis(values, varying, len(shape))
+    return values.take(np.arange(shape[varying]) // block_size, varying)
 
 
 def _saturate(x: Array, dtype: np.dtype[Any]) -> Array:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import operator
-from ..operands import Array, choose, in_float32, narrow, require_one_of, require_rank, require_shape, widen
+from ..kernels import attributes_of, operator
+from ..operands import Array, in_float32, narrow, require_one_of, require_rank, require_shape, widen
+from ..recurrent import recurrent_layer
 from .activation import (
     elu,
     hard_sigmoid,
@@ -29,77 +30,50 @@ Activation = Callable[[Array], Array]
 State = tuple[Array, ...]
 Cell = Callable[[Array, State], State]
 
-# The function, and how many of alpha and beta it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Array], int]] = {
-    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, 2),
-    "elu": (elu, 1),
-    "hardsigmoid": (hard_sigmoid, 2),
-    "leakyrelu": (leaky_relu, 1),
-    "relu": (relu, 0),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x), 2),
-    "sigmoid": (sigmoid, 0),
-    "softplus": (softplus, 0),
-    "softsign": (softsign, 0),
-    "tanh": (np.tanh, 0),
-    "thresholdedrelu": (thresholded_relu, 1),
+_ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "elu": elu,
+    "hardsigmoid": hard_sigmoid,
+    "leakyrelu": leaky_relu,
+    "relu": relu,
+    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x),
+    "sigmoid": sigmoid,
+    "softplus": softplus,
+    "softsign": softsign,
+    "tanh": np.tanh,
+    "thresholdedrelu": thresholded_relu,
 }
 
 
-def _activations(
-    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> Iterator[Activation]:
-    """Each function takes the next alpha and beta if it has such a parameter."""
-    supplies = [("alpha", list(alphas)), ("beta", list(betas))]
-    for name in names:
-        function, count = choose("an activation", name.lower(), _ACTIVATIONS)
-        yield functools.partial(
-            function, **{key: values.pop(0) for key, values in supplies[:count] if values}
-        )
-
-
 def _unroll(
-    make_cell: Callable[..., Cell], gates: int, defaults: Sequence[str],
-    x: Array, w: Array, r: Array, bias: Array | None, lengths: Array | None, initial: Sequence[Array | None],
-    activation_alpha: Sequence[float] = (), activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (), clip: float | None = None, direction: str = "forward",
-    hidden_size: int | None = None, layout: int = 0,
+    op_type: str, make_cell: Callable[..., Cell], x: Array, w: Array, r: Array, bias: Array | None,
+    lengths: Array | None, initial: Sequence[Array | None], **attributes: Any,
 ) -> tuple[Array, ...]:  # fmt: skip
-    backwards = choose("direction", direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
-    require_rank(x, "X", 3, 3)
+    layer = recurrent_layer(op_type, x, w, r, bias, lengths, initial, **attributes)
+    steps, batch, hidden, directions, clip, layout = layer
     if layout:
         x, initial = x.swapaxes(0, 1), [state if state is None else state.swapaxes(0, 1) for state in initial]
-    (steps, batch, features), ways, hidden = x.shape, len(backwards), hidden_size or r.shape[-1]
-    require_shape(w, "W", [ways, gates * hidden, features])
-    require_shape(r, "R", [ways, gates * hidden, hidden])
-    bias = np.zeros((ways, 2 * gates * hidden), x.dtype) if bias is None else bias
-    require_shape(bias, "B", [ways, 2 * gates * hidden])
+    ways, features = len(directions), x.shape[2]
+    bias = np.zeros((ways, 2 * w.shape[1]), x.dtype) if bias is None else bias
     finals = [
         np.zeros((ways, batch, hidden), x.dtype) if state is None else state.copy() for state in initial
     ]
-    for final in finals:
-        require_shape(final, "an initial state", [ways, batch, hidden])
-    if lengths is not None:
-        require_shape(lengths, "sequence_lens", [batch])
-        if ((lengths < 0) | (lengths > steps)).any():
-            raise ValueError(f"sequence_lens must lie between 0 and {steps}")
-    functions = list(_activations(activations or list(defaults) * ways, activation_alpha, activation_beta))
-    if len(functions) < len(defaults) * ways:
-        raise ValueError(f"activations must name {len(defaults) * ways} functions, not {len(functions)}")
+    if lengths is not None and ((lengths < 0) | (lengths > steps)).any():
+        raise ValueError(f"sequence_lens must lie between 0 and {steps}")
 
     def limit(values: Array) -> Array:
         return values if clip is None else np.clip(values, -clip, clip)
 
     y = np.zeros((steps, ways, batch, hidden), x.dtype)
-    for way, backward in enumerate(backwards):
+    for way, (order, activations) in enumerate(directions):
         input_bias, recurrent_bias = np.split(bias[way], 2)
         projected = (x.reshape(steps * batch, features) @ w[way].T + input_bias).reshape(
             steps, batch, len(w[way])
         )
-        cell = make_cell(
-            way, r[way].T, recurrent_bias, limit, *functions[way * len(defaults) :][: len(defaults)]
-        )
+        functions = (functools.partial(_ACTIVATIONS[name], **given) for name, given in activations)
+        cell = make_cell(way, r[way].T, recurrent_bias, limit, *functions)
         state = tuple(final[way] for final in finals)
-        for step in reversed(range(steps)) if backward else range(steps):
+        for step in order:
             advanced = cell(projected[step], state)
             if lengths is None:
                 state, y[step, way] = advanced, advanced[0]
@@ -113,19 +87,9 @@ def _unroll(
     return (y.transpose(2, 0, 1, 3), *(final.swapaxes(0, 1) for final in finals)) if layout else (y, *finals)
 
 
-_SHARED = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout"}
-
-
-def _declining_unknown(*own: str) -> Callable[[Node], str | None]:
-    def decline(node: Node) -> str | None:
-        unknown = sorted(set(node.attributes) - _SHARED - set(own))
-        return f"attribute {unknown[0]!r} is not supported" if unknown else None
-
-    return decline
-
-
-@operator("RNN", since=7, declines=_declining_unknown())
+@operator("RNN", since=7)
 @in_float32
+@attributes_of(recurrent_layer)
 def rnn(
     x: Array, w: Array, r: Array, bias: Array | None = None, lengths: Array | None = None,
     initial_h: Array | None = None, **shared: Any,
@@ -133,11 +97,12 @@ def rnn(
     def make_cell(way: int, weights: Array, offset: Array, limit: Activation, f: Activation) -> Cell:
         return lambda projected, state: (f(limit(projected + state[0] @ weights + offset)),)
 
-    return _unroll(make_cell, 1, ["Tanh"], x, w, r, bias, lengths, [initial_h], **shared)
+    return _unroll("RNN", make_cell, x, w, r, bias, lengths, [initial_h], **shared)
 
 
-@operator("GRU", since=7, declines=_declining_unknown("linear_before_reset"))
+@operator("GRU", since=7)
 @in_float32
+@attributes_of(recurrent_layer)
 def gru(
     x: Array, w: Array, r: Array, bias: Array | None = None, lengths: Array | None = None,
     initial_h: Array | None = None, *, linear_before_reset: int = 0, **shared: Any,
@@ -160,11 +125,12 @@ def gru(
 
         return cell
 
-    return _unroll(make_cell, 3, ["Sigmoid", "Tanh"], x, w, r, bias, lengths, [initial_h], **shared)
+    return _unroll("GRU", make_cell, x, w, r, bias, lengths, [initial_h], **shared)
 
 
-@operator("LSTM", since=7, declines=_declining_unknown("input_forget"))
+@operator("LSTM", since=7)
 @in_float32
+@attributes_of(recurrent_layer)
 def lstm(
     x: Array, w: Array, r: Array, bias: Array | None = None, lengths: Array | None = None,
     initial_h: Array | None = None, initial_c: Array | None = None, peepholes: Array | None = None, *,
@@ -180,8 +146,7 @@ def lstm(
         h: Activation,
     ) -> Cell:
         size = len(weights)
-        if peepholes is not None:
-            require_shape(peepholes, "P", [len(w), 3 * size])
+        require_shape(peepholes, "P", [len(w), 3 * size])
 
         def gate(sums: Array, index: int, memory: Array) -> Array:
             part = slice(index * size, (index + 1) * size)
@@ -198,8 +163,7 @@ def lstm(
 
         return cell
 
-    defaults = ["Sigmoid", "Tanh", "Tanh"]
-    return _unroll(make_cell, 4, defaults, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+    return _unroll("LSTM", make_cell, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
 
 
 @operator("LinearAttention")

@@ -22,7 +22,8 @@ from ..operands import (
     narrow,
     scalar,
     widen,
-)  # fmt: skip
+)
+from ..requirements import choosing_axis
 
 Axes = tuple[int, ...]
 Reducer = Callable[[Array, Axes], Array]
@@ -127,9 +128,7 @@ def log_sum_exp(x: Array, axes: Axes) -> Array:
 
 def _position_of(find: Callable[..., Array]) -> Callable[..., Array]:
     def kernel(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
-        axis = axis_index(axis, x.ndim)
-        if x.shape[axis] == 0:
-            raise ValueError(f"axis {axis} is empty, so it has no extreme element")
+        axis = choosing_axis(x, axis)
         x = widen(x)
         if select_last_index:
             return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=bool(keepdims))

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from ..kernels import operator
-from ..operands import (
-    Array,
-    Ints,
-    along,
-    narrow,
-    on_axis,
-    require_shape,
-    widen,
-)
-from ..resampling import resamplings
+from ..kernels import attributes_of, operator
+from ..operands import Array, along, narrow, on_axis, widen
+from ..resampling import corner_passes, resamplings
 
 
 def _interpolate(x: Array, axis: int, taps: Array, weights: Array) -> Array:
@@ -29,19 +23,12 @@ def _interpolate(x: Array, axis: int, taps: Array, weights: Array) -> Array:
 
 
 @operator("Resize", since=11)
+@attributes_of(resamplings)
 def resize(
     x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None, *,
-    antialias: int = 0, axes: Ints = (), coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    extrapolation_value: float = 0.0, mode: str = "nearest", **attributes: Any,
 ) -> Array:  # fmt: skip
-    steps = resamplings(
-        x.shape, roi, scales, sizes, antialias=antialias, axes=axes,
-        coordinate_transformation_mode=coordinate_transformation_mode, cubic_coeff_a=cubic_coeff_a,
-        exclude_outside=exclude_outside, keep_aspect_ratio_policy=keep_aspect_ratio_policy, mode=mode,
-        nearest_mode=nearest_mode,
-    )  # fmt: skip
+    steps = resamplings(x.shape, roi, scales, sizes, mode=mode, **attributes)
     y = x if mode == "nearest" else x.astype(np.float64) if x.dtype.kind in "iub" else widen(x)
     outside = np.array(False)
     for axis, sources, weights, beyond in steps:
@@ -59,13 +46,8 @@ def resize(
 @operator("Upsample", since=9)
 @operator("Resize")
 def resize_from_corner(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
-    mode = "linear" if mode == "bilinear" else mode
-    require_shape(scales, "scales", [x.ndim])
-    # The nearest pixel is the one before when enlarging, and the one after when shrinking.
-    for rounding, part in (("ceil", np.minimum(scales, 1)), ("floor", np.maximum(scales, 1))):
-        x = resize(
-            x, None, part, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode=rounding
-        )
+    for keywords in corner_passes(scales, mode):
+        x = resize(x, **keywords)
     return x
 
 

@@ -4,32 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..attention import rotary_pairs, shape_by_heads
 from ..kernels import MICROSOFT, operator
 from ..microsoft import decline_rotary_embedding, require_position_ids, require_rotary_caches
-from ..operands import Array, in_float32, require_broadcast, require_rank, require_shape
+from ..operands import Array, in_float32, require_rank
 
 
 def split_heads(x: Array, heads: int) -> Array:
     """[batch, position, hidden] as [batch, head, position, channel]."""
-    require_rank(x, "an input with packed heads", 3, 3)
-    if heads < 1 or x.shape[2] % heads:
-        raise ValueError(f"a hidden size of {x.shape[2]} does not divide into {heads} heads")
-    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
+    return x.reshape(shape_by_heads(x.shape, heads)).transpose(0, 2, 1, 3)
 
 
 def merge_heads(x: Array) -> Array:
     return x.transpose(0, 2, 1, 3).reshape(len(x), x.shape[2], x.shape[1] * x.shape[3])
 
 
-def _rotate(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:
-    """Turn pairs of the first channels of each head by angles given as [batch, position, pair]."""
-    require_rank(x, "the input", 4, 4)
-    require_rank(cos, "cos_cache", 3, 3)
-    pairs = cos.shape[2]
-    if 2 * pairs > x.shape[3]:
-        raise ValueError(f"the caches turn {2 * pairs} channels, but a head has {x.shape[3]}")
-    require_broadcast(cos, "cos_cache", (len(x), x.shape[2], pairs))
-    require_shape(sin, "sin_cache", cos.shape)
+def _rotate(x: Array, cos: Array, sin: Array, positions: Array | None, interleaved: int) -> Array:
+    """Turn pairs of the first channels of each head."""
+    pairs = rotary_pairs(x, cos, sin, positions)
+    if positions is not None:
+        cos, sin = cos[positions], sin[positions]
     first = slice(0, 2 * pairs, 2) if interleaved else slice(pairs)
     second = slice(1, 2 * pairs, 2) if interleaved else slice(pairs, 2 * pairs)
     cos, sin, y = cos[:, None], sin[:, None], x.copy("K")
@@ -39,14 +33,12 @@ def _rotate(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:
 
 
 def rotate_at(x: Array, cos: Array, sin: Array, positions: Array, interleaved: int) -> Array:
-    require_rank(cos, "cos_cache", 2, 2)
-    require_shape(sin, "sin_cache", cos.shape)
     require_position_ids(positions.shape, len(x), x.shape[2])
     if positions.size == 1:
         positions = positions.reshape(1, 1) + np.arange(x.shape[2])
     if positions.size and not 0 <= positions.min() <= positions.max() < len(cos):
         raise IndexError(f"positions {positions.min()} to {positions.max()} leave a cache of {len(cos)}")
-    return _rotate(x, cos[positions], sin[positions], interleaved)
+    return _rotate(x, cos, sin, positions, interleaved)
 
 
 @operator("RotaryEmbedding")
@@ -57,9 +49,7 @@ def rotary_embedding(
 ) -> Array:  # fmt: skip
     heads = split_heads(x, num_heads) if x.ndim == 3 else x
     require_rotary_caches(heads, cos, rotary_embedding_dim)
-    if position_ids is not None:
-        cos, sin = cos[position_ids], sin[position_ids]
-    y = _rotate(heads, cos, sin, interleaved)
+    y = _rotate(heads, cos, sin, position_ids, interleaved)
     return merge_heads(y) if x.ndim == 3 else y
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..kernels import attributes_of, operator
-from ..operands import Array, in_float32, int_list, narrow, require_one_of, require_rank, require_shape, widen
-from ..resampling import cubic_weights
+from ..operands import Array, in_float32, narrow, widen
+from ..resampling import affine_lines, cubic_weights, grid_mode
 from ..windows import deformable_windows
 from .convolution import add_bias
 
@@ -75,12 +75,7 @@ def _sample(
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Array:
-    mode = {"bilinear": "linear", "bicubic": "cubic"}.get(mode, mode)
-    require_one_of("mode", mode, "linear", "nearest", "cubic")
-    require_one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
-    require_rank(x, "X", 3)
-    require_rank(grid, "grid", x.ndim, x.ndim)
-    require_shape(grid, "grid", (len(x), *grid.shape[1:-1], x.ndim - 2))
+    mode = grid_mode(x, grid, mode, padding_mode)
     points = grid.astype(np.float64).reshape(len(x), math.prod(grid.shape[1:-1]), x.ndim - 2)
     coordinates = [
         points[..., -1 - axis] * (size - bool(align_corners)) / 2 + (size - 1) / 2
@@ -93,10 +88,8 @@ def grid_sample(
 
 @operator("AffineGrid")
 def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
-    require_one_of("the length of size", size.size, 4, 5)
-    batch, _, *extents = int_list(size)
-    require_shape(theta, "theta", [batch, len(extents), len(extents) + 1])
-    lines = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in extents]
+    lines = affine_lines(theta, size, align_corners)
+    batch, extents = len(theta), list(map(len, lines))
     points = np.stack([*reversed(np.meshgrid(*lines, indexing="ij")), np.ones(extents)], -1)
     grid = points.reshape(-1, len(extents) + 1) @ theta.astype(np.float64).mT
     return narrow(grid.reshape(batch, *extents, len(extents)), theta.dtype)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..operands import Array, narrow, on_axis, require_broadcast, require_rank, require_shape
+from ..attention import require_heads
+from ..operands import Array, narrow, on_axis, require_broadcast
 from .reduction import largest
 
 BLOCK_SCORES = 1 << 21
@@ -74,20 +75,6 @@ class Shown(NamedTuple):
     scores: Array
     hidden: float = -math.inf
     """What the masked scores show outside the band."""
-
-
-def default_scale(head_size: int) -> float:
-    return 1 / math.sqrt(max(head_size, 1))
-
-
-def require_heads(q: Array, k: Array, v: Array) -> None:
-    """A group of query heads shares each key head."""
-    for name, x in (("query", q), ("key", k), ("value", v)):
-        require_rank(x, name, 4, 4)
-    require_shape(k, "key", (len(q), *k.shape[1:3], q.shape[3]))
-    require_shape(v, "value", (*k.shape[:3], v.shape[3]))
-    if k.shape[1] == 0 or q.shape[1] % k.shape[1]:
-        raise ValueError(f"{q.shape[1]} query heads do not divide among {k.shape[1]} key heads")
 
 
 def score_blocks(outer: int, inner: int, queries: int, keys: int) -> Iterable[tuple[slice, ...]]:

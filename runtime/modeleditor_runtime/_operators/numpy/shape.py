@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,6 @@ import numpy as np
 from ..kernels import operator
 from ..movement import flattened, reshaped, squeezed, unsqueezed
 from ..operands import Array, Ints, int_list, int_vector
-
-_reshaped = functools.lru_cache(maxsize=1024)(reshaped)
-_squeezed = functools.lru_cache(maxsize=1024)(squeezed)
-_unsqueezed = functools.lru_cache(maxsize=1024)(unsqueezed)
 
 
 @operator("Identity")
@@ -33,7 +28,7 @@ def size_of(x: Array) -> Array:
 
 @operator("Reshape", since=5)
 def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
-    return x.reshape(_reshaped(x.shape, int_vector(shape, "shape"), allowzero))
+    return x.reshape(reshaped(x.shape, int_vector(shape, "shape"), allowzero))
 
 
 @operator("Flatten")
@@ -43,17 +38,17 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 @operator("Squeeze")
 def squeeze_by_attribute(x: Array, *, axes: Ints = ()) -> Array:
-    return x.reshape(_squeezed(x.shape, tuple(axes) or None))
+    return x.reshape(squeezed(x.shape, tuple(axes) or None))
 
 
 @operator("Squeeze", since=13)
 def squeeze(x: Array, axes: Array | None = None) -> Array:
-    return x.squeeze() if axes is None else x.reshape(_squeezed(x.shape, tuple(int_list(axes))))
+    return x.squeeze() if axes is None else x.reshape(squeezed(x.shape, tuple(int_list(axes))))
 
 
 @operator("Unsqueeze")
 def unsqueeze_by_attribute(x: Array, *, axes: Ints) -> Array:
-    return x.reshape(_unsqueezed(x.shape, tuple(axes)))
+    return x.reshape(unsqueezed(x.shape, tuple(axes)))
 
 
 @operator("Unsqueeze", since=13)

@@ -7,32 +7,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._interface.node import Node
 from ..kernels import operator
-from ..operands import (
-    Array,
-    axis_index,
-    element_type,
-    narrow,
-    require_one_of,
-    require_rank,
-    require_shape,
-    scalar,
-)
+from ..operands import Array, element_type, narrow, scalar, scalar_count
+from ..requirements import framing, transform_extent
 
 
 def _as_signal(x: Array) -> Array:
-    require_rank(x, "the signal", 2)
-    require_one_of("the size of the last axis", x.shape[-1], 1, 2)
     values = x.astype(np.float64, order="C")
     return (values.view(np.complex128) if x.shape[-1] == 2 else values)[..., 0]
 
 
 def _transform(signal: Array, length: int, axis: int, inverse: int, onesided: int) -> Array:
-    if length < 1:
-        raise ValueError(f"the transform's length must be positive, not {length}")
     if inverse and onesided:
         return np.fft.irfft(signal, length, axis)[..., None]
-    if onesided and signal.dtype.kind == "c":
-        raise ValueError("a one-sided spectrum needs a real signal")
     spectrum = (np.fft.rfft if onesided else np.fft.ifft if inverse else np.fft.fft)(signal, length, axis)
     return np.stack([spectrum.real, spectrum.imag], -1)
 
@@ -41,12 +27,8 @@ def _transform(signal: Array, length: int, axis: int, inverse: int, onesided: in
 def dft_by_attribute(
     x: Array, length: Array | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
 ) -> Array:
-    signal, axis = _as_signal(x), axis_index(axis, x.ndim)
-    if axis == x.ndim - 1:
-        raise ValueError("the last axis holds real and imaginary parts, and cannot be transformed")
-    natural = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
-    size = natural if length is None else scalar(length, "dft_length")
-    return narrow(_transform(signal, size, axis, inverse, onesided), x.dtype)
+    axis, size = transform_extent(x, length, axis, inverse, onesided)
+    return narrow(_transform(_as_signal(x), size, axis, inverse, onesided), x.dtype)
 
 
 @operator("DFT", since=20)
@@ -66,24 +48,15 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Array:
-    require_rank(x, "signal", 2, 3)
-    # PyTorch exports a real signal without its last axis.
-    signal, hop = _as_signal(x if x.ndim == 3 else x[..., None]), scalar(step, "frame_step")
-    natural = x.shape[1] if window is None else window.size
-    length = natural if frame_length is None else scalar(frame_length, "frame_length")
-    if hop < 1 or not 1 <= length <= x.shape[1]:
-        raise ValueError(f"frames of {length} in steps of {hop} do not fit a signal of {x.shape[1]}")
-    frames = sliding_window_view(signal, length, 1)[:, ::hop]
+    (_, _, length, parts), hop = framing(x, step, window, frame_length, onesided)
+    frames = sliding_window_view(_as_signal(x.reshape(*x.shape[:2], parts)), length, 1)[:, ::hop]
     if window is not None:
-        require_shape(window, "window", [length])
         frames = frames * window.astype(np.float64)
     return narrow(_transform(frames, length, 2, 0, onesided), x.dtype)
 
 
 def _cosine_window(size: Array, periodic: int, code: int, *coefficients: float) -> Array:
-    length = scalar(size, "size")
-    if length < 0:
-        raise ValueError(f"size is negative: {length}")
+    length = scalar_count(size, "size")
     angles = 2 * np.pi * np.arange(length) / (length if periodic else length - 1)
     return narrow(np.cos(np.outer(angles, range(len(coefficients)))) @ coefficients, element_type(code))
 

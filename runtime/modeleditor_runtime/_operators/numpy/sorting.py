@@ -8,14 +8,13 @@ import numpy as np
 
 from ..kernels import operator
 from ..operands import Array, along, axis_index, scalar, widen
+from ..requirements import choosing_axis
 
 
 @operator("TopK")
 def top_k_by_attribute(x: Array, *, k: int, axis: int = -1, largest: int = 1) -> tuple[Array, Array]:
-    axis = axis_index(axis, x.ndim)
+    axis = choosing_axis(x, axis, k)
     length = x.shape[axis]
-    if not 0 <= k <= length:
-        raise ValueError(f"k is {k}, but axis {axis} has {length} elements")
     rows = np.moveaxis(widen(x), axis, -1)
     columns = np.broadcast_to(np.arange(length), rows.shape)
     if 0 < 8 * k < length and rows.size:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..kernels import operator
-from ..operands import Array, in_float32, narrow, require_one_of, require_rank, require_shape, scalar
+from ..operands import Array, in_float32, narrow, require_one_of, require_shape, scalar
+from ..requirements import require_loss
 from .normalization import log_softmax
 
 _TRAINING = "ai.onnx.preview.training"
@@ -25,11 +26,8 @@ def negative_log_likelihood(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> Array:
-    require_one_of("reduction", reduction, "none", "sum", "mean")
-    require_rank(x, "input", 2)
-    require_shape(labels, "target", (len(x), *x.shape[2:]))
+    require_loss(x, labels, weights, reduction)
     weights = np.ones(x.shape[1], x.dtype) if weights is None else weights
-    require_shape(weights, "weight", [x.shape[1]])
     counted = np.not_equal(labels, math.nan if ignore_index is None else ignore_index)
     labels = np.where(counted, labels, 0)
     shares = np.where(counted, weights[labels], 0)

@@ -19,8 +19,8 @@ def out_of_range(size: int) -> str:
     return f"an index is out of range for an axis of size {size}"
 
 
-def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = True) -> Tensor:
-    """NumPy's `take`. Without `from_end`, a negative index is an error."""
+def take(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's `take`."""
     y = b.empty(x.dtype, with_axis(x.shape, axis, *indices.shape))
     inner = math.prod(x.shape[axis + 1 :])
     width = 4 if inner % 4 == 0 and x.element.words == 1 else 1
@@ -33,9 +33,7 @@ def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = 
         vec4=("x", "y") if width == 4 else (),
         fault=out_of_range(x.shape[axis]),
         width=width,
-        position=typed(
-            f"checked_{'index' if from_end else 'position'}(index_T(given), u.length)", indices.dtype
-        ),
+        position=typed("checked_index(index_T(given), u.length)", indices.dtype),
     )
     return y
 

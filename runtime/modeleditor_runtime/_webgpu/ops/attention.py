@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-import math
-
 from ..._interface.node import Node
-from ..._operators.microsoft import HIDDEN_SCORE, decline_multi_head_attention, require_multi_head
-from ..._operators.operands import choose, require_rank
+from ..._operators.attention import SCORE_STAGES, key_reach, past_length, require_heads
+from ..._operators.kernels import attributes_of
+from ..._operators.microsoft import (
+    HIDDEN_SCORE,
+    decline_multi_head_attention,
+    padding_mask_shape,
+    require_multi_head,
+)
+from ..._operators.operands import choose, require_shape
 from ..kernels.map import elementwise, reshape
-from ..kernels.products.attention import Scoring, Shown, attend, check_heads
-from ..kernels.products.heads import after_past, empty_heads, split_heads
+from ..kernels.padding import concatenate
+from ..kernels.products.attention import Scoring, Shown, attend
+from ..kernels.products.heads import empty_heads, split_heads
 from ..shaders.elements import BOOL, F32, FLOATS, I32, I64, NUMBERS
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
 from ..tracing.tensors import Tensor, View
 
-_STAGES = dict(enumerate(("scaled", "capped", "masked", "weights")))
 Outputs = tuple[Tensor | View | None, ...]
 
 
 def _with_past(
     b: Builder, k: View, v: View, past_key: View | None, past_value: View | None
 ) -> tuple[View, View]:
-    if (past_key is None) != (past_value is None):
-        raise ValueError("past_key and past_value must be given together")
-    return after_past(b, past_key, k), after_past(b, past_value, v)
+    if past_key is None or past_value is None:
+        return k, v
+    return concatenate(b, [past_key, k], 2).view(), concatenate(b, [past_value, v], 2).view()
 
 
 def _unsupported_attention(node: Node) -> str | None:
@@ -35,6 +40,7 @@ def _unsupported_attention(node: Node) -> str | None:
 
 
 @operator("Attention", types=NUMBERS | {BOOL}, declines=_unsupported_attention)
+@attributes_of(key_reach)
 def attention(
     b: Builder,
     q: View,
@@ -45,16 +51,14 @@ def attention(
     past_value: View | None = None,
     lengths: View | None = None,
     *,
-    is_causal: int = 0,
     kv_num_heads: int = 0,
     q_num_heads: int = 0,
     qk_matmul_output_mode: int = 0,
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 0,
-    left_window_size: int = -1,
-    right_window_size: int = -1,
     node: Node,
+    **reach: int,
 ) -> Outputs:
     merged = q.ndim == 3
     if merged:
@@ -63,11 +67,12 @@ def attention(
             split_heads(b, k, kv_num_heads),
             split_heads(b, v, kv_num_heads),
         )
-    check_heads(q, k, v)
-    start = 0 if past_key is None else past_key.shape[2]
+    require_heads(q, k, v)
+    start = past_length(k, v, past_key, past_value)
     k, v = _with_past(b, k, v, past_key, past_value)
     extents = None
     if lengths is not None:
+        require_shape(lengths, "nonpad_kv_seqlen", q.shape[:1])
         # Without a past, the queries are the last of each sequence's keys.
         own_start = "end - i32(u.queries)" if past_key is None else "i32(u.start)"
         extents = elementwise(
@@ -79,6 +84,7 @@ def attention(
             shape=[q.shape[0], 2],
             statements="let end = clamp(i32_from_i64_clamped(given), 0, 0x20000000);",
         )
+    behind, ahead = key_reach(**reach)
     scoring = Scoring(
         scale,
         softcap,
@@ -87,10 +93,10 @@ def attention(
         key_limit=mask.shape[-1] if mask is not None and mask.ndim else None,
         start=start,
         extents=extents,
-        behind=left_window_size if left_window_size >= 0 else None,
-        ahead=0 if is_causal else right_window_size if right_window_size >= 0 else None,
+        behind=behind,
+        ahead=ahead,
     )
-    stage = choose("qk_matmul_output_mode", qk_matmul_output_mode, _STAGES)
+    stage = choose("qk_matmul_output_mode", qk_matmul_output_mode, SCORE_STAGES)
     y, target = empty_heads(b, q.dtype, (*q.shape[:3], v.shape[3]), merged=merged)
     scores = b.empty(q.dtype, [*q.shape[:3], k.shape[2]]) if len(node.outputs) > 3 else None
     attend(b, q, k, v, target, scoring, Shown(stage, scores) if scores else None)
@@ -107,15 +113,11 @@ def _unpacked(b: Builder, packed: View, count: int) -> list[View]:
 
 def _padding_bias(b: Builder, mask: View, batch: int, keys: int, penalty: float) -> View:
     """`penalty` where any of the forms of key_padding_mask leaves a key out."""
-    require_rank(mask, "key_padding_mask", 1, 3)
-    if mask.ndim > 1:
-        mask = reshape(b, mask, [mask.shape[0], 1, math.prod(mask.shape[1:-1]), mask.shape[-1]])
-        counts, shape = "mask > 0", None
-    elif mask.size in (batch, 3 * batch + 2):
+    if rows := padding_mask_shape(mask, batch):
+        mask, counts, shape = reshape(b, mask, rows), "mask > 0", None
+    else:
         mask = reshape(b, mask.slice(0, 0, batch), [batch, 1, 1, 1])
         counts, shape = "i32(index % u.keys) < mask", [batch, 1, 1, keys]
-    else:
-        raise ValueError(f"key_padding_mask has {mask.size} lengths for a batch of {batch}")
     uniforms = {"keys": keys, "penalty": float(penalty)}
     return elementwise(
         b, f"select(u.penalty, 0.0, {counts})", F32, {"mask": mask}, uniforms, shape=shape
@@ -154,12 +156,9 @@ def multi_head_attention(
     else:
         q = split_heads(b, query, num_heads)
         k, v = (x if x.ndim == 4 else split_heads(b, x, num_heads) for x in (key, value))
-    check_heads(q, k, v)
-    require_multi_head(q, k, num_heads, unidirectional)
+    require_multi_head(q, k, v, bias, num_heads, unidirectional)
     if bias is not None:
         hidden = num_heads * q.shape[3]
-        if bias.shape != (2 * hidden + num_heads * v.shape[3],):
-            raise ValueError("bias does not have an entry for each channel of query, key and value")
 
         def add_bias(x: View, first: int) -> View:
             part = reshape(b, bias.slice(0, first, num_heads * x.shape[3]), [num_heads, 1, x.shape[3]])
@@ -169,7 +168,7 @@ def multi_head_attention(
         # Keys that arrive split into heads come from a cache, and carry their bias already.
         if key is None or key.ndim != 4:
             k, v = add_bias(k, hidden), add_bias(v, 2 * hidden)
-    start = 0 if past_key is None else past_key.shape[2]
+    start = past_length(k, v, past_key, past_value)
     k, v = _with_past(b, k, v, past_key, past_value)
     padding = key_padding_mask and _padding_bias(
         b, key_padding_mask, q.shape[0], k.shape[2], mask_filter_value

@@ -13,7 +13,7 @@ from ..._operators.microsoft import (
 )
 from ..._operators.operands import require_shape
 from ..kernels.map import elementwise
-from ..kernels.products.attention import Scoring, Shown, attend, check_heads
+from ..kernels.products.attention import Scoring, Shown, attend
 from ..kernels.products.heads import empty_heads, grown_cache, rotate, split_heads
 from ..kernels.rows import normalize
 from ..shaders.elements import F32, FLOATS, I32, I64
@@ -99,10 +99,8 @@ def group_query_attention(
     else:
         q = split_heads(b, query, num_heads)
         k, v = split_heads(b, key, kv_num_heads), split_heads(b, value, kv_num_heads)
-    check_heads(q, k, v)
-    require_shape(v, "value", k.shape)
     step = cache_step(
-        q, k, past_key, past_value, int(total_sequence_length.item()),
+        q, k, v, past_key, past_value, total_sequence_length,
         bias=attention_bias, is_padded=query_seqlens is not None, shows_scores=len(node.outputs) > 3,
     )  # fmt: skip
     extents = _extents(b, step, seqlens_k, query_seqlens, q.shape[0])

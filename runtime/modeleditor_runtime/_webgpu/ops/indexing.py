@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 
 from ..._interface.node import Node
-from ..._operators.operands import axis_index, require_one_of, require_rank, require_shape, scalar, with_axis
+from ..._operators.operands import axis_index, require_rank, require_shape, scalar_count, with_axis
+from ..._operators.requirements import cache_axis, element_axis, indexed_depth
 from ..kernels import map as maps
 from ..kernels.indexed import nonzero_positions, out_of_range, scatter_rows, take
 from ..kernels.map import Ramp, coordinate, elementwise, line_start
@@ -24,10 +25,7 @@ def gather(b: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def _along_axis(b: Builder, x: View, indices: View, axis: int, *, load: bool) -> Tensor:
     """For each index, the element of `x` that it names, or only that element's place in `x.base`."""
-    axis = axis_index(axis, x.ndim)
-    require_rank(indices, "indices", x.ndim, x.ndim)
-    if any(size > x.shape[other] for other, size in enumerate(indices.shape) if other != axis):
-        raise ValueError(f"indices is larger than data on an axis other than {axis}")
+    axis = element_axis(x, indices, axis)
     place = typed("line + checked_index(index_T(given), u.length) * u.stride", indices.dtype)
     return elementwise(
         b,
@@ -72,12 +70,7 @@ def _row_numbers(b: Builder, indices: View, sizes: Sequence[int], batch_dims: in
 
 @operator("GatherND")
 def gather_nd(b: Builder, x: Tensor, indices: View, *, batch_dims: int = 0) -> Tensor:
-    require_rank(indices, "indices", 1)
-    depth = batch_dims + indices.shape[-1]
-    if not 0 <= batch_dims < indices.ndim or depth > x.ndim:
-        raise ValueError(f"{batch_dims} batch axes and {indices.shape[-1]} coordinates do not fit the data")
-    if indices.shape[:batch_dims] != x.shape[:batch_dims]:
-        raise ValueError(f"data and indices differ in their first {batch_dims} axes")
+    depth = indexed_depth(x, indices, batch_dims)
     rows = _row_numbers(b, indices, x.shape[batch_dims:depth], batch_dims)
     return take(b, x.reshape([math.prod(x.shape[:depth]), *x.shape[depth:]]), rows, 0)
 
@@ -102,10 +95,7 @@ def scatter_elements(
 
 @operator("ScatterND", declines=_arithmetic_without_a_type)
 def scatter_nd(b: Builder, x: Tensor, indices: View, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    require_rank(indices, "indices", 1)
-    depth = indices.shape[-1]
-    require_rank(x, "data", depth)
-    require_shape(updates, "updates", indices.shape[:-1] + x.shape[depth:])
+    depth = indexed_depth(x, indices, updates=updates)
     matrix = x.reshape([math.prod(x.shape[:depth]), math.prod(x.shape[depth:])])
     return scatter_rows(b, matrix, _row_numbers(b, indices, x.shape[:depth]), updates, reduction).reshape(
         x.shape
@@ -116,15 +106,9 @@ def scatter_nd(b: Builder, x: Tensor, indices: View, updates: Tensor, *, reducti
 def tensor_scatter(
     b: Builder, cache: View, update: View, starts: View | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Tensor:
-    require_one_of("mode", mode, "linear", "circular")
-    axis = axis_index(axis, cache.ndim)
-    require_rank(update, "update", cache.ndim, cache.ndim)
+    axis = cache_axis(cache, update, starts, axis, mode)
     capacity, length = cache.shape[axis], update.shape[axis]
-    require_shape(update, "update", with_axis(cache.shape, axis, min(length, capacity)))
-    if axis == 0:
-        raise ValueError("axis must not be the batch axis")
     starts = maps.zeros(b, I64, cache.shape[:1]) if starts is None else starts
-    require_shape(starts, "write_indices", cache.shape[:1])
     if not update.size:
         return maps.dense(b, cache)
     wrapped = "(rem_i64(x, vec2(u.capacity, 0u)).x + u.capacity) % u.capacity"
@@ -169,7 +153,7 @@ def non_zero(b: Builder, x: Tensor) -> Tensor:
 
 @operator("OneHot")
 def one_hot(b: Builder, indices: View, depth: Host, values: Tensor, *, node: Node, axis: int = -1) -> Tensor:
-    classes, axis = int(scalar(depth, "depth")), axis_index(axis, indices.ndim + 1)
+    classes, axis = scalar_count(depth, "depth"), axis_index(axis, indices.ndim + 1)
     require_shape(values, "values", [2])
     given = typed("index_T(given)", indices.dtype)
     if node.version >= 11:

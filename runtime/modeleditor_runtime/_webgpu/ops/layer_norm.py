@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._interface.node import Node
-from ..._operators.operands import axis_index
+from ..._operators.operands import axis_index, require_shape
 from ..kernels.map import elementwise
 from ..kernels.rows import normalize
 from ..shaders.elements import F32, FLOATS, DType
@@ -67,6 +67,7 @@ def _add_and_normalize(
     center: bool,
 ) -> tuple[Tensor | None, ...]:
     x, skip, bias = terms
+    require_shape(bias, "bias", x.shape[-1:])
     operands = {"x": x, "skip": skip} | ({} if bias is None else {"bias": bias})
     total = elementwise(b, " + ".join(operands), F32, operands, shape=x.shape)
     statistics = _statistics_type(node, slice(1, 3))

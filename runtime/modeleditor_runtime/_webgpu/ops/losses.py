@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._operators.operands import require_one_of, require_rank, require_shape, with_axis
+from ..._operators.operands import require_rank, with_axis
+from ..._operators.requirements import require_loss
 from ..kernels.map import Operand, Ramp, cast, dense, elementwise, filled
 from ..kernels.reduce import reduce
 from ..kernels.reductions import mean, total
@@ -27,9 +28,7 @@ def _loss(
     reduction: str,
     dtype: DType,
 ) -> Tensor:
-    require_one_of("reduction", reduction, "none", "sum", "mean")
-    require_rank(x, "input", 2)
-    require_shape(labels, "target", with_axis(x.shape, 1))
+    require_loss(x, labels, weights, reduction)
     operands, tables, statements = {"given": labels}, {"x": x.base}, ""
     if ignore_index is not None:
         operands["ignored"] = filled(b, np.array(ignore_index, I64), ())
@@ -38,7 +37,6 @@ def _loss(
         )
     statements += typed("let label = checked_index(index_T(given), u.classes);", labels.dtype)
     if weights is not None:
-        require_shape(weights, "weight", x.shape[1:2])
         tables["weights"] = dense(b, weights)
     statements += f"""
       let weight = {"1.0" if weights is None else "load_weights(label)"};

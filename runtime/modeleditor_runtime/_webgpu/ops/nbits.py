@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..._interface.node import Node
-from ..._operators.microsoft import decline_matmul_n_bits, require_block_indices, require_columns_first
+from ..._operators.microsoft import blocks_per_column, decline_matmul_n_bits, require_block_indices
+from ..._operators.operands import require_shape
 from ..kernels.fusion import chain
 from ..kernels.map import elementwise
 from ..kernels.products.matmul import matmul
@@ -40,22 +41,15 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    if x.shape[-1:] != (K,):
-        raise ValueError(f"the last axis of A is not K, {K}")
+    require_shape(x, "A", (*x.shape[:-1], K))
+    require_shape(bias, "bias", [N])
     # Empty weights stand for a projection that is left out.
-    blocks = ceil_div(K, block_size) if codes.size else 0
-    if codes.size != N * blocks * block_size * bits // 8 or (blocks and scales.size != N * blocks):
-        raise ValueError(f"B and scales do not hold {N} columns of {blocks} blocks")
-    if blocks:
-        require_columns_first(N, B=codes, scales=scales, zero_points=zeros)
+    blocks = blocks_per_column(codes, scales, zeros, K, N, bits, block_size) if codes.size else 0
     zeros_per_column = blocks
-    if zeros is not None and blocks:
-        if zeros.dtype == U8:
-            zeros_per_column = ceil_div(blocks * bits, 8) * 8 // bits
-            zeros = b.reinterpret(zeros, _CODES[bits], [zeros.size * 8 // bits])
-        if zeros.size != N * zeros_per_column:
-            raise ValueError(f"zero_points does not hold {N} columns of {blocks} blocks")
-    epilogue = chain("[]", [], None if bias is None else bias.reshape([N]).view())
+    if zeros is not None and blocks and zeros.dtype == U8:
+        zeros_per_column = ceil_div(blocks * bits, 8) * 8 // bits
+        zeros = b.reinterpret(zeros, _CODES[bits], [zeros.size * 8 // bits])
+    epilogue = chain("[]", [], None if bias is None else bias.view())
 
     if block_of is not None and blocks:
         require_block_indices(block_of, K)

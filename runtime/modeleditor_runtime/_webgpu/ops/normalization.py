@@ -1,4 +1,4 @@
-"""Normalisation over batches, images, groups of channels and neighbouring channels, and Hardmax."""
+"""Normalisation over batches, images, groups of channels and neighbouring channels."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 from ..._interface.node import Node
 from ..._operators.operands import Ints, axis_index, axis_indices, require_one_of, require_rank, require_shape
+from ..._operators.requirements import channels_per_group
 from ..._operators.windows import sliding_windows
 from ..kernels import reductions
-from ..kernels.map import Operand, coordinate, elementwise, on_axis, reshape, zeros
+from ..kernels.map import Operand, elementwise, on_axis, reshape, zeros
 from ..kernels.reduce import reduce
 from ..kernels.rows import normalize
 from ..kernels.windows import reduce_windows
-from ..shaders.elements import F32, F32_PAIR, FLOATS, U32
+from ..shaders.elements import F32, F32_PAIR, FLOATS
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
 from ..tracing.tensors import Tensor, View
@@ -86,10 +87,7 @@ def group_normalization(
     b: Builder, x: View, scale: View, bias: View, *, node: Node, num_groups: int, epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Tensor:  # fmt: skip
-    require_rank(x, "X", 2)
-    if num_groups < 1 or x.shape[1] % num_groups:
-        raise ValueError(f"{x.shape[1]} channels do not divide into {num_groups} groups")
-    members = x.shape[1] // num_groups
+    members = channels_per_group(x, num_groups)
     groups = reshape(b, x, [x.shape[0], num_groups, members, math.prod(x.shape[2:])])
     # Opset 18 scales each group, and opset 21 each channel.
     shape = [num_groups, members if node.version >= 21 else 1, 1]
@@ -155,17 +153,3 @@ def local_response_normalization(
         {"x": x, "sums": sums.reshape(x.shape)},
         {"bias": float(bias), "weight": alpha / size, "beta": float(beta)},
     )
-
-
-@operator("Hardmax", since=13, types=FLOATS)
-def hardmax(b: Builder, x: View, *, axis: int = -1) -> Tensor:
-    axis = axis_index(axis, x.ndim)
-    best = reductions.position_of_extreme(b, x, axis, U32)
-    ramps = {"position": coordinate(axis, x.ndim)}
-    return elementwise(b, "f32(position == best)", x.dtype, {"best": best}, shape=x.shape, ramps=ramps)
-
-
-@operator("Hardmax", types=FLOATS)
-def hardmax_over_trailing_axes(b: Builder, x: View, *, axis: int = 1) -> Tensor:
-    axis = axis_index(axis, x.ndim)
-    return hardmax(b, reshape(b, x, [*x.shape[:axis], math.prod(x.shape[axis:])])).reshape(x.shape)

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from ..._interface.node import Node
 from ..._operators.kernels import attributes_of
-from ..._operators.microsoft import require_gather_bits
-from ..._operators.operands import Ints, axis_index, choose, require_rank, require_shape, with_axis
+from ..._operators.microsoft import gathered_blocks
+from ..._operators.operands import Sizes, choose, with_axis
+from ..._operators.requirements import quantization_axis
 from ..._operators.windows import conv_windows
 from ..kernels.map import Operand, Ramp, coordinate, elementwise, line_start, on_axis, reshape, single
 from ..kernels.products.conv import convolve
@@ -17,7 +18,7 @@ from ..kernels.products.matmul import matmul
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.typed import converted, is_float, limits, output_type, suffix, typed
 from ..shaders.elements import BF16, F16, F32, F32_PAIR, F64, I32, I64, REALS, U2, U4, U8, DType
-from ..tracing.builder import Builder, ceil_div
+from ..tracing.builder import Builder
 from ..tracing.registry import operator
 from ..tracing.tensors import Tensor, View
 
@@ -25,16 +26,14 @@ _TYPES = REALS - {F64}
 _ROUNDINGS = {F16: "decode_f16(encode_f16({}))", BF16: "bitcast<f32>(encode_bf16({}) << 16u)"}
 
 
-def _spread(b: Builder, values: View, name: str, shape: Ints, axis: int, block_size: int = 0) -> View:
+def _spread(b: Builder, values: View, name: str, shape: Sizes, axis: int, block_size: int = 0) -> View:
     """A scale or zero point, shaped to broadcast over the tensor."""
-    if values.size == 1 and (not block_size or values.ndim == 0):
+    varying = quantization_axis(values, name, shape, axis, block_size)
+    if varying is None:
         return single(values, name)
-    axis = axis_index(axis, len(shape))
     if not block_size:
-        require_shape(values, name, [shape[axis]])
-        return on_axis(b, values, axis, len(shape))
-    blocks, repeats = ceil_div(shape[axis], block_size), min(block_size, shape[axis])
-    require_shape(values, name, with_axis(shape, axis, blocks))
+        return on_axis(b, values, varying, len(shape))
+    axis, blocks, repeats = varying, values.shape[varying], min(block_size, shape[varying])
     repeated = reshape(b, values, with_axis(shape, axis, blocks, 1)).broadcast_to(
         with_axis(shape, axis, blocks, repeats)
     )
@@ -210,24 +209,17 @@ def _fields(b: Builder, x: Tensor, bits: int) -> Tensor:
 
 
 @operator("GatherBlockQuantized", domain="com.microsoft", types=_TYPES)
+@attributes_of(gathered_blocks)
 def gather_block_quantized(
     b: Builder, data: Tensor, indices: Tensor, scales: Tensor, zero_points: Tensor | None = None, *,
-    bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1,
+    bits: int = 4, **attributes: Any,
 ) -> Tensor:  # fmt: skip
-    require_rank(scales, "scales", data.ndim, data.ndim)
-    axis, blocked = axis_index(gather_axis, data.ndim), axis_index(quantize_axis, data.ndim)
-    require_gather_bits(data.dtype, bits, axis == data.ndim - 1)
+    axis, blocked, block_size, blocks = gathered_blocks(data, scales, zero_points, bits=bits, **attributes)
     in_bytes = data.dtype == U8
     if in_bytes:
         data, zero_points = _fields(b, data, bits), zero_points and _fields(b, zero_points, bits)
-    block_size = block_size or max(data.shape[blocked], 1)
-    blocks = with_axis(data.shape, blocked, ceil_div(data.shape[blocked], block_size))
-    if not is_float(data.dtype):
-        require_shape(scales, "scales", blocks)
     per_block = {"scales": scales.view().broadcast_to(blocks)}
     if zero_points is not None:
-        per_word = 8 // bits if in_bytes else 1
-        require_shape(zero_points, "zero_points", (*blocks[:-1], ceil_div(blocks[-1], per_word) * per_word))
         per_block["zeros"] = zero_points.view()
 
     uniforms = {"length": data.shape[axis], "block": block_size, "code_step": data.view().strides[axis]}

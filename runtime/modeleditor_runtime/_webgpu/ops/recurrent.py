@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._interface.node import Node
-from ..._operators.operands import choose, require_rank, require_shape
+from ..._operators.kernels import attributes_of
+from ..._operators.operands import require_shape
+from ..._operators.recurrent import NamedActivation, recurrent_layer
 from ..kernels.activations import ACTIVATIONS, Activation
 from ..kernels.fusion import Epilogue
 from ..kernels.map import Operand, copy, elementwise, filled, map_into, move_axis, on_axis, zeros
@@ -20,7 +21,6 @@ from ..tracing.registry import operator
 from ..tracing.tensors import Tensor, View
 
 _TYPES = FLOATS | {I32}
-_SHARED = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout"}
 _NAMES = ("Elu", "HardSigmoid", "LeakyRelu", "Sigmoid", "Softplus", "Softsign", "ThresholdedRelu")
 _ACTIVATIONS = {name.lower(): ACTIVATIONS[name] for name in _NAMES} | {
     "affine": Activation("{alpha} * x + {beta}", {"alpha": 1.0, "beta": 0.0}),
@@ -39,7 +39,7 @@ class _Direction:
     b: Builder
     way: int
     recurrent: View
-    """[hidden, gates * hidden]."""
+    """[hidden, width]."""
     bias: View
     formulas: Sequence[str]
     uniforms: dict[str, float]
@@ -69,13 +69,12 @@ Step = tuple[str, dict[str, Operand]]
 Cell = Callable[[_Direction, View, View], Step]
 
 
-def _formulas(names: Sequence[str], **supplies: Sequence[float]) -> tuple[list[str], dict[str, float]]:
-    """Each function takes the next alpha and beta if it has such a parameter."""
+def _formulas(activations: Sequence[NamedActivation]) -> tuple[list[str], dict[str, float]]:
     uniforms: dict[str, float] = {}
-    formulas, remaining = [], {key: iter(values) for key, values in supplies.items()}
-    for index, name in enumerate(names):
-        formula, defaults = choose("an activation", name.lower(), _ACTIVATIONS)
-        uniforms |= {f"{key}{index}": float(next(remaining[key], value)) for key, value in defaults.items()}
+    formulas = []
+    for index, (name, given) in enumerate(activations):
+        formula, defaults = _ACTIVATIONS[name]
+        uniforms |= {f"{key}{index}": float(given.get(key, value)) for key, value in defaults.items()}
         formulas.append(formula.format_map({key: f"u.{key}{index}" for key in defaults}))
     return formulas, uniforms
 
@@ -89,48 +88,33 @@ def _entry(x: View, index: int) -> View:
 
 
 def _unroll(
-    b: Builder, cell: Cell, gates: int, defaults: Sequence[str],
-    x: View, w: View, r: View, bias: View | None, lengths: View | None, initial: Sequence[View | None],
-    activation_alpha: Sequence[float] = (), activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (), clip: float | None = None, direction: str = "forward",
-    hidden_size: int | None = None, layout: int = 0,
+    b: Builder, op_type: str, cell: Cell, x: View, w: View, r: View, bias: View | None, lengths: View | None,
+    initial: Sequence[View | None], **attributes: Any,
 ) -> tuple[View, ...]:  # fmt: skip
-    backwards = choose("direction", direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
-    require_rank(x, "X", 3, 3)
+    steps, batch, hidden, directions, clip, layout = recurrent_layer(
+        op_type, x, w, r, bias, lengths, initial, **attributes
+    )
     if layout:
         x, initial = move_axis(x, 0, 1), [state and state.transpose([1, 0, 2]) for state in initial]
-    (steps, batch, features), ways, hidden = x.shape, len(backwards), hidden_size or r.shape[-1]
-    require_shape(w, "W", [ways, gates * hidden, features])
-    require_shape(r, "R", [ways, gates * hidden, hidden])
-    bias = bias or zeros(b, F32, [ways, 2 * gates * hidden])
-    require_shape(bias, "B", [ways, 2 * gates * hidden])
+    ways, width = w.shape[:2]
+    bias = bias or zeros(b, F32, [ways, 2 * width])
     starts = [state or zeros(b, F32, [ways, batch, hidden]) for state in (*initial, None)[:2]]
-    for start in starts:
-        require_shape(start, "an initial state", [ways, batch, hidden])
-    formulas, uniforms = _formulas(
-        activations or list(defaults) * ways, alpha=activation_alpha, beta=activation_beta
-    )
-    if len(formulas) < len(defaults) * ways:
-        raise ValueError(f"activations must name {len(defaults) * ways} functions, not {len(formulas)}")
-    uniforms["clip"] = float(clip or 0)
-    limit = _checked_lengths(b, lengths, steps, batch)
+    limit = _checked_lengths(b, lengths, steps)
 
     y = b.empty(x.dtype, [steps, ways, batch, hidden]).view()
     finals = [b.empty(x.dtype, [ways, batch, hidden]).view() for _ in initial]
-    for way, backward in enumerate(backwards):
-        input_bias, own_bias = (
-            _entry(bias, way).slice(0, half * gates * hidden, gates * hidden) for half in (0, 1)
-        )
+    for way, (order, activations) in enumerate(directions):
+        formulas, uniforms = _formulas(activations)
+        uniforms["clip"] = float(clip or 0)
+        input_bias, own_bias = (_entry(bias, way).slice(0, half * width, width) for half in (0, 1))
         epilogue = Epilogue("product + bias", operands={"bias": input_bias})
         projected = matmul(b, x, _entry(w, way), epilogue, dtype=F32, transpose_right=True).view()
         recurrent = copy(b, _entry(r, way).transpose([1, 0])).view()
-        layer = _Direction(
-            b, way, recurrent, own_bias, formulas[way * len(defaults) :], uniforms, clip is not None
-        )
+        layer = _Direction(b, way, recurrent, own_bias, formulas, uniforms, clip is not None)
         state = elementwise(
             b, "vec2(h, c)", F32_PAIR, {"h": _entry(starts[0], way), "c": _entry(starts[1], way)}
         )
-        for step in reversed(range(steps)) if backward else range(steps):
+        for step in order:
             statements, operands = cell(layer, _entry(projected, step), _part(b, state, 0))
             formula = "select(state, vec2(h, c), u.step < limit)"
             operands |= {"state": state, "limit": limit}
@@ -154,10 +138,9 @@ def _unroll(
     return y, *finals
 
 
-def _checked_lengths(b: Builder, lengths: View | None, steps: int, batch: int) -> Operand:
+def _checked_lengths(b: Builder, lengths: View | None, steps: int) -> Operand:
     if lengths is None:
         return filled(b, np.array(steps, U32), ())
-    require_shape(lengths, "sequence_lens", [batch])
     return elementwise(
         b,
         "checked_position(x, u.steps + 1u)",
@@ -168,15 +151,8 @@ def _checked_lengths(b: Builder, lengths: View | None, steps: int, batch: int) -
     )
 
 
-def _declining_unknown(*own: str) -> Callable[[Node], str | None]:
-    def decline(node: Node) -> str | None:
-        unknown = set(node.attributes) - _SHARED - set(own)
-        return f"attribute {min(unknown)!r} is not supported" if unknown else None
-
-    return decline
-
-
-@operator("RNN", since=7, types=_TYPES, declines=_declining_unknown())
+@operator("RNN", since=7, types=_TYPES)
+@attributes_of(recurrent_layer)
 def rnn(
     b: Builder, x: View, w: View, r: View, bias: View | None = None, lengths: View | None = None,
     initial_h: View | None = None, **shared: Any,
@@ -184,10 +160,11 @@ def rnn(
     def cell(layer: _Direction, projected: View, h: View) -> Step:
         return layer.activate("h", 0, "sums") + "let c = 0.0;", {"sums": layer.carry(h, 0, 1, projected)}
 
-    return _unroll(b, cell, 1, ["Tanh"], x, w, r, bias, lengths, [initial_h], **shared)
+    return _unroll(b, "RNN", cell, x, w, r, bias, lengths, [initial_h], **shared)
 
 
-@operator("GRU", since=7, types=_TYPES, declines=_declining_unknown("linear_before_reset"))
+@operator("GRU", since=7, types=_TYPES)
+@attributes_of(recurrent_layer)
 def gru(
     b: Builder, x: View, w: View, r: View, bias: View | None = None, lengths: View | None = None,
     initial_h: View | None = None, *, linear_before_reset: int = 0, **shared: Any,
@@ -209,10 +186,11 @@ def gru(
         statements += "let h = (1.0 - update) * candidate + update * state.x; let c = 0.0;"
         return statements, {**operands, "update_sum": layer.gate(sums, 0)}
 
-    return _unroll(b, cell, 3, ["Sigmoid", "Tanh"], x, w, r, bias, lengths, [initial_h], **shared)
+    return _unroll(b, "GRU", cell, x, w, r, bias, lengths, [initial_h], **shared)
 
 
-@operator("LSTM", since=7, types=_TYPES, declines=_declining_unknown("input_forget"))
+@operator("LSTM", since=7, types=_TYPES)
+@attributes_of(recurrent_layer)
 def lstm(
     b: Builder, x: View, w: View, r: View, bias: View | None = None, lengths: View | None = None,
     initial_h: View | None = None, initial_c: View | None = None, peepholes: View | None = None, *,
@@ -236,5 +214,4 @@ def lstm(
             "squashed", 2, "c", clipped=False
         ) + "let h = reveal * squashed;", operands
 
-    defaults = ["Sigmoid", "Tanh", "Tanh"]
-    return _unroll(b, cell, 4, defaults, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+    return _unroll(b, "LSTM", cell, x, w, r, bias, lengths, [initial_h, initial_c], **shared)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from ..._operators.operands import Ints, axis_index, axis_indices, int_list, scalar
+from ..._operators.requirements import choosing_axis
 from ..kernels import reductions
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.scan import scan
@@ -48,9 +49,7 @@ _reduction("ReduceLogSum", lambda dtype: reductions.mean(F32)._replace(finish="l
 def _position(op_type: str, lowest: bool) -> None:
     @operator(op_type, types=REALS)
     def apply(b: Builder, x: View, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-        axis = axis_index(axis, x.ndim)
-        if x.shape[axis] == 0:
-            raise ValueError(f"axis {axis} is empty, so it has no extreme element")
+        axis = choosing_axis(x, axis)
         return reductions.position_of_extreme(
             b, x, axis, I64, lowest=lowest, last=bool(select_last_index), keepdims=bool(keepdims)
         )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..._interface.node import Node
-from ..._operators.operands import Ints, require_shape, with_axis
-from ..._operators.resampling import resamplings
+from ..._operators.kernels import attributes_of
+from ..._operators.operands import with_axis
+from ..._operators.resampling import corner_passes, resamplings
 from ..kernels import reductions
 from ..kernels.indexed import take
 from ..kernels.loops import accumulate
@@ -55,19 +58,12 @@ def _cannot_interpolate(node: Node) -> str | None:
 
 
 @operator("Resize", since=11, declines=_cannot_interpolate)
+@attributes_of(resamplings)
 def resize(
     b: Builder, x: View, roi: Host | None = None, scales: Host | None = None, sizes: Host | None = None, *,
-    antialias: int = 0, axes: Ints = (), coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    extrapolation_value: float = 0.0, **attributes: Any,
 ) -> Operand:  # fmt: skip
-    steps = resamplings(
-        x.shape, roi, scales, sizes, antialias=antialias, axes=axes,
-        coordinate_transformation_mode=coordinate_transformation_mode, cubic_coeff_a=cubic_coeff_a,
-        exclude_outside=exclude_outside, keep_aspect_ratio_policy=keep_aspect_ratio_policy, mode=mode,
-        nearest_mode=nearest_mode,
-    )  # fmt: skip
+    steps = resamplings(x.shape, roi, scales, sizes, **attributes)
     y: Operand = x
     outside = []
     for axis, sources, weights, beyond in steps:
@@ -91,13 +87,8 @@ def resize(
 @operator("Upsample", since=9, declines=_cannot_interpolate)
 @operator("Resize", declines=_cannot_interpolate)
 def resize_from_corner(b: Builder, x: View, scales: Host, *, mode: str = "nearest") -> View:
-    mode = "linear" if mode == "bilinear" else mode
-    require_shape(scales, "scales", [x.ndim])
-    # The nearest pixel is the one before when enlarging, and the one after when shrinking.
-    for rounding, part in (("ceil", np.minimum(scales, 1)), ("floor", np.maximum(scales, 1))):
-        x = resize(
-            b, x, None, part, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode=rounding
-        ).view()
+    for keywords in corner_passes(scales, mode):
+        x = resize(b, x, **keywords).view()
     return x
 
 

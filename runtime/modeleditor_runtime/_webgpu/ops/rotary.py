@@ -47,8 +47,7 @@ def microsoft_rotary_embedding(
     scale: float = 1.0,
 ) -> Tensor:
     require_rank(x, "the input", 3, 4)
-    if cos.ndim != 2 or sin.shape != cos.shape:
-        raise ValueError("cos_cache and sin_cache must be matrices of one shape")
+    require_rank(cos, "cos_cache", 2, 2)
     heads = split_heads(b, x, num_heads or x.shape[2] // max(2 * cos.shape[1], 1)) if x.ndim == 3 else x
     require_rotary_caches(heads, cos, rotary_embedding_dim)
     y, target = empty_heads(b, x.dtype, heads.shape, merged=x.ndim == 3)

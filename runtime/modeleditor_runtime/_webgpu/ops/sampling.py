@@ -6,11 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..._interface.node import Node
 from ..._operators.kernels import attributes_of
-from ..._operators.operands import choose, int_list, require_one_of, require_rank, require_shape
+from ..._operators.operands import int_list
+from ..._operators.resampling import affine_lines, grid_mode
 from ..._operators.windows import column_windows, deformable_windows
 from ..kernels import reductions
 from ..kernels.fusion import Epilogue
@@ -23,7 +22,7 @@ from ..tracing.builder import Builder
 from ..tracing.registry import operator
 from ..tracing.tensors import Host, Tensor, View, row_major_strides
 
-_TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _PADDINGS = {"zeros": 0, "border": 1, "reflection": 2}
 
 
@@ -84,11 +83,8 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> View:
-    taps, padding = choose("mode", mode, _TAPS), choose("padding_mode", padding_mode, _PADDINGS)
-    require_rank(x, "X", 3)
-    require_rank(grid, "grid", x.ndim, x.ndim)
+    taps, padding = _TAPS[grid_mode(x, grid, mode, padding_mode)], _PADDINGS[padding_mode]
     rank, places = x.ndim - 2, grid.shape[1:-1]
-    require_shape(grid, "grid", (x.shape[0], *places, rank))
     points = move_axis(reshape(b, grid, [x.shape[0], math.prod(places), rank]), 2, 1)
     coordinates = [
         elementwise(
@@ -106,16 +102,13 @@ def grid_sample(
 
 @operator("AffineGrid", types=FLOATS)
 def affine_grid(b: Builder, theta: View, size: Host, *, align_corners: int = 0) -> Tensor:
-    require_one_of("the length of size", size.size, 4, 5)
-    batch, _, *extents = int_list(size)
-    rank = len(extents)
-    require_shape(theta, "theta", [batch, rank, rank + 1])
+    lines = affine_lines(theta, size, align_corners)
+    batch, rank = theta.shape[:2]
     operands: dict[str, Operand] = {}
     for column in range(rank + 1):
         operands[f"factor{column}"] = reshape(b, theta.slice(2, column, 1), [batch, *[1] * rank, rank])
-    for column, n in enumerate(reversed(extents)):
-        line = np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1
-        operands[f"line{column}"] = b.constant(line.astype(F32).reshape(n, *[1] * (column + 1)))
+    for column, line in enumerate(reversed(lines)):
+        operands[f"line{column}"] = b.constant(line.astype(F32).reshape(len(line), *[1] * (column + 1)))
     formula = "".join(f"factor{column} * line{column} + " for column in range(rank)) + f"factor{rank}"
     return elementwise(b, formula, theta.dtype, operands)
 

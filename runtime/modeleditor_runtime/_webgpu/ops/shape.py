@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._operators.movement import flattened, reshaped, squeezed, unsqueezed
-from ..._operators.operands import Ints, int_vector
+from ..._operators.operands import Sizes, int_list, int_vector
 from ..kernels import map as maps
 from ..tracing.builder import Builder
 from ..tracing.registry import operator
@@ -26,10 +26,12 @@ def flatten(b: Builder, x: View, *, axis: int = 1) -> View:
 
 
 @operator("Squeeze")
-def squeeze(b: Builder, x: View, axes_input: Host | None = None, *, axes: Ints = ()) -> View:
-    return maps.reshape(b, x, squeezed(x.shape, (axes or None) if axes_input is None else axes_input))
+def squeeze(b: Builder, x: View, axes_input: Host | None = None, *, axes: Sizes = ()) -> View:
+    dropped = (axes or None) if axes_input is None else tuple(int_list(axes_input))
+    return maps.reshape(b, x, squeezed(x.shape, dropped))
 
 
 @operator("Unsqueeze")
-def unsqueeze(b: Builder, x: View, axes_input: Host | None = None, *, axes: Ints = ()) -> View:
-    return maps.reshape(b, x, unsqueezed(x.shape, axes if axes_input is None else axes_input))
+def unsqueeze(b: Builder, x: View, axes_input: Host | None = None, *, axes: Sizes = ()) -> View:
+    added = axes if axes_input is None else tuple(int_list(axes_input))
+    return maps.reshape(b, x, unsqueezed(x.shape, added))

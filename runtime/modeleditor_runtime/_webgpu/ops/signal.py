@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from ..._interface.node import Node
-from ..._operators.operands import axis_index, require_one_of, require_rank, require_shape, scalar
+from ..._operators.operands import scalar, scalar_count
+from ..._operators.requirements import framing, transform_extent
 from ..kernels.fourier import LONGEST_PRECISE, transform, transform_precisely
 from ..kernels.map import Ramp, cast, elementwise, filled, move_axis, reshape
 from ..kernels.typed import output_type
@@ -22,11 +23,6 @@ def _spectrum(
 ) -> View:
     """`x` is [..., sample, part], with one part if it is real. It is cut or zero-padded to `length`."""
     *rows, given, parts = x.shape
-    require_one_of("the size of the last axis", parts, 1, 2)
-    if length < 1:
-        raise ValueError(f"the transform's length must be positive, not {length}")
-    if onesided and not inverse and parts == 2:
-        raise ValueError("a one-sided spectrum needs a real signal")
     # A one-sided spectrum stands for itself and its mirrored conjugate.
     statements = f"""
       let mirrored = {"2u * position > u.length" if inverse and onesided else "false"};
@@ -63,12 +59,7 @@ def _spectrum(
 def dft_by_attribute(
     b: Builder, x: View, length: Host | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
 ) -> View:
-    require_rank(x, "the signal", 2)
-    axis, last = axis_index(axis, x.ndim), x.ndim - 2
-    if axis > last:
-        raise ValueError("the last axis holds real and imaginary parts, and cannot be transformed")
-    natural = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
-    size = natural if length is None else scalar(length, "dft_length")
+    (axis, size), last = transform_extent(x, length, axis, inverse, onesided), x.ndim - 2
     return move_axis(_spectrum(b, move_axis(x, axis, last), size, inverse, onesided), last, axis)
 
 
@@ -91,17 +82,9 @@ def stft(
     b: Builder, x: View, step: Host, window: View | None = None, frame_length: Host | None = None, *,
     onesided: int = 1,
 ) -> View:  # fmt: skip
-    require_rank(x, "signal", 2, 3)
-    # PyTorch exports a real signal without its last axis.
+    shape, hop = framing(x, step, window, frame_length, onesided)
+    length, parts = shape[2:]
     x = x if x.ndim == 3 else reshape(b, x, [*x.shape, 1])
-    (batch, samples, parts), hop = x.shape, scalar(step, "frame_step")
-    natural = samples if window is None else window.size
-    length = natural if frame_length is None else scalar(frame_length, "frame_length")
-    if hop < 1 or not 1 <= length <= samples:
-        raise ValueError(f"frames of {length} in steps of {hop} do not fit a signal of {samples}")
-    if window is not None:
-        require_shape(window, "window", [length])
-    shape = (batch, (samples - length) // hop + 1, length, parts)
     frames = View(x.base, shape, (x.strides[0], x.strides[1] * hop, *x.strides[1:]), x.offset)
     if parts == 1 and length <= LONGEST_PRECISE:
         real = View(x.base, shape[:-1], frames.strides[:-1], x.offset)
@@ -114,7 +97,7 @@ def _cosine_window(
     b: Builder, node: Node, size: Host, periodic: int, ends: float, a1: float, a2: float = 0.0
 ) -> Tensor:
     """a0 - a1 cos(t) + a2 cos(2t), which is `ends` at t = 0. Written in sines, it does not cancel there."""
-    length = scalar(size, "size")
+    length = scalar_count(size, "size")
     period = length if periodic else length - 1
     statements = """
       let share = divide_exactly(f32(min(index, u.period - index)), f32(u.period));

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ..._operators.operands import axis_index, scalar
+from ..._operators.requirements import choosing_axis
 from ..kernels import reductions
 from ..kernels.indexed import scatter_rows, take
 from ..kernels.map import Operand, Ramp, copy, dense, elementwise, line_start, move_axis, reshape, zeros
@@ -21,9 +22,7 @@ from ..tracing.tensors import Host, Tensor, View
 def top_k_by_attribute(
     b: Builder, x: View, *, k: int, axis: int = -1, largest: int = 1
 ) -> tuple[Tensor, Tensor]:
-    axis, last = axis_index(axis, x.ndim), x.ndim - 1
-    if not 0 <= k <= x.shape[axis]:
-        raise ValueError(f"k is {k}, but axis {axis} has {x.shape[axis]} elements")
+    axis, last = choosing_axis(x, axis, k), x.ndim - 1
     key = typed("~key_T(x)" if largest else "key_T(x)", x.dtype)
     items = {"item": move_axis(sort(b, move_axis(x, axis, last), key, k), last, axis)}
     values = elementwise(

@@ -106,7 +106,7 @@ class View:
         return self.base.reshape(self.shape) if all(n == 1 or a == b for n, a, b in steps) else None
 
     def transpose(self, axes: Sequence[int] | None) -> View:
-        order = permutation(self.ndim, axes)
+        order = permutation(self.ndim, None if axes is None else tuple(axes))
         shape, strides = (tuple(values[axis] for axis in order) for values in (self.shape, self.strides))
         return View(self.base, shape, strides, self.offset)
 

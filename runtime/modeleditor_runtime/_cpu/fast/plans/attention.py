@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...._interface.fused import ChainStep, encode_steps
+from ...._operators.attention import default_scale
 from ...._operators.kernels import MICROSOFT
 from ...._operators.microsoft import CacheStep, require_multi_head
 from ...._operators.numpy.group_query_attention import cache_extents
 from ...._operators.numpy.rotary import split_heads
-from ...._operators.numpy.scoring import BLOCK_SCORES, Band, default_scale, score_blocks, unstretched
+from ...._operators.numpy.scoring import BLOCK_SCORES, Band, score_blocks, unstretched
 from ...._operators.operands import narrow
 from ...recent import Places, recent_places
 from ..layout import Layout, Sizes
@@ -98,9 +99,7 @@ def plan_multi_head_attention(
         return None
     q, k, v = (_heads(x.dense_rows(), num_heads) for x in (query, key, value))
     (batch, _, queries, size), keys = q.shape, k.shape[2]
-    if k.shape != (batch, num_heads, keys, size) or k.shape[:3] != v.shape[:3]:
-        return None
-    require_multi_head(q, k, num_heads, unidirectional)
+    require_multi_head(q, k, v, None, num_heads, unidirectional)
     if not site.is_worthwhile(q.size * keys // 8):
         return None
     y = Layout.row_major((batch, queries, value.shape[2]))

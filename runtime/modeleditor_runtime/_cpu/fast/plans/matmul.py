@@ -11,6 +11,8 @@ from ...._interface.fused import DOMAIN, ChainStep, encode_steps
 from ...._operators.kernels import MICROSOFT
 from ...._operators.numpy.fused import elementwise
 from ...._operators.numpy.packing import block_parameters
+from ...._operators.operands import require_rank
+from ...._operators.requirements import product_shape
 from ..layout import Layout, ceil_div
 from ..memory import FLOAT32
 from ..native import matvec, sources
@@ -36,7 +38,7 @@ def with_epilogue(
 def _result(a: Layout, b: Layout) -> Layout:
     if a.ndim < 2 or b.ndim < 2:
         raise ValueError("vectors are left to NumPy")
-    return Layout.row_major((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+    return Layout.row_major(product_shape(a.shape, b.shape))
 
 
 def _is_worthwhile(site: Site, c: Layout, a: Layout) -> bool:
@@ -51,8 +53,7 @@ def _plan_product(site: Site, a: Layout, b: Layout, steps: str, operands: Sequen
 
 
 def _oriented(x: Layout, is_transposed: int) -> Layout:
-    if x.ndim < 2:
-        raise ValueError("vectors are left to NumPy")
+    require_rank(x, "a matrix", 2)
     return x.swap()._replace(is_transposed=True) if is_transposed else x
 
 
@@ -86,7 +87,7 @@ def plan_matmul_integer(
     c = _result(a, b)
     if {a.dtype.name, b.dtype.name} - {"int8", "uint8"} or not _is_worthwhile(site, c, a):
         return None
-    if a.shape[-1] != b.shape[-2] or (a_zero and a_zero.shape not in ((), (1,))):
+    if a_zero and a_zero.shape not in ((), (1,)):
         return None
     if b_zero and b_zero.shape not in ((), (1,), b.shape[-1:]):
         return None

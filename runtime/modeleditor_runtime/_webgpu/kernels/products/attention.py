@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from ...._errors import Unsupported
+from ...._operators.attention import default_scale, require_heads
 from ...device.batches import ELEMENT_WORK
 from ...shaders.elements import F32
 from ...tracing.builder import MAX_TRIPS, Builder, ceil_div
@@ -55,7 +56,7 @@ class Shown(NamedTuple):
 def attend(
     b: Builder, q: View, k: View, v: View, target: View, scoring: Scoring, shown: Shown | None = None
 ) -> None:
-    check_heads(q, k, v)
+    require_heads(q, k, v)
     batch, heads, queries, size = q.shape
     keys = k.shape[2]
     limit = keys if scoring.key_limit is None else min(scoring.key_limit, keys)
@@ -63,7 +64,7 @@ def attend(
     masks = {name: mask and mask.broadcast_to([batch, heads, queries, limit]) for name, mask in given.items()}
     tensors = {**bases(masks), "extents": scoring.extents, "sinks": scoring.sinks}
     uniforms = view_uniforms(masks) | {
-        "scale": 1 / math.sqrt(max(size, 1)) if scoring.scale is None else float(scoring.scale),
+        "scale": default_scale(size) if scoring.scale is None else float(scoring.scale),
         "softcap": float(scoring.softcap),
         "key_limit": limit,
         "start": scoring.start,
@@ -120,15 +121,6 @@ def attend(
             **parameters,
         )
         _grouped_product(b, scores.view(), v, target.slice(2, first, count))
-
-
-def check_heads(q: View, k: View, v: View) -> None:
-    if any(x.ndim != 4 for x in (q, k, v)):
-        raise ValueError("query, key and value must each have batch, head, position and channel")
-    if (k.shape[0], k.shape[3]) != (q.shape[0], q.shape[3]) or v.shape[:3] != k.shape[:3]:
-        raise ValueError("the shapes of query, key and value do not fit")
-    if not k.shape[1] or q.shape[1] % k.shape[1]:
-        raise ValueError(f"{q.shape[1]} query heads do not divide among {k.shape[1]} key heads")
 
 
 def _grouped_product(b: Builder, left: View, right: View, target: View) -> None:

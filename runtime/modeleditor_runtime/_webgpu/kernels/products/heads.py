@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ...._operators.attention import rotary_pairs, shape_by_heads
 from ...._operators.microsoft import CacheStep
 from ...shaders.elements import DType
 from ...tracing.builder import Builder, ceil_div
 from ...tracing.tensors import Shape, Tensor, View
-from ..map import copy_into, reshape
+from ..map import reshape
 from .product import in_fours
 
 _SWAP_HEADS = (0, 2, 1, 3)
@@ -17,9 +18,7 @@ _SWAP_HEADS = (0, 2, 1, 3)
 
 def split_heads(b: Builder, x: View, heads: int) -> View:
     """From [batch, position, hidden]."""
-    if x.ndim != 3 or heads < 1 or x.shape[2] % heads:
-        raise ValueError(f"{list(x.shape)} does not divide into {heads} heads")
-    return reshape(b, x, [*x.shape[:2], heads, x.shape[2] // heads]).transpose(_SWAP_HEADS)
+    return reshape(b, x, shape_by_heads(x.shape, heads)).transpose(_SWAP_HEADS)
 
 
 def empty_heads(b: Builder, dtype: DType, shape: Shape, *, merged: bool) -> tuple[Tensor, View]:
@@ -63,12 +62,8 @@ def rotate(
     If `counting`, `positions` holds where each sequence starts. If `wrapping`, they may count from the end.
     With `extents`, as attention takes them, the position of padding may lie outside the caches.
     """
-    if x.ndim != 4 or cos.ndim != (3 if positions is None else 2) or sin.shape != cos.shape:
-        raise ValueError("the ranks of the input, cos_cache and sin_cache do not fit")
+    pairs = rotary_pairs(x, cos, sin, positions)
     batch, heads, length, size = x.shape
-    pairs = cos.shape[-1]
-    if 2 * pairs > size:
-        raise ValueError(f"the caches turn {2 * pairs} channels, but a head has {size}")
     if positions is None:
         cos, sin = (cache.broadcast_to([batch, length, pairs]) for cache in (cos, sin))
     else:
@@ -86,23 +81,6 @@ def rotate(
         interleaved=bool(interleaved),
         wrapping=wrapping,
     )
-
-
-def _check_cache(past: View, fresh: View) -> None:
-    if past.ndim != 4 or (*past.shape[:2], past.shape[3]) != (*fresh.shape[:2], fresh.shape[3]):
-        raise ValueError(f"a cache of {list(past.shape)} does not fit new entries of {list(fresh.shape)}")
-
-
-def after_past(b: Builder, past: View | None, fresh: View) -> View:
-    """The two joined along positions."""
-    if past is None:
-        return fresh
-    _check_cache(past, fresh)
-    batch, heads, length, size = fresh.shape
-    present = b.empty(fresh.dtype, [batch, heads, past.shape[2] + length, size]).view()
-    copy_into(b, present.slice(2, 0, past.shape[2]), past)
-    copy_into(b, present.slice(2, past.shape[2], length), fresh)
-    return present
 
 
 def grown_cache(

@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
+from ...._operators.requirements import product_shape
 from ...shaders.elements import F32, DType
 from ...tracing.builder import Builder, ceil_div
-from ...tracing.tensors import Packed, Shape, Tensor, View, broadcast_shape
+from ...tracing.tensors import Packed, Shape, Tensor, View
 from ...tracing.weights import Layout
 from ..fusion import PLAIN, Epilogue
 from ..map import Operand
@@ -83,13 +84,9 @@ def matmul(
     else:
         right = swap_last_axes(right.view()) if transpose_right else right.view()
         right_shape = right.shape
-    if not x.ndim or not right_shape:
-        raise ValueError("an operand is a scalar")
+    shape = product_shape(x.shape, right_shape)
     depth, columns = right_shape[-2:] if len(right_shape) > 1 else (*right_shape, 1)
-    if x.shape[-1] != depth:
-        raise ValueError(f"the inner dimensions differ: {x.shape[-1]} and {depth}")
-    batch = broadcast_shape(x.shape[:-2], right_shape[:-2])
-    shape = (*batch, *x.shape[-2:-1], *([columns] if len(right_shape) > 1 else []))
+    batch = shape[: max(x.ndim, len(right_shape), 2) - 2]
     if epilogue.result_shape(shape) != shape:
         plain = matmul(b, x, right, dtype=F32, transpose_right=transpose_right and isinstance(right, Packed))
         return epilogue.apply(b, plain, dtype)
