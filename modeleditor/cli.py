@@ -13,8 +13,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from modeleditor import Model, ModelError, diff, load
-from modeleditor._files.saving import stored_tensors
-from modeleditor._graph.graphs import all_graphs
+from modeleditor._files.saving import named_tensors
+from modeleditor._graph.graphs import all_graphs, fed_inputs
 from modeleditor._graph.specs import dtype_name, spec_of, spec_of_tensor
 from modeleditor._model import summary
 from modeleditor._terminal import printable
@@ -53,7 +53,7 @@ def inspect_command(path: Path, weights: int) -> None:
     model = loaded._state.model
     counts = summary.operator_counts(model)
     sizes: Counter[str] = Counter()
-    for tensor in stored_tensors(model):
+    for _, tensor in named_tensors(model):
         sizes[dtype_name(tensor.dtype)] += tensor.nbytes
     facts = {
         "opsets": summary.opsets_text(model),
@@ -67,7 +67,7 @@ def inspect_command(path: Path, weights: int) -> None:
     _table(console, ["Metadata", ""], ((key, text[:200]) for key, text in model.metadata_props.items()))
     inputs = [
         (v.name, f"{spec_of(v)}{' (has a default)' if v.is_initializer() else ''}")
-        for v in summary.fed_inputs(model)
+        for v in fed_inputs(model.graph)
     ]
     _table(console, ["Input", "Type"], inputs)
     _table(console, ["Output", "Type"], ((value.name, spec_of(value)) for value in model.graph.outputs))

@@ -6,7 +6,18 @@ from modeleditor._files.loading import read_ir
 from modeleditor._files.saving import named_tensors, write_ir
 from modeleditor._graph.dlpack import from_dlpack
 from modeleditor._graph.expansion import require_densifiable, require_expandable, tensors_in_use
-from modeleditor._graph.graphs import all_values, node_label, reads, release_graph, release_weights, subgraphs
+from modeleditor._graph.graphs import (
+    Copier,
+    all_graphs,
+    is_used,
+    node_label,
+    reads,
+    release_graph,
+    release_weights,
+    subgraphs,
+    walk,
+    with_header,
+)
 from modeleditor._graph.guards import Watch, in_users_memory
 from modeleditor._graph.mapping import map_file
 from modeleditor._graph.schemas import find_schema
@@ -18,7 +29,7 @@ from modeleditor._graph.sizes import (
     scaled_length,
     window_count,
 )
-from modeleditor._graph.specs import Spec, kind_of, refine, set_spec, spec_of, type_string
+from modeleditor._graph.specs import Spec, either, ir_shape, kind_of, refine, set_spec, spec_of, type_string
 from modeleditor._graph.storage import (
     SparseTensor,
     as_tensor,
@@ -27,8 +38,9 @@ from modeleditor._graph.storage import (
     shared_tensor,
     weight_label,
 )
-from modeleditor._inference import Inference, infer_graph, infer_node
+from modeleditor._inference.bodies import has_body, schema_function
 from modeleditor._inference.call import FIRST_DECIDING_INPUT
-from modeleditor._inference.constants import MAX_CONSTANT_SIZE, constant_attribute, product
+from modeleditor._inference.constants import MAX_CONSTANT_SIZE, Elements, constant_attribute
+from modeleditor._inference.engine import Inference, infer_graph
 from modeleditor._model.model import snapshot
 from modeleditor._terminal import printable

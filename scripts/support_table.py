@@ -6,9 +6,9 @@ from pathlib import Path
 import onnx
 
 from modeleditor._graph.schemas import find_schema
+from modeleditor.internal import has_body
 from modeleditor_runtime._interface.fused import DOMAIN as FUSED
 from modeleditor_runtime._operators.kernels import REGISTRY as CPU
-from modeleditor_runtime._passes.functions import has_body
 from modeleditor_runtime._webgpu.shaders.elements import STORABLE
 from modeleditor_runtime._webgpu.tracing.registry import REGISTRY as WEBGPU
 

@@ -10,9 +10,9 @@ import onnx_ir as ir
 from modeleditor._building.state import State
 from modeleditor._errors import ModelError
 from modeleditor._graph.specs import Spec, conflicts, either, refine, spec_of
-from modeleditor._inference import Inference
 from modeleditor._inference.call import FIRST_DECIDING_INPUT
 from modeleditor._inference.constants import MAX_DEPTH, carries_elements, is_shape_like
+from modeleditor._inference.engine import Inference
 from modeleditor._inference.provenance import is_vague, same_shape
 
 

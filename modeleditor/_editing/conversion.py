@@ -5,9 +5,6 @@ The whole model is never one protobuf, so size is no limit, and values and nodes
 
 from __future__ import annotations
 
-from typing import Any
-
-import onnx
 import onnx_ir as ir
 
 from modeleditor._building.building import Builder
@@ -18,10 +15,7 @@ from modeleditor._editing import grafting, wiring
 from modeleditor._editing.definitions import DEFINITIONS
 from modeleditor._editing.opset_changes import DOWN, UP, Draft, count_axes_from_the_front, require
 from modeleditor._errors import ModelError
-from modeleditor._files.decoding import Decoder
-from modeleditor._files.encoding import Encoder
-from modeleditor._files.tensor_reader import TensorReader
-from modeleditor._graph.graphs import node_label, walk
+from modeleditor._graph.graphs import node_label, root_graphs, walk
 from modeleditor._graph.schemas import (
     find_schema,
     find_signature,
@@ -29,7 +23,7 @@ from modeleditor._graph.schemas import (
     latest_version,
     require_version,
 )
-from modeleditor._graph.specs import write_type
+from modeleditor._inference.bodies import default_attributes, schema_function
 from modeleditor._inference.checking import check
 from modeleditor._inference.engine import NodeError
 from modeleditor._inference.validation import missing_operator
@@ -84,12 +78,9 @@ def _convert_model(builder: Builder, changes: Propagation, domain: str, target: 
     try:
         if target < source:
             _expand_missing(builder, changes, domain, source, target)
-        for imports in (
-            model.opset_imports,
-            *(function.opset_imports for function in model.functions.values()),
-        ):
-            if domain in imports or imports is model.opset_imports:
-                state.journal.put(imports, domain, target)
+        for graph in root_graphs(model):
+            if domain in graph.opset_imports or graph is model.graph:
+                state.journal.put(graph.opset_imports, domain, target)
         if not domain and target > source:
             state.require_ir_version(ir_version_for(target))
         for node in list(filter(affected, walk(state.arrange().graph))):
@@ -120,59 +111,24 @@ def _expand_missing(builder: Builder, changes: Propagation, domain: str, source:
             missing = node.domain == domain and schema is not None and (there is None or there.deprecated)
             if missing and node in state.ranks:
                 try:
-                    _expand(builder, changes, node, schema, source)
+                    _expand(builder, changes, node, source)
                 except ModelError as error:
                     raise NodeError(f"{node_label(node)}: {error}") from None
 
 
-def _expand(builder: Builder, changes: Propagation, node: ir.Node, schema: Any, opset: int) -> None:
-    with builder.setting(graph=node.graph, prefix=f"{node.name or node.op_type}/"):
-        results = DEFINITIONS[node.op_type](_draft(builder, node)) if node.op_type in DEFINITIONS else None
-    if results is not None:
+def _expand(builder: Builder, changes: Propagation, node: ir.Node, opset: int) -> None:
+    if node.op_type in DEFINITIONS:
+        with builder.setting(graph=node.graph, prefix=f"{node.name or node.op_type}/"):
+            results = DEFINITIONS[node.op_type](_draft(builder, node))
         grafting.substitute(builder, changes, node, [value._ir for value in results])
         changes.settle()
-    elif (body := _definition(node, schema, opset)) is not None:
-        defaults = {
-            name: Decoder(TensorReader()).attribute(formal.default_value)
-            for name, formal in schema.attributes.items()
-            if formal.default_value.type
-        }
-        grafting.inline(builder, changes, node, body, defaults)
+    elif (function := schema_function(node, opset)) is not None:
+        grafting.inline(builder, changes, node, function)
 
 
 def _draft(builder: Builder, node: ir.Node) -> Draft:
     inputs = [None if value is None else Value(builder, value) for value in node.inputs]
     return Draft(builder, node, node.op_type, inputs, {name: a.value for name, a in node.attributes.items()})
-
-
-def _definition(node: ir.Node, schema: Any, opset: int) -> ir.Graph | None:
-    if schema.has_function:
-        data = schema.get_function_with_opset_version(opset)
-    elif schema.has_context_dependent_function:
-        proto, types = onnx.NodeProto(), [onnx.TypeProto() for _ in node.inputs]
-        Encoder().node(proto, node)
-        for type_proto, value in zip(types, node.inputs, strict=True):
-            if value is not None:
-                write_type(type_proto, value.type, value.shape)
-        try:
-            data = schema.get_context_dependent_function_with_opset_version(
-                opset, proto.SerializeToString(), [type_proto.SerializeToString() for type_proto in types]
-            )
-        except (RuntimeError, ValueError, onnx.checker.ValidationError):
-            return None
-    else:
-        return None
-    function = onnx.FunctionProto.FromString(data)
-    if not function.node:
-        return None
-    # A definition names every optional output, even those that it does not make for this node.
-    made = {name for inner in function.node for name in inner.output}
-    while function.output[-1] not in made:
-        del function.output[-1]
-    for index, name in enumerate(function.output):
-        if name not in made:
-            function.output[index] = function.output[0]
-    return Decoder(TensorReader()).function(function).graph
 
 
 def _convert(builder: Builder, changes: Propagation, node: ir.Node, source: int, target: int) -> None:
@@ -222,8 +178,7 @@ def _drop_withdrawn_attributes(draft: Draft, op_type: str, before: int, after: i
     if old is None or new is None:
         return
     for name in draft.attributes.keys() & (old.attribute_types.keys() - new.attribute_types.keys()):
-        formal = old.schema.attributes[name].default_value
-        default = Decoder(TensorReader()).attribute(formal).value if formal.type else None
+        default = getattr(default_attributes(old.schema).get(name), "value", None)
         content = draft.attributes.pop(name)
         neutral = content == default or (name == "dilations" and set(content) <= {1})
         require(neutral, f"opset {after} has no {name}={content!r}")

@@ -95,26 +95,8 @@ def _affine_grid(draft: Draft) -> list[Value]:
     return [_cast(grid, theta.dtype)]
 
 
-def _wide_attention(draft: Draft) -> list[Value] | None:
-    """ONNX's body rounds after every step, so it is taken in float32."""
-    narrow = ("float16", "bfloat16")
-    if not any(value is not None and str(value.dtype) in narrow for value in draft.inputs):
-        return None
-    inputs = [v.astype(np.float32) if v is not None and str(v.dtype) in narrow else v for v in draft.inputs]
-    outputs = draft.node.outputs
-    attributes = list(draft.node.attributes.values())
-    operands = [None if value is None else value._ir for value in inputs]
-    wide = draft.builder.add("", "Attention", operands, attributes, [bool(v.name) for v in outputs]).outputs
-    results = [Value(draft.builder, value) for value in wide]
-    return [
-        _cast(new, Value(draft.builder, old).dtype) if old.name else new
-        for old, new in zip(outputs, results, strict=True)
-    ]
-
-
-# Each gives the node's outputs, or None where ONNX's body will do.
-DEFINITIONS: dict[str, Callable[[Draft], list[Value] | None]] = {
-    "Attention": _wide_attention,
+# Each gives the node's outputs.
+DEFINITIONS: dict[str, Callable[[Draft], list[Value]]] = {
     "LayerNormalization": _layer_normalization,
     "GroupNormalization": _group_normalization,
     "Celu": _celu,

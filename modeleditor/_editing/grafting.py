@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -14,7 +14,7 @@ from modeleditor._editing import wiring
 from modeleditor._errors import ModelError
 from modeleditor._files.loading import MAX_NESTING
 from modeleditor._graph.expansion import require_expandable
-from modeleditor._graph.graphs import FIXED, QUANTIZATION, Copier, all_values, subgraphs, walk
+from modeleditor._graph.graphs import FIXED, QUANTIZATION, all_values, called_body, subgraphs, walk
 from modeleditor._graph.specs import UNKNOWN, refine, set_spec, spec_of
 from modeleditor._inference.engine import MAX_CALL_DEPTH
 
@@ -88,16 +88,14 @@ def _rename(items: Sequence[Any], names: Names[Any], prefix: str) -> None:
         item.name = name
 
 
-def inline(
-    builder: Builder, changes: Propagation, node: ir.Node, body: ir.Graph, defaults: Mapping[str, ir.Attr]
-) -> list[ir.Node]:
+def inline(builder: Builder, changes: Propagation, node: ir.Node, function: ir.Function) -> list[ir.Node]:
     """Put a function's body in the place of a call to it, and return the new nodes."""
     state = builder.state
-    copy = Copier({**defaults, **node.attributes}).graph(body)
+    copy = called_body(node, function)
     for value in all_values(copy):
         if value.const_value is None:
             set_spec(value, UNKNOWN)
-    for domain, version in body.opset_imports.items():
+    for domain, version in function.opset_imports.items():
         if domain not in state.model.opset_imports:
             state.journal.put(state.model.opset_imports, domain, version)
     nodes = list(walk(copy))
@@ -134,7 +132,7 @@ def inline_functions(builder: Builder, changes: Propagation) -> None:
         for node in calls:
             function = functions.get(node.op_identifier())
             if function is not None and node in state.ranks:
-                made += inline(builder, changes, node, function.graph, function.attributes)
+                made += inline(builder, changes, node, function)
         if not (calls := made):
             break
     else:

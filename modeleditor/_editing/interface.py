@@ -12,9 +12,9 @@ from modeleditor._building.literals import is_literal, make_tensor
 from modeleditor._building.propagation import Propagation
 from modeleditor._building.state import State
 from modeleditor._editing import wiring
-from modeleditor._editing.sizes import Effect, changes_between_rounds, effect_of_resizing
+from modeleditor._editing.sizes.search import Effect, changes_between_rounds, effect_of_resizing
 from modeleditor._errors import ModelError
-from modeleditor._graph.graphs import all_values
+from modeleditor._graph.graphs import all_values, subgraphs
 from modeleditor._graph.specs import Spec, conflicts, ir_shape, ir_type, spec_of, spec_of_tensor
 from modeleditor._inference.constants import constant_of
 from modeleditor._inference.provenance import is_vague
@@ -64,9 +64,7 @@ def lift(builder: Builder, changes: Propagation, value: ir.Value) -> ir.Value:
     node = state.owners.get(body)
     if node is None or node.domain or node.op_type not in ("If", "Loop", "Scan", "SequenceMap"):
         raise ModelError(f"{value.name!r} is in a subgraph that cannot be given another output")
-    for graph in (
-        attribute.value for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH
-    ):
+    for graph in subgraphs(node):
         with builder.setting(graph=graph):
             if node.op_type != "If":
                 result = builder.identity(value)

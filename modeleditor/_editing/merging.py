@@ -14,17 +14,12 @@ from modeleditor._building.state import State
 from modeleditor._editing import interface, wiring
 from modeleditor._editing.conversion import convert_opset
 from modeleditor._editing.grafting import graft
-from modeleditor._editing.sizes import effect_of_feeding
+from modeleditor._editing.sizes.search import effect_of_feeding
 from modeleditor._errors import ModelError
-from modeleditor._graph.graphs import FIXED, Copier, all_values, model_nodes, walk
+from modeleditor._graph.graphs import Copier, all_values, fed_inputs, model_nodes, walk
 from modeleditor._graph.schemas import latest_version
 from modeleditor._graph.specs import UNKNOWN, Dim, Spec, conflicts, set_spec, spec_of, spec_of_tensor
 from modeleditor._inference.validation import suggestion
-
-
-def _inputs(graph: ir.Graph) -> list[ir.Value]:
-    """Those that can be fed, with a default or without."""
-    return [value for value in graph.inputs if FIXED not in value.meta]
 
 
 def _required_inputs(graph: ir.Graph) -> list[ir.Value]:
@@ -175,9 +170,11 @@ def splice(
 def _matching(state: State, graph: ir.Graph) -> dict[str, str]:
     """Connect the inputs that have an output's name; failing that, a lone output to a lone input."""
     outputs = [value.name or "" for value in state.graph.outputs]
-    if same := {value.name: value.name for value in _inputs(graph) if value.name and value.name in outputs}:
+    if same := {
+        value.name: value.name for value in fed_inputs(graph) if value.name and value.name in outputs
+    }:
         return same
-    inputs = [value.name or "" for value in _required_inputs(graph) or _inputs(graph)]
+    inputs = [value.name or "" for value in _required_inputs(graph) or fed_inputs(graph)]
     if len(inputs) == len(outputs) == 1:
         return {inputs[0]: outputs[0]}
     raise ModelError(
@@ -194,7 +191,7 @@ def chain(
     bound = _bind(builder, graph, _matching(state, graph) if inputs is None else inputs)
     meanings = _dimension_names(bound)
     in_use = {dim for value in state.graph.inputs for dim in spec_of(value).dims or ()}
-    for parameter in _inputs(graph):
+    for parameter in fed_inputs(graph):
         if parameter in bound:
             continue
         spec = spec_of(parameter)

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from modeleditor._building.handles import Node, Value
 from modeleditor._errors import ModelError
 from modeleditor._graph.schemas import find_schema
+from modeleditor._inference.bodies import default_attributes
 
 _COMMUTATIVE = frozenset(
     {
@@ -117,11 +117,8 @@ def _attribute(node: Node, name: str) -> Any:
         return node.attributes[name]
     version = node._builder.state.model.opset_imports.get(node.domain, 1)
     schema = find_schema(node.op_type, node.domain, version)
-    formal = None if schema is None else schema.attributes.get(name)
-    if formal is None or not formal.default_value.type:
-        return None
-    default = onnx.helper.get_attribute_value(formal.default_value)
-    return default.decode() if isinstance(default, bytes) else default
+    default = None if schema is None else default_attributes(schema).get(name)
+    return None if default is None else node._show(default.value)
 
 
 def _equal(actual: Any, wanted: Any) -> bool:

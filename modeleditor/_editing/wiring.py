@@ -13,7 +13,7 @@ from modeleditor._building.literals import make_attribute
 from modeleditor._building.propagation import Propagation
 from modeleditor._building.state import State
 from modeleditor._errors import ModelError
-from modeleditor._graph.graphs import FIXED, QUANTIZATION, node_label, subgraphs, walk
+from modeleditor._graph.graphs import FIXED, QUANTIZATION, is_used, node_label, subgraphs, walk
 from modeleditor._graph.specs import Spec, conflicts, refine, spec_of
 from modeleditor._inference.validation import suggestion
 
@@ -170,7 +170,7 @@ def require_unused(value: ir.Value, action: str) -> None:
 def bypass(builder: Builder, changes: Propagation, node: ir.Node, through: int | str) -> None:
     """Remove a node. Whatever read its first output reads one of its inputs instead."""
     first = node.outputs[0] if node.outputs else None
-    if first is not None and (first.uses() or first.is_graph_output()):
+    if first is not None and is_used(first):
         index = input_index(changes, node, through) if node.inputs else 0
         source = node.inputs[index] if index < len(node.inputs) else None
         if source is None:
@@ -228,7 +228,7 @@ def prune(state: State, *, inputs: bool) -> int:
     parameters = {name for v in state.annotated if state.is_live(v) for name in v.meta[QUANTIZATION].values()}
 
     def unused(value: ir.Value) -> bool:
-        return not value.uses() and not value.is_graph_output() and value.name not in parameters
+        return not is_used(value) and value.name not in parameters
 
     if inputs:
         for value in list(filter(unused, state.graph.inputs)):
@@ -246,7 +246,7 @@ def prune(state: State, *, inputs: bool) -> int:
 def _prune_nodes(state: State, graph: ir.Graph) -> int:
     count = 0
     for node in reversed(graph):
-        if any(value.is_graph_output() or value.uses() for value in node.outputs):
+        if any(map(is_used, node.outputs)):
             count += sum(_prune_nodes(state, body) for body in subgraphs(node))
         else:
             count += sum(1 for _ in walk([node]))

@@ -20,13 +20,11 @@ from modeleditor._files.encoding import Describer, Encoder, Place
 from modeleditor._files.file_sets import Companion, default_location, write_set
 from modeleditor._files.files import StrPath, require_writable_place
 from modeleditor._files.wire import MAX_PROTO_BYTES
-from modeleditor._graph.graphs import all_graphs, model_nodes
+from modeleditor._graph.graphs import held_tensors, model_nodes
 from modeleditor._graph.storage import SparseTensor, require_unchanged, stored_chunks, stored_size
 
 MIN_EXTERNAL_BYTES = 1024
 _PAGE = 4096
-_ONE_TENSOR = (ir.AttributeType.TENSOR, ir.AttributeType.SPARSE_TENSOR)
-_TENSORS = (ir.AttributeType.TENSORS, ir.AttributeType.SPARSE_TENSORS)
 _TOO_BIG = "The model is over protobuf's limit of 2 GB"
 # The inputs that shape inference reads although they can be of any length.
 _READ_BY_INFERENCE = {"Split": 1, "SplitToSequence": 1, "OneHot": 0}
@@ -38,29 +36,13 @@ def _as_known(value: ir.Value) -> ir.Value:
 
 def named_tensors(model: ir.Model) -> Iterator[tuple[str | None, ir.TensorProtocol]]:
     """Every tensor that saving writes, with the name of the value that it makes."""
-    functions = list(model.functions.values())
-    found: list[tuple[str | None, ir.TensorProtocol]] = []
-    for root in (model.graph, *(function.graph for function in functions)):
-        for graph in all_graphs(root):
-            found += graph.initializers.tensor_items()
-    holders = [(next((v.name for v in node.outputs), None), node.attributes) for node in model_nodes(model)]
-    for name, attributes in (*holders, *((None, function.attributes) for function in functions)):
-        for attribute in attributes.data.values():
-            if attribute.type in _ONE_TENSOR and attribute.value is not None:
-                found.append((name, attribute.value))
-            elif attribute.type in _TENSORS and attribute.value is not None:
-                found += ((name, tensor) for tensor in attribute.value)
-    for name, tensor in found:
+    for value, tensor in held_tensors(model):
         for part in (tensor.values, tensor.indices) if isinstance(tensor, SparseTensor) else (tensor,):
-            yield name, part
-
-
-def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    return (tensor for _, tensor in named_tensors(model))
+            yield None if value is None else value.name, part
 
 
 def weight_bytes(model: ir.Model) -> int:
-    return sum(tensor.nbytes for tensor in stored_tensors(model))
+    return sum(tensor.nbytes for _, tensor in named_tensors(model))
 
 
 def inline_rule(model: ir.Model) -> Callable[[ir.TensorProtocol], bool]:

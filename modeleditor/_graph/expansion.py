@@ -9,13 +9,12 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
-from modeleditor._graph.graphs import model_nodes, subgraphs, walk
+from modeleditor._graph.graphs import held_tensors, is_used, model_nodes, subgraphs, walk
 from modeleditor._graph.storage import MAX_DENSE_BYTES, SparseTensor
 
 MAX_EXPANDED_NESTING = 64
 _NODES, _NODES_PER_STORED_NODE = 100_000, 100
 _DENSE_BYTES, _DENSE_BYTES_PER_STORED_BYTE = 2**28, 4096
-_TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.SPARSE_TENSOR)
 
 
 class _Extent(NamedTuple):
@@ -65,17 +64,13 @@ def _extent(graph: ir.Graph, known: dict[ir.OperatorIdentifier, _Extent]) -> _Ex
     return _together(parts)
 
 
-def _default_graphs(function: ir.Function) -> list[ir.Graph]:
-    return subgraphs(ir.Node("", "", [], function.attributes.values(), num_outputs=0))
-
-
 def require_expandable(model: ir.Model) -> None:
     """Refuse functions that call themselves, or whose calls multiply or nest beyond the limits."""
     functions = model.functions
     if not functions:
         return
     calls = {
-        key: [node.op_identifier() for graph in (f.graph, *_default_graphs(f)) for node in walk(graph)]
+        key: [node.op_identifier() for graph in (f.graph, *subgraphs(f)) for node in walk(graph)]
         for key, f in functions.items()
     }
     known: dict[ir.OperatorIdentifier, _Extent] = {}
@@ -83,7 +78,7 @@ def require_expandable(model: ir.Model) -> None:
         for key in graphlib.TopologicalSorter(calls).static_order():
             if key in functions:
                 body = _extent(functions[key].graph, known)
-                defaults = _together(_extent(graph, known) for graph in _default_graphs(functions[key]))
+                defaults = _together(_extent(graph, known) for graph in subgraphs(functions[key]))
                 known[key] = _called(body, defaults)._replace(copies=body.copies)
     except graphlib.CycleError as error:
         cycle = " -> ".join(name for _, name, _ in reversed(error.args[1]))
@@ -105,17 +100,9 @@ def require_expandable(model: ir.Model) -> None:
 
 def tensors_in_use(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     """The initializers that something reads, and the tensors in attributes."""
-    graphs = [model.graph, *(function.graph for function in model.functions.values())]
-    attributes = [attribute for f in model.functions.values() for attribute in f.attributes.values()]
-    while graphs or attributes:
-        for graph in graphs:
-            for value in graph.initializers.values():
-                if value.const_value is not None and (value.uses() or value.is_graph_output()):
-                    yield value.const_value
-            attributes += [attribute for node in graph for attribute in node.attributes.data.values()]
-        given = [attribute for attribute in attributes if attribute.value is not None]
-        yield from (attribute.value for attribute in given if attribute.type in _TENSORS)
-        graphs, attributes = [a.value for a in given if a.type is ir.AttributeType.GRAPH], []
+    return (
+        tensor for value, tensor in held_tensors(model) if not value or value.producer() or is_used(value)
+    )
 
 
 def require_densifiable(tensors: Iterable[object]) -> None:

@@ -19,9 +19,12 @@ FIXED = "modeleditor.fixed"  # on an initializer that is an input only because I
 TRAINING = "modeleditor.training_info"
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+_ONE_TENSOR = (ir.AttributeType.TENSOR, ir.AttributeType.SPARSE_TENSOR)
+_TENSORS = (ir.AttributeType.TENSORS, ir.AttributeType.SPARSE_TENSORS)
 
 
-def subgraphs(node: ir.Node) -> list[ir.Graph]:
+def subgraphs(node: ir.Node | ir.Function) -> list[ir.Graph]:
+    """Those in its attributes, which for a function are the defaults."""
     found: list[ir.Graph] = []
     for attribute in node.attributes.data.values():
         if attribute.type is _GRAPH and attribute.value is not None:
@@ -43,6 +46,39 @@ def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
     return [graph, *(body for node in walk(graph) for body in subgraphs(node))]
 
 
+def root_graphs(model: ir.Model) -> list[ir.Graph]:
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def model_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Every node of the graph and of the functions."""
+    for graph in root_graphs(model):
+        yield from walk(graph)
+
+
+def held_tensors(model: ir.Model) -> Iterator[tuple[ir.Value | None, ir.TensorProtocol]]:
+    """The initializers and the tensors in attributes, each with the value that it goes to make."""
+    holders: list[tuple[ir.Value | None, ir.Node | ir.Function]] = [
+        (None, f) for f in model.functions.values()
+    ]
+    defaults = [graph for _, function in holders for graph in subgraphs(function)]
+    for root in (*root_graphs(model), *defaults):
+        for graph in all_graphs(root):
+            yield from ((v, v.const_value) for v in graph.initializers.values() if v.const_value is not None)
+            holders += ((next(iter(node.outputs), None), node) for node in graph if node.attributes.data)
+    for made, holder in holders:
+        for attribute in holder.attributes.data.values():
+            if attribute.type in _ONE_TENSOR and attribute.value is not None:
+                yield made, attribute.value
+            elif attribute.type in _TENSORS:
+                yield from ((made, tensor) for tensor in attribute.value or ())
+
+
+def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
+    """Those that can be fed, with a default or without."""
+    return [value for value in graph.inputs if FIXED not in value.meta]
+
+
 def sources(graph: ir.Graph) -> list[ir.Value]:
     """The values of a graph that no node produces."""
     return list(dict.fromkeys([*graph.inputs, *graph.initializers.values()]))
@@ -59,12 +95,21 @@ def reads(node: ir.Node) -> list[ir.Value]:
     """The node's inputs, and the values that its subgraphs take from outside it."""
     found = [value for value in node.inputs if value is not None]
     for body in subgraphs(node):
-        found += [value for inner in body for value in reads(inner) if value.graph is not body]
+        used = (*(value for inner in body for value in reads(inner)), *body.outputs)
+        found += [value for value in used if (value.producer() or value).graph is not body]
     return found
 
 
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def operator_name(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
 def node_label(node: ir.Node) -> str:
-    operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    operator = operator_name(node)
     if node.name:
         return f"{operator} node {node.name!r}"
     output = next((value.name for value in node.outputs if value.name), None)
@@ -112,20 +157,30 @@ class Copier:
                     made.meta[key] = value.meta[key]
         return self.values[value]
 
+    def operand(self, value: ir.Value) -> ir.Value | None:
+        """What a copied node reads in the place of `value`."""
+        return self.value(value)
+
     def node(self, node: ir.Node) -> ir.Node:
         attributes = [made for attribute in node.attributes.values() if (made := self._attribute(attribute))]
         return ir.Node(
             node.domain,
             node.op_type,
-            [None if value is None else self.value(value) for value in node.inputs],
+            [None if value is None else self.operand(value) for value in node.inputs],
             attributes,
             overload=node.overload,
             outputs=[self.value(value) for value in node.outputs],
             name=node.name,
-            doc_string=node.doc_string,
-            metadata_props=dict(node.metadata_props) or None,
-            device_configurations=tuple(map(self._device_configuration, node.device_configurations)),
+            **self.annotations(node),
         )
+
+    def annotations(self, node: ir.Node) -> dict[str, Any]:
+        """The fields of a node's copy that do not affect its results."""
+        return {
+            "doc_string": node.doc_string,
+            "metadata_props": dict(node.metadata_props) or None,
+            "device_configurations": tuple(map(self._device_configuration, node.device_configurations)),
+        }
 
     def _device_configuration(self, configuration: Any) -> Any:
         shardings = tuple(
@@ -177,6 +232,11 @@ class Copier:
         return copied
 
 
+def called_body(call: ir.Node, function: ir.Function) -> ir.Graph:
+    """A copy of the function's graph, with the call's attributes filled in."""
+    return Copier({**function.attributes, **call.attributes}).graph(function.graph)
+
+
 def copy_function(function: ir.Function) -> ir.Function:
     return ir.Function(
         function.domain,
@@ -202,12 +262,6 @@ def with_header(model: ir.Model, graph: ir.Graph, functions: Sequence[ir.Functio
     )
 
 
-def model_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """Every node of the graph and of the functions."""
-    for graph in (model.graph, *(function.graph for function in model.functions.values())):
-        yield from walk(graph)
-
-
 def densify_constants(model: ir.Model) -> ir.Model:
     """Give every sparse Constant a plain `value`, whose elements are made when first read."""
     for node in model_nodes(model):
@@ -221,7 +275,7 @@ def densify_constants(model: ir.Model) -> ir.Model:
 
 def release_weights(model: ir.Model) -> None:
     """A graph is full of reference cycles, and its weights should not have to wait for the collector."""
-    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+    for graph in root_graphs(model):
         release_graph(graph)
 
 

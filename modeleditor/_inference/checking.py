@@ -9,10 +9,10 @@ from modeleditor._errors import ModelError
 from modeleditor._files.encoding import Describer, Encoder, Place
 from modeleditor._files.saving import inline_rule
 from modeleditor._graph.expansion import require_densifiable, require_expandable
-from modeleditor._graph.graphs import Copier, model_nodes, release_weights
+from modeleditor._graph.graphs import Copier, model_nodes, release_weights, root_graphs, walk
 from modeleditor._graph.storage import SparseTensor
-from modeleditor._inference import Inference
 from modeleditor._inference.declaring import declarations
+from modeleditor._inference.engine import Inference
 
 
 def unranked(model: ir.Model) -> list[str]:
@@ -32,7 +32,7 @@ def check(model: ir.Model, describe: Describer) -> None:
     copy = copier.model(model)
     originals = {made: value for value, made in copier.values.items()}
     inference = Inference(copy.opset_imports, copy.functions)
-    for node in copy.graph.all_nodes():
+    for node in walk(copy.graph):
         inference.require_known(node)
     inference.graph(copy.graph)
     if names := unranked(model):
@@ -42,7 +42,7 @@ def check(model: ir.Model, describe: Describer) -> None:
         if signature is not None and not signature.is_onnx and not node.domain:
             # ONNX's checker would refuse onnxruntime's one addition to the default domain.
             node.domain = "com.microsoft"
-            for graph in (copy.graph, *(function.graph for function in copy.functions.values())):
+            for graph in root_graphs(copy):
                 graph.opset_imports.setdefault(node.domain, 1)
 
     describe, objection = declarations(model, describe)

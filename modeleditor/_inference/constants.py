@@ -17,7 +17,6 @@ from modeleditor._graph.storage import as_tensor
 MAX_CONSTANT_SIZE = 4096
 MAX_DEPTH = 24
 _MAX_ELEMENTS = 64
-_MAX_FOLLOWED = 256  # values, for the inputs of one node
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 _LITERAL_TYPES = {"int": np.int64, "float": np.float32, "string": object}
 
@@ -55,26 +54,26 @@ def carries_elements(node: ir.Node) -> bool:
 class Elements:
     """Follows shape arithmetic backwards from a value. Each element is a number, a name or None."""
 
+    most_followed: float = 256  # values, for the inputs of one node
+
     def __init__(self) -> None:
-        self._seen: dict[ir.Value, Dims | None] = {}
+        self._seen: dict[ir.Value, Dims] = {}
 
     def of(self, value: ir.Value | None, depth: int = 0) -> Dims | None:
-        if value is None or not is_shape_like(value):
+        if value is None:
             return None
         if value not in self._seen:
-            dims = spec_of(value).dims
-            size = dims[0] if dims else 1
-            if isinstance(size, int) and size <= _MAX_ELEMENTS:
-                is_near = depth < MAX_DEPTH and len(self._seen) < _MAX_FOLLOWED
-                found = self._follow(value, depth) if is_near else None
-                self._seen[value] = found if found is not None and len(found) == size else (None,) * size
-            else:
-                self._seen[value] = None
+            size = (value.shape.dims or (1,))[0] if value.shape is not None and is_shape_like(value) else None
+            if not isinstance(size, int) or size > _MAX_ELEMENTS:
+                return None
+            is_near = depth < MAX_DEPTH and len(self._seen) < self.most_followed
+            found = self.follow(value, depth) if is_near else None
+            self._seen[value] = found if found is not None and len(found) == size else (None,) * size
         return self._seen[value]
 
-    def _follow(self, value: ir.Value, depth: int) -> Dims | None:
+    def follow(self, value: ir.Value, depth: int) -> Dims | None:
         if (tensor := constant_of(value)) is not None:
-            return tuple(map(int, tensor.numpy().ravel())) if tensor.size <= _MAX_ELEMENTS else None
+            return tuple(map(int, tensor.numpy().ravel().tolist())) if tensor.size <= _MAX_ELEMENTS else None
         node = value.producer()
         if node is None or not carries_elements(node) or not node.inputs or node.inputs[0] is None:
             return None
@@ -85,11 +84,9 @@ class Elements:
             dims = spec_of(node.inputs[0]).dims
             if dims is None:
                 return None
-            return (
-                (product(dims),)
-                if node.op_type == "Size"
-                else dims[attributes.get("start") : attributes.get("end")]
-            )
+            if node.op_type == "Size":
+                return (_representable(product(dims), value.dtype),)
+            return dims[attributes.get("start") : attributes.get("end")]
         inputs = [self.of(operand, depth + 1) for operand in node.inputs]
         if any(
             known is None and operand is not None for known, operand in zip(inputs, node.inputs, strict=True)

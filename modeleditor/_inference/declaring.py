@@ -10,10 +10,9 @@ from modeleditor._errors import ModelError
 from modeleditor._files.encoding import Describer
 from modeleditor._graph.graphs import Copier, node_label, release_graph, walk
 from modeleditor._graph.specs import Spec, conflicts, ir_shape, spec_of
-from modeleditor._inference import Inference
 from modeleditor._inference.call import call_of
 from modeleditor._inference.corrections import CORRECTED, correction
-from modeleditor._inference.engine import infer_call
+from modeleditor._inference.engine import Inference, infer_call
 
 
 class Declarations(NamedTuple):
@@ -26,14 +25,6 @@ class _OnnxView(Inference):
     """Leaves out our corrections. Where a value's size is then another, that one replaces it."""
 
     corrects = False
-    objection: str | None = None
-
-    def graph(self, graph: ir.Graph) -> None:
-        for node in graph:
-            try:
-                self.node(node)
-            except ModelError as error:
-                self.objection = self.objection or str(error)
 
     def bind(self, node: ir.Node, body: ir.Graph, arguments: list[Spec]) -> None:
         for value, spec in zip(body.inputs, arguments, strict=False):
@@ -59,7 +50,7 @@ def _is_disputed(node: ir.Node, inference: Inference) -> bool:
 
 def declarations(model: ir.Model, describe: Describer) -> Declarations:
     """As `describe`, but without the sizes that ONNX's inference would contradict."""
-    view = _OnnxView(model.opset_imports, model.functions)
+    view = _OnnxView(model.opset_imports, model.functions, strict=False)
     # The nodes of a function have no types by which to tell.
     untyped = (node for function in model.functions.values() for node in walk(function.graph))
     suspects = (node for node in untyped if correction(node.op_type, view.signature(node)))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from modeleditor._errors import ModelError
 from modeleditor._graph.expansion import MAX_EXPANDED_NESTING
-from modeleditor._graph.graphs import Copier, node_label, subgraphs, walk
+from modeleditor._graph.graphs import called_body, node_label, subgraphs, walk
 from modeleditor._graph.schemas import Signature, find_signature, latest_version
 from modeleditor._graph.specs import (
     UNKNOWN,
@@ -114,6 +114,7 @@ class Inference:
         self.opsets = opsets
         self.functions = {} if functions is None else functions
         self.strict = strict  # if not, a node that fails keeps what it declares
+        self.objection: str | None = None  # the first such failure
         self._never_runs = False
         self._calls = _Calls()
         self._nesting = 0
@@ -123,9 +124,10 @@ class Inference:
         for node in graph:
             try:
                 self.node(node)
-            except ModelError:
+            except ModelError as error:
                 if self.strict:
                     raise
+                self.objection = self.objection or str(error)
 
     def node(self, node: ir.Node) -> None:
         for value, spec in zip(node.outputs, self.outputs(node) or (), strict=False):
@@ -139,8 +141,11 @@ class Inference:
                 return
         set_spec(value, spec)
 
+    def opset(self, node: ir.Node) -> int | None:
+        return self.opsets.get(node.domain)
+
     def signature(self, node: ir.Node) -> Signature | None:
-        version = self.opsets.get(node.domain)
+        version = self.opset(node)
         return None if version is None else find_signature(node.op_type, node.domain, version)
 
     def outputs(self, node: ir.Node) -> tuple[Spec, ...] | None:
@@ -236,7 +241,7 @@ class Inference:
     def _infer_body(
         self, node: ir.Node, function: ir.Function, constants: list[ir.TensorProtocol | None]
     ) -> tuple[Spec, ...]:
-        body = Copier({**function.attributes, **node.attributes}).graph(function.graph)
+        body = called_body(node, function)
         made = [value for inner in walk(body) for value in inner.outputs]
         self._calls.work += len(made) + sum(t.size for t in constants if t is not None) // 64
         for value in made:
@@ -306,11 +311,6 @@ def _argument_key(attribute: ir.Attr) -> object:
         return spec_of_tensor(tensor), _is_small(tensor) and tuple(tensor.numpy().ravel().tolist())
     plain = attribute.type.name.removesuffix("S") in ("INT", "FLOAT", "STRING")
     return attribute.value if plain else object()  # which no other call has
-
-
-def infer_node(node: ir.Node, opsets: Mapping[str, int], functions: Functions | None = None) -> None:
-    """Check a node and set its outputs' types and shapes. An unknown operator keeps what it declares."""
-    Inference(opsets, functions).node(node)
 
 
 def infer_graph(

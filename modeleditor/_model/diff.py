@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor._graph.graphs import sources
+from modeleditor._graph.graphs import operator_name, sources
 from modeleditor._graph.specs import spec_of, spec_of_tensor
 from modeleditor._graph.storage import SparseTensor
 from modeleditor._model.model import Model
-from modeleditor._model.summary import operator_name
 
 _BLOCK = 2**20
 _HEADER = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")

@@ -26,18 +26,19 @@ from modeleditor._files.files import StrPath
 from modeleditor._files.loading import Source, read_exact
 from modeleditor._files.saving import ir_to_proto, write_ir
 from modeleditor._graph.graphs import (
-    FIXED,
     QUANTIZATION,
     Copier,
     all_values,
     densify_constants,
+    fed_inputs,
     release_weights,
 )
 from modeleditor._graph.schemas import DEFAULT_OPSET, ir_version_for, require_version
 from modeleditor._graph.specs import Spec, conflicts, spec_of_tensor
 from modeleditor._graph.types import ShapeLike, as_dims, to_spec
-from modeleditor._inference import checking, infer_graph
+from modeleditor._inference import checking
 from modeleditor._inference.declaring import declarations
+from modeleditor._inference.engine import infer_graph
 from modeleditor._model import summary
 
 _OLDEST_IR_VERSION = 10  # for a new model: the first with metadata on nodes and values
@@ -124,7 +125,7 @@ class Model(Editable):
 
     @property
     def inputs(self) -> list[Value]:
-        return [Value(self._builder, value) for value in self._state.graph.inputs if FIXED not in value.meta]
+        return [Value(self._builder, value) for value in fed_inputs(self._state.graph)]
 
     @property
     def outputs(self) -> list[Value]:

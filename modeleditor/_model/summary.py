@@ -9,15 +9,11 @@ import onnx_ir as ir
 from rich.filesize import decimal
 
 from modeleditor._files.saving import weight_bytes
-from modeleditor._graph.graphs import FIXED, walk
+from modeleditor._graph.graphs import fed_inputs, operator_name, walk
 from modeleditor._graph.specs import spec_of
 from modeleditor._terminal import printable
 
 _SHOWN = 6
-
-
-def operator_name(node: ir.Node) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
 def operator_counts(model: ir.Model) -> Counter[str]:
@@ -26,10 +22,6 @@ def operator_counts(model: ir.Model) -> Counter[str]:
 
 def opsets_text(model: ir.Model) -> str:
     return ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in model.opset_imports.items())
-
-
-def fed_inputs(model: ir.Model) -> list[ir.Value]:
-    return [value for value in model.graph.inputs if FIXED not in value.meta]
 
 
 def _some(items: Sequence[str]) -> str:
@@ -42,7 +34,7 @@ def brief(model: ir.Model) -> str:
     operators = _some([f"{count} {name}" for name, count in counts.most_common()])
     return (
         f"Model({model.graph.name!r}, {printable(opsets_text(model))})\n"
-        f"  inputs:  {_some([f'{value.name}: {spec_of(value)}' for value in fed_inputs(model)])}\n"
+        f"  inputs:  {_some([f'{value.name}: {spec_of(value)}' for value in fed_inputs(model.graph)])}\n"
         f"  outputs: {_some([f'{value.name}: {spec_of(value)}' for value in model.graph.outputs])}\n"
         f"  nodes:   {f'{counts.total()} ({operators})' if counts else 'none'}\n"
         f"  weights: {decimal(weight_bytes(model))}"

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import modeleditor as me
+from modeleditor.internal import snapshot
 from modeleditor_conformance import ConformanceError, check, open_target
 from modeleditor_conformance._check import hidden, specimen
 from modeleditor_conformance._check.inputs import make_feeds
@@ -163,7 +164,7 @@ def test_against_names_where_two_models_part():
 
 
 def feeds_for(inputs=None, **dims):
-    return make_feeds(network()._snapshot().graph, inputs, dims, 0)
+    return make_feeds(snapshot(network()).graph, inputs, dims, 0)
 
 
 def test_made_up_indices_cover_their_table():

@@ -14,7 +14,7 @@ from modeleditor._files.loading import read_ir
 from modeleditor._graph.schemas import find_schema
 from modeleditor._graph.specs import UNKNOWN, conflicts, set_spec, spec_of
 from modeleditor._graph.storage import as_tensor
-from modeleditor._inference import infer_graph
+from modeleditor._inference.engine import infer_graph
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = [

@@ -128,7 +128,31 @@ def test_a_branch_that_a_constant_picks_may_give_one_sequence_twice(open_session
         g (float[1] x) => (seq(float[1]) a, seq(float[1]) b) <bool c = {1}> { a, b = If(c) <
         then_branch = t () => (seq(float[1]) p, seq(float[1]) p) { p = SequenceConstruct(x) },
         else_branch = e () => (seq(float[1]) q, seq(float[1]) q) { q = SequenceConstruct(x, x) }> }""")
-    assert open_session(model).run(None, {"x": [3]}) == [[[3]], [[3]]]
+    session = open_session(model)
+    assert session.run(None, {"x": [3]}) == [[[3]], [[3]]]
+    assert operators(session) == ["SequenceConstruct", "Identity"]
+
+
+@pytest.mark.parametrize(("opset", "kind"), [(11, "seq"), (13, "seq"), (15, "optional"), (21, "optional")])
+def test_a_function_may_return_a_container_that_it_was_given(open_session, opset, kind):
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": {opset}, "f": 1]>
+        g ({kind}(float[1]) x) => ({kind}(float[1]) y) {{ y = f.Same(x) }}
+        <domain: "f", opset_import: ["": {opset}]> Same (a) => (a) {{ }}""")
+    given = [np.float32([3])] if kind == "seq" else np.float32([3])
+    np.testing.assert_array_equal(open_session(model).run(None, {"x": given})[0], given, strict=True)
+
+
+def test_shapes_of_one_name_are_not_taken_for_equal(open_session):
+    body = "p = Shape(x) q = Shape(z) same = Equal(p, q) y = Cast<to = 7>(same)"
+    session = open_session(parse(body, "(float[n] x, float[n] z) => (int64[1] y)"))
+    assert [session.run(None, {"x": [1], "z": z})[0].item() for z in ([1], [1, 2])] == [1, 0]
+
+
+def test_arithmetic_on_the_fixed_part_of_a_shape_is_folded(open_session):
+    body = """s = Shape(x) twice = Add(s, s) last = Constant<value_ints = [1]>() y = Gather(twice, last)"""
+    session = open_session(parse(body, "(float[n, 3] x) => (int64[1] y)"))
+    assert operators(session) == []
+    assert session.run(None, {"x": np.ones((2, 3), np.float32)})[0].tolist() == [6]
 
 
 def function(name, body, attributes=""):

@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 import modeleditor
-from modeleditor.internal import read_ir, snapshot, subgraphs
+from modeleditor.internal import read_ir, reads, snapshot
 from modeleditor_runtime.internal import array_of
 
 from .._cases.trial import Trial
@@ -42,7 +42,7 @@ class Specimen:
         self.nodes = [node for node in self.graph if not _is_constant(node)]
         """All but the Constant nodes, which count as weights."""
         self.position = {node: position for position, node in enumerate(self.nodes)}
-        self.reads = {node: _reads(node) for node in self.nodes}
+        self.reads = {node: list(dict.fromkeys(reads(node))) for node in self.nodes}
         """Each node's inputs, with those of its subgraphs."""
         self.last_use = {value: self.position[node] for node in self.nodes for value in self.reads[node]}
         self.last_use.update(dict.fromkeys(self.graph.outputs, len(self.nodes)))
@@ -56,8 +56,8 @@ class Specimen:
     def needs(self, nodes: Sequence[ir.Node]) -> list[ir.Value]:
         """What these nodes read and do not compute themselves, weights aside."""
         inside = set(nodes)
-        reads = dict.fromkeys(value for node in nodes for value in self.reads[node])
-        return [value for value in reads if value.producer() not in inside and not self.is_weight(value)]
+        read = dict.fromkeys(value for node in nodes for value in self.reads[node])
+        return [value for value in read if value.producer() not in inside and not self.is_weight(value)]
 
     def live_after(self, count: int) -> list[ir.Value]:
         """The results of the first `count` nodes that the rest of the model needs, and the last node's."""
@@ -88,9 +88,9 @@ class Specimen:
         graph = proto.graph
         graph.name = self.graph.name or "graph"
         inside = set(nodes)
-        reads = dict.fromkeys([*(value for node in nodes for value in self.reads[node]), *outputs])
+        read = dict.fromkeys([*(value for node in nodes for value in self.reads[node]), *outputs])
         feeds, embedded = {}, 0
-        for value in (value for value in reads if value.producer() not in inside):
+        for value in (value for value in read if value.producer() not in inside):
             name, producer = name_of(value), value.producer()
             if name in self.feeds:
                 feeds[name] = self.feeds[name]
@@ -137,21 +137,6 @@ def _name_nodes(graph: ir.Graph) -> None:
             node.name = name
             taken.add(name)
         seen.add(node.name)
-
-
-def _reads(node: ir.Node) -> list[ir.Value]:
-    def gather(reader: ir.Node) -> Iterable[ir.Value | None]:
-        yield from reader.inputs
-        for body in subgraphs(reader):
-            yield from body.outputs
-            for inner in body:
-                yield from gather(inner)
-
-    def home(value: ir.Value) -> ir.Graph | None:
-        producer = value.producer()
-        return value.graph if producer is None else producer.graph
-
-    return [value for value in dict.fromkeys(gather(node)) if value is not None and home(value) is node.graph]
 
 
 def _layout(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]] | None:

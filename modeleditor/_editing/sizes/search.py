@@ -11,7 +11,7 @@ import onnx_ir as ir
 from modeleditor._editing.extraction import needed
 from modeleditor._editing.sizes.facts import Fact
 from modeleditor._editing.sizes.trial import Finding, Stage, Trial
-from modeleditor._graph.graphs import FIXED, reads
+from modeleditor._graph.graphs import fed_inputs, reads
 from modeleditor._graph.specs import Dim, Dims, Spec, spec_of
 
 Axis = tuple[ir.Value, int]
@@ -39,9 +39,7 @@ class _Bench:
     def __init__(self, model: ir.Model) -> None:
         self.stage = Stage(model)
         self.dims: dict[ir.Value, Dims] = {
-            value: dims
-            for value in model.graph.inputs
-            if FIXED not in value.meta and (dims := spec_of(value).dims) is not None
+            value: dims for value in fed_inputs(model.graph) if (dims := spec_of(value).dims) is not None
         }
         self._baselines: dict[frozenset[tuple[Axis, int]], tuple[Trial, int]] = {}
 

@@ -12,12 +12,12 @@ import onnx_ir as ir
 from modeleditor._editing.sizes.facts import Fact, Facts, one_of, results, sequence_of, specs_of
 from modeleditor._editing.sizes.rules import BROADCASTING, Change, Layouts, built_in
 from modeleditor._errors import ModelError
-from modeleditor._graph.graphs import Copier, node_label, reads, subgraphs
+from modeleditor._graph.graphs import called_body, node_label, reads, subgraphs
 from modeleditor._graph.specs import Spec, conflicts, refine, spec_of
-from modeleditor._inference import Inference, control_flow
+from modeleditor._inference import control_flow
 from modeleditor._inference.call import Call, call_of
 from modeleditor._inference.constants import all_known, constant_attribute
-from modeleditor._inference.engine import MAX_CALL_DEPTH
+from modeleditor._inference.engine import MAX_CALL_DEPTH, Inference
 
 MAX_STEPS = 2_000_000  # nodes, counting a function's at every call
 
@@ -50,7 +50,7 @@ class Stage:
         self.model = model
         self.inference = Inference(model.opset_imports, model.functions)
         self.call = functools.cache(self._call)
-        self.body = functools.cache(self._body)
+        self.body = functools.cache(lambda node: called_body(node, model.functions[node.op_identifier()]))
         self.constant = functools.cache(lambda value: Fact.of(value.const_value))
 
     def _call(self, node: ir.Node) -> Call | None:
@@ -58,10 +58,6 @@ class Stage:
         if signature is None or (not signature.is_onnx and node.op_identifier() in self.model.functions):
             return None
         return call_of(node, signature)
-
-    def _body(self, node: ir.Node) -> ir.Graph:
-        function = self.model.functions[node.op_identifier()]
-        return Copier({**function.attributes, **node.attributes}).graph(function.graph)
 
 
 class Trial:

@@ -14,8 +14,9 @@ from modeleditor.internal import find_schema
 from .._errors import InvalidArgument
 from .._interface.node import Node, ValueType
 
-OPSET = "opset"
-"""Key in `ir.Node.meta` for a node that a pass wrote in another opset than the model's."""
+OPSET = "modeleditor.opset"
+"""For a node that a pass wrote in another opset than the model's: the key in its `meta`, and in its
+metadata in a context model."""
 
 _UNKNOWN = ValueType()
 

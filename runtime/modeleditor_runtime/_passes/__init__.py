@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
+from modeleditor.internal import all_graphs
+
 from .analysis import Analysis
 from .fusions.attention import fuse_attention
 from .fusions.batch_norm import fold_batch_norm
@@ -43,8 +45,8 @@ def passes_at(level: int) -> tuple[str, ...]:
 
 def run_passes(rewriter: Rewriter, passes: Collection[str], *, fuse_in_bodies: bool) -> None:
     Analysis(rewriter, passes).run()
-    model = rewriter.model
-    for graph in list(model.graphs()) if fuse_in_bodies else [model.graph]:
+    main = rewriter.model.graph
+    for graph in all_graphs(main) if fuse_in_bodies else [main]:
         for name, fuse in _FUSIONS.items():
             if name in passes:
                 fuse(rewriter, graph)

@@ -6,25 +6,41 @@ often get them wrong, and passes must rely only on what the checked inputs imply
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import onnx_ir as ir
 
 from modeleditor import ModelError
-from modeleditor.internal import Inference, find_schema, infer_node, node_label, subgraphs
+from modeleditor.internal import (
+    Copier,
+    Inference,
+    either,
+    find_schema,
+    has_body,
+    ir_shape,
+    node_label,
+    schema_function,
+    spec_of,
+    subgraphs,
+)
 
 from .._errors import InvalidGraph, Unsupported
-from .._graph.lowering import constant_of, static_shape
+from .._graph.lowering import OPSET, constant_of, static_shape
 from .._graph.placement import is_context, is_control_flow, place
 from . import folding, functions
 from .rewriter import Rewriter, remove_if_unused
-from .shapes import ShapeTracker, entries_of
+from .shapes import ShapeTracker
 
 BODY_SHAPES = "body_shapes"
 """Key in `ir.Graph.meta` of a Loop's or Scan's body: the shapes of its inputs and of its outputs, as the
 editor finds them. They give the rank of a counter, and the shape of what no iteration collects."""
 
 _REQUIRED_ATTRIBUTES = {"If": ("then_branch", "else_branch"), "Scan": ("body", "num_scan_inputs")}
+
+
+class _Inference(Inference):
+    def opset(self, node: ir.Node) -> int | None:
+        return node.meta.get(OPSET) or super().opset(node)
 
 
 class Analysis:
@@ -34,7 +50,8 @@ class Analysis:
         self._drops_identities = "identity_removal" in passes
         self._shapes = ShapeTracker(rewriter)
         self._folder = folding.Folder(rewriter)
-        self._editor = Inference(rewriter.opsets, rewriter.model.functions, strict=False)
+        self._inference = _Inference(rewriter.opsets)
+        self._editor = _Inference(rewriter.opsets, rewriter.model.functions, strict=False)
 
     def run(self) -> None:
         graph = self._rewriter.model.graph
@@ -60,7 +77,7 @@ class Analysis:
         rewriter = self._rewriter
         for output in node.outputs:
             output.shape = None
-        schema = find_schema(node.op_type, node.domain, rewriter.opsets.get(node.domain, 1))
+        schema = find_schema(node.op_type, node.domain, self._inference.opset(node) or 1)
         if schema is None or is_context(node):
             return
         if node.op_type not in ("Shape", "Size"):
@@ -77,25 +94,21 @@ class Analysis:
             rewriter.become_constants(node, [known])
             return
         # A function body must take the node's place during the walk, so such a node cannot wait.
-        expands = functions.has_body(schema) and self._is_declined(node)
+        expands = has_body(schema) and self._is_declined(node)
         if not (self._folds and self._folder.offer(node, may_wait=not expands)) and expands:
             self._expand(node)
 
     def _infer(self, node: ir.Node, certain: bool) -> None:
         try:
-            infer_node(node, self._rewriter.opsets)
+            self._inference.node(node)
         except ModelError as error:
             if certain:
                 raise InvalidGraph(str(error)) from None
             # Shapes that do not fit may be the very reason why this branch is not taken.
-            blind = ir.Node(
-                node.domain,
-                node.op_type,
-                [value and ir.Value(name=value.name, type=value.type) for value in node.inputs],
-                node.attributes.values(),
-                outputs=[ir.Value(name=value.name) for value in node.outputs],
-                name=node.name,
-            )
+            blind = Copier().node(node)
+            blind.meta.update(node.meta)
+            for value in filter(None, blind.inputs):
+                value.shape = value.const_value = None
             self._infer(blind, certain=True)
             for output, inferred in zip(node.outputs, blind.outputs, strict=True):
                 output.type = inferred.type
@@ -110,7 +123,7 @@ class Analysis:
         """Use the function body if it keeps the node on the first provider, or nothing else runs it."""
         rewriter = self._rewriter
         lowered = rewriter.lower(node)
-        function = functions.schema_function(rewriter, node)
+        function = schema_function(node, self._inference.opset(node) or 1)
         if function is None:
             return
         nobody_claims = all(provider.decline(lowered) for provider in rewriter.providers)
@@ -118,10 +131,8 @@ class Analysis:
             functions.inline(rewriter, node, function)
 
     def _body_stays_on_first_provider(self, node: ir.Node, function: ir.Function) -> bool:
-        stand_ins = [
-            v and ir.Value(name=v.name, type=v.type, shape=v.shape, const_value=v.const_value)
-            for v in node.inputs
-        ]
+        copier = Copier()
+        stand_ins = [value and copier.value(value) for value in node.inputs]
         nodes, results = functions.instantiate(self._rewriter, node, function, stand_ins)
         wanted = [
             result for result, output in zip(results, node.outputs, strict=False) if result and output.name
@@ -143,13 +154,8 @@ class Analysis:
         condition = constant_of(node.inputs[0]) if node.op_type == "If" and self._folds else None
         if condition is not None and condition.size == 1:
             branch = node.attributes["then_branch" if condition.item() else "else_branch"].value
-            # Inlining may need an Identity, which takes no sequences before opset 14, or optionals before 16.
-            has_containers = any(
-                isinstance(v.type, ir.SequenceType | ir.OptionalType) for v in branch.outputs
-            )
-            if not has_containers or self._rewriter.opsets[""] >= 16:
-                functions.inline_branch(self._rewriter, node, branch)
-                return
+            functions.inline_branch(self._rewriter, node, branch)
+            return
         for body in subgraphs(node):
             if node.op_type in ("Loop", "Scan"):
                 self._note_body_shapes(node, body, certain)
@@ -198,14 +204,5 @@ class Analysis:
         for output, *sources in zip(node.outputs, *results, strict=True):
             kind = sources[0].type or output.type
             output.type = ir.SequenceType(kind) if node.op_type == "SequenceMap" and sources[0].type else kind
-            output.shape = _common_shape(sources) if node.op_type == "If" else None
+            output.shape = ir_shape(either(*map(spec_of, sources)).dims) if node.op_type == "If" else None
             self._shapes.name_unknown_dimensions(output)
-
-
-def _common_shape(values: Sequence[ir.Value]) -> ir.Shape | None:
-    first, second = (value.shape for value in values)
-    if first is None or second is None or len(first) != len(second):
-        return None
-    return ir.Shape(
-        [a if a == b else None for a, b in zip(entries_of(first), entries_of(second), strict=True)]
-    )

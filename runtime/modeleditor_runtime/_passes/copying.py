@@ -9,15 +9,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import onnx_ir as ir
 
-from modeleditor.internal import all_values, constant_attribute
+from modeleditor.internal import Copier, constant_attribute, with_header
 
 from .._errors import InvalidGraph
+from .._graph.lowering import OPSET
 
 
-class Names:
+class UniqueNames:
     def __init__(self) -> None:
         self._taken: set[str] = set()
         self._counter = itertools.count()
@@ -34,9 +36,9 @@ def node_name(node: ir.Node, index: int) -> str:
     return node.name or f"{node.op_type}_{index}"
 
 
-def working_copy(source: ir.Model, overridden: Collection[str], names: Names) -> ir.Model:
+def working_copy(source: ir.Model, overridden: Collection[str], names: UniqueNames) -> ir.Model:
     """Initializers become constants, apart from the `overridden` ones, which become plain inputs."""
-    copier, graph = Copier(names), source.graph
+    copier, graph = WorkingCopier(names), source.graph
     # These come first, so that they keep their names.
     for value in dict.fromkeys((*graph.inputs, *graph.outputs, *graph.initializers.values())):
         copier.value(value)
@@ -45,94 +47,69 @@ def working_copy(source: ir.Model, overridden: Collection[str], names: Names) ->
     ]
     nodes = copier.nodes(graph)
     outputs = [copier.value(value) for value in graph.outputs]
-    return ir.Model(
-        ir.Graph(
-            inputs,
-            outputs,
-            nodes=nodes,
-            name=graph.name,
-            doc_string=graph.doc_string,
-            opset_imports=dict(source.opset_imports),
-        ),
-        ir_version=source.ir_version,
-        producer_name=source.producer_name,
-        domain=source.domain,
-        model_version=source.model_version,
-        doc_string=source.doc_string,
-        functions=list(source.functions.values()),
-        metadata_props=dict(source.metadata_props),
-    )
+    copy = ir.Graph(inputs, outputs, nodes=nodes, name=graph.name, doc_string=graph.doc_string)
+    copy.opset_imports.update(source.opset_imports)
+    return with_header(source, copy, list(source.functions.values()))
 
 
-class Copier:
+class WorkingCopier(Copier):
+    """The copies go on reading whatever the originals take from outside, unless `values` maps it."""
+
+    values: dict[ir.Value, Any]  # None for an omitted argument
+
     def __init__(
-        self, names: Names, prefix: str = "", arguments: Mapping[str, ir.Attr] | None = None
+        self, names: UniqueNames, prefix: str = "", arguments: Mapping[str, ir.Attr] | None = None
     ) -> None:
-        """`prefix` goes before node names, and `arguments` replace references to a function's attributes."""
-        self._names, self._prefix, self._arguments = names, prefix, arguments or {}
+        """`prefix` goes before node names."""
+        super().__init__(arguments or {})
+        self._names, self._prefix = names, prefix
         self._indices = itertools.count()
-        self.values: dict[ir.Value, ir.Value | None] = {}
 
     def value(self, value: ir.Value) -> ir.Value:
-        copy = self.values.get(value)
-        if copy is None:
-            name = self._names.unique(value.name) if value.name else ""
-            copy = self.values[value] = ir.Value(
-                name=name, type=value.type, shape=value.shape, const_value=value.const_value
-            )
-            if value.const_value is not None:
-                copy.shape = value.const_value.shape  # type: ignore[assignment]
-        return copy
+        if self.values.get(value) is None:
+            name, tensor = self._names.unique(value.name) if value.name else "", value.const_value
+            shape: Any = value.shape if tensor is None else tensor.shape
+            self.values[value] = ir.Value(name=name, type=value.type, shape=shape, const_value=tensor)
+        return self.values[value]
 
     def variable(self, value: ir.Value) -> ir.Value:
         copy = self.value(value)
         copy.const_value, copy.shape = None, value.shape
         return copy
 
+    def operand(self, value: ir.Value) -> ir.Value | None:
+        return self.values.get(value, value)
+
+    def annotations(self, node: ir.Node) -> dict[str, Any]:
+        return {}
+
     def nodes(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
         copies = []
         for node in nodes:
             name = self._prefix + node_name(node, next(self._indices))
-            attributes = [copy for given in node.attributes.values() if (copy := self._attribute(given))]
-            outputs = [self.variable(value) for value in node.outputs]
             if node.op_type == "Constant" and not node.domain:
-                _define(
-                    outputs[0], name, ir.Node("", "Constant", [], attributes) if self._arguments else node
-                )
+                if len(node.outputs) != 1:
+                    raise InvalidGraph(f"Constant node {name!r} has {len(node.outputs)} outputs, not 1")
+                filled_in = Copier(self.arguments).node(node) if self.arguments else node
+                _define(self.value(node.outputs[0]), name, filled_in)
                 continue
-            inputs = [value and self.values.get(value, value) for value in node.inputs]
-            copies.append(
-                ir.Node(
-                    node.domain,
-                    node.op_type,
-                    inputs,
-                    attributes,
-                    overload=node.overload,
-                    outputs=outputs,
-                    name=name,
-                )
-            )
+            copies.append(copy := self.node(node))
+            copy.name = name
+            if opset := node.metadata_props.get(OPSET):
+                if not (opset.isdecimal() and len(opset) < 10):
+                    raise InvalidGraph(f"the {OPSET} of node {name!r} is not a version: {opset[:20]!r}")
+                copy.meta[OPSET] = int(opset)
         return copies
 
-    def _attribute(self, attribute: ir.Attr) -> ir.Attr | None:
-        if attribute.ref_attr_name is not None:
-            given = self._arguments.get(attribute.ref_attr_name)
-            for own in all_values(given.value) if given and given.type == ir.AttributeType.GRAPH else ():
-                self.values.pop(own, None)  # each use of the argument is a copy of its own
-            return given and self._attribute(ir.Attr(attribute.name, given.type, given.value))
-        if attribute.type != ir.AttributeType.GRAPH:
-            return attribute
-        body = attribute.value
-        constants = [self.value(v) for v in body.initializers.values() if not v.is_graph_input()]
-        inputs = [self.variable(value) for value in body.inputs]
-        nodes = self.nodes(body)
-        outputs = [self.value(value) for value in body.outputs]
+    def graph(self, graph: ir.Graph) -> ir.Graph:
+        constants = [self.value(v) for v in graph.initializers.values() if not v.is_graph_input()]
+        inputs = [self.variable(value) for value in graph.inputs]
+        nodes = self.nodes(graph)
+        outputs = [self.value(value) for value in graph.outputs]
         # A body lists its own constants, as a schema's function may take it for an argument.
-        produced = (self.value(value) for node in body for value in node.outputs)
+        produced = (self.value(value) for node in graph for value in node.outputs)
         constants += (value for value in produced if value.const_value is not None)
-        return ir.AttrGraph(
-            attribute.name, ir.Graph(inputs, outputs, nodes=nodes, initializers=constants, name=body.name)
-        )
+        return ir.Graph(inputs, outputs, nodes=nodes, initializers=constants, name=graph.name)
 
 
 def _define(value: ir.Value, name: str, constant: ir.Node) -> None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from modeleditor.internal import FIRST_DECIDING_INPUT, MAX_CONSTANT_SIZE
+from modeleditor.internal import FIRST_DECIDING_INPUT, MAX_CONSTANT_SIZE, is_used, walk
 
 from .._graph.lowering import constant_of
 from .._graph.placement import is_random
 from .._operators import kernels
 from .budget import Cost, cost_of, element_count
-from .rewriter import Rewriter, is_used, remove_if_unused
+from .rewriter import Rewriter, remove_if_unused
 
 
 class Folder:
@@ -48,7 +48,7 @@ class Folder:
     def finish(self, graph: ir.Graph) -> None:
         """Compute what waits in a graph whose dead nodes are gone."""
         if self._waiting:
-            self._compute([node for node in reversed(list(graph.all_nodes())) if node in self._waiting])
+            self._compute([node for node in reversed(list(walk(graph))) if node in self._waiting])
 
     def _is_constant(self, node: ir.Node) -> bool:
         for value in node.inputs:

@@ -9,14 +9,21 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor import ModelError
-from modeleditor.internal import as_tensor, require_densifiable, require_expandable, subgraphs, tensors_in_use
+from modeleditor.internal import (
+    as_tensor,
+    is_used,
+    require_densifiable,
+    require_expandable,
+    tensors_in_use,
+    walk,
+)
 
 from .._errors import InvalidGraph
 from .._graph.lowering import OPSET, lower_node
 from .._interface.lineup import Lineup
 from .._interface.node import Node
 from .budget import Budget
-from .copying import Names, working_copy
+from .copying import UniqueNames, working_copy
 
 
 class Rewriter:
@@ -35,7 +42,7 @@ class Rewriter:
             raise InvalidGraph(str(error)) from None
         self.budget = Budget(tensors)
         self.merged_bytes = 0  # of the weights that `merge_projections` has copied
-        self.names = Names()
+        self.names = UniqueNames()
         self.model = working_copy(source, overridden, self.names)
         self.opsets = self.model.opset_imports
         self.providers = providers
@@ -114,17 +121,11 @@ def set_constant(value: ir.Value, array: np.ndarray) -> None:
     value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(array.shape)
 
 
-def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
-
-
 def detach(node: ir.Node) -> None:
     """Make the node, and those in its bodies, stop counting as users of their inputs."""
-    for index in range(len(node.inputs)):
-        node.replace_input_with(index, None)
-    for body in subgraphs(node):
-        for inner in body:
-            detach(inner)
+    for inner in walk([node]):
+        for index in range(len(inner.inputs)):
+            inner.replace_input_with(index, None)
 
 
 def remove_if_unused(start: ir.Node | None) -> None:

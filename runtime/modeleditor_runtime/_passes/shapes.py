@@ -7,17 +7,16 @@ no such thing, as feeds are not checked against each other.
 from __future__ import annotations
 
 import itertools
+import math
 
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor.internal import Spec, product, refine, set_spec, spec_of
+from modeleditor.internal import Elements, Spec, refine, set_spec, spec_of
 
-from .._graph.lowering import constant_of
 from .rewriter import Rewriter, remove_if_unused
 
 Entry = int | str | None
-_LONGEST_VECTOR = 64
 _MARK = "#"
 
 
@@ -35,10 +34,21 @@ def _is_sequence(value: ir.Value) -> bool:
     return type(kind.elem_type if type(kind) is ir.OptionalType else kind) is ir.SequenceType
 
 
+class _Vectors(Elements):
+    """The editor's rules, for a whole graph. They hold here because equal names are equal symbols."""
+
+    most_followed = math.inf
+
+    def follow(self, value: ir.Value, depth: int) -> tuple[Entry, ...] | None:
+        # A narrower type may not hold the size that a symbol stands for.
+        is_exact = value.dtype == ir.DataType.INT64 or value.const_value is not None
+        return super().follow(value, depth) if is_exact else None
+
+
 class ShapeTracker:
     def __init__(self, rewriter: Rewriter) -> None:
         self._rewriter = rewriter
-        self._vectors: dict[ir.Value, list[Entry]] = {}
+        self._vectors = _Vectors()
         self._counter = itertools.count()
 
     def name_input_dimensions(self, value: ir.Value) -> None:
@@ -62,63 +72,17 @@ class ShapeTracker:
     def follow(self, node: ir.Node) -> np.ndarray | None:
         """Note what the node does to shape vectors. Returns its result if that proves to be constant."""
         output = node.outputs[0]
-        if node.domain or output.dtype != ir.DataType.INT64 or output.shape is None or len(output.shape) > 1:
+        entries = self._vectors.of(output) if output.dtype == ir.DataType.INT64 else None
+        if not entries or not all(isinstance(entry, int) for entry in entries):
             return None
-        if not all(isinstance(size, int) and size <= _LONGEST_VECTOR for size in output.shape):
-            return None
-        entries = self._result(node)
-        if entries is None:
-            return None
-        if all(isinstance(entry, int) for entry in entries):
-            return np.array(entries, np.int64).reshape([-1] * len(output.shape))
-        self._vectors[output] = entries
-        return None
-
-    def _vector(self, value: ir.Value | None) -> list[Entry] | None:
-        if value is None or value.dtype != ir.DataType.INT64 or value.shape is None or len(value.shape) > 1:
-            return None
-        if value in self._vectors:
-            return self._vectors[value]
-        length = value.shape[0] if len(value.shape) else 1
-        if not isinstance(length, int) or length > _LONGEST_VECTOR:
-            return None
-        constant = constant_of(value)
-        return [None] * length if constant is None else constant.ravel().tolist()
-
-    def _result(self, node: ir.Node) -> list[Entry] | None:
-        source = node.inputs[0] if node.inputs else None
-        if node.op_type == "Shape" and source is not None and source.shape is not None:
-            return entries_of(source.shape)[node.attributes.get_int("start") : node.attributes.get_int("end")]
-        if node.op_type == "Size" and source is not None and source.shape is not None:
-            size = product(tuple(entries_of(source.shape)))
-            return [size] if isinstance(size, int) and size < 2**63 else None
-        if (
-            not any(value in self._vectors for value in node.inputs)
-            or (first := self._vector(source)) is None
-        ):
-            return None
-        rest = [constant_of(value) for value in node.inputs[1:]]
-        match node.op_type:
-            case "Cast" | "Reshape" | "Squeeze" | "Unsqueeze":
-                return first
-            case "Concat":
-                parts = [self._vector(value) for value in node.inputs]
-                return None if None in parts else [entry for part in parts for entry in part or ()]
-            case "Gather" if rest[0] is not None and np.all(
-                (rest[0] >= -len(first)) & (rest[0] < len(first))
-            ):
-                return [first[index] for index in rest[0].ravel()]
-            case "Slice" if len(rest) > 1 and rest[0] is not None and rest[1] is not None:
-                unit_step = len(rest) < 4 or (rest[3] is not None and rest[3].tolist() == [1])
-                return first[rest[0].item() : rest[1].item()] if unit_step and rest[0].size == 1 else None
-        return None
+        return np.array(entries, np.int64).reshape(spec_of(output).dims or ())  # type: ignore[arg-type]
 
     def refine_reshape(self, node: ir.Node, *, rewrite: bool) -> None:
         """Learn a Reshape's result from its computed shape, and spell that as a constant if it can be."""
         data, target = node.inputs[0], node.inputs[-1]
         if data is None or target is None or target.const_value is not None or target is data:
             return
-        entries = self._vector(target)
+        entries = self._vectors.of(target)
         if entries is None:
             return
         old = [] if data.shape is None else entries_of(data.shape)

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from cachetools import LRUCache
 
 from modeleditor import ModelError
-from modeleditor.internal import as_tensor, infer_node
+from modeleditor.internal import Inference, as_tensor
 
 from .._errors import InvalidArgument, Unsupported
 from .._forking import no_fork
@@ -191,9 +191,8 @@ def _inferred(node: Node, attributes: Sequence[ir.Attr]) -> Node:
             inputs[at] = ir.val(name, onnx_type_of(given.dtype), given.shape, const_value=constant)
     outputs = [ir.Value(name=name) for name in node.outputs]
     try:
-        infer_node(
-            ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs, name=node.name),
-            {node.domain: node.version},
+        Inference({node.domain: node.version}).node(
+            ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs, name=node.name)
         )
     except ModelError as error:
         raise InvalidArgument(str(error)) from None

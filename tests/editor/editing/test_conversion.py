@@ -144,3 +144,13 @@ def test_a_flattened_scale_keeps_its_places(run):
     model.convert_opset(16)
     (expected,) = run(built(17, lambda op, x: op.LayerNormalization(x, scale.reshape(3, 4), axis=-2)), x=X)
     assert_allclose(run(model, x=X)[0], expected, atol=1e-5)
+
+
+def test_a_body_is_taken_in_float32_where_a_sum_on_the_way_overflows(run):
+    model = me.Model(27)
+    x = model.input("x", np.float16, [1, 1, 1])
+    y, _ = model.op.CausalConvWithState(x, np.float16([[[8]]]), activation="swish", outputs=2)
+    model.output(y, "y")
+    model.convert_opset(21)
+    assert not model.find("CausalConvWithState")
+    assert run(model, x=np.float16([[[-10_000]]]))[0].tolist() == [[[0]]]

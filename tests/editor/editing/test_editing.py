@@ -202,7 +202,7 @@ def test_transactions_nest_and_roll_back(layer):
 
 
 def test_an_edit_infers_only_what_it_reaches(monkeypatch):
-    from modeleditor._inference import Inference
+    from modeleditor._inference.engine import Inference
 
     model = me.Model()
     values = [model.input("x", np.float32, ["n"])]

@@ -89,6 +89,26 @@ def test_control_flow_stays_onnx(open_session, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("in_body", [False, True])
+def test_a_node_that_a_pass_added_keeps_its_own_opset(tmp_path, in_body):
+    calls = "s = SequenceConstruct(a) y, z = f.Twice(s)"
+    if in_body:
+        branch = f"b () => (seq(float[1]) y, seq(float[1]) z) {{ {calls} }}"
+        calls = f"p, q = If(c) <then_branch = {branch}, else_branch = {branch}>"
+    outputs = ", ".join(f"seq(float[1]) {name}" for name in ("pq" if in_body else "yz"))
+    proto = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 13, "f": 1]>
+        g (bool c, float[1] x) => ({outputs}) {{ a = Neg(x) {calls} }}
+        <domain: "f", opset_import: ["": 13]> Twice (a) => (a, a) {{ }}""")
+    path = compile_in(tmp_path, me.load(proto))
+    session = rt.InferenceSession(path, providers=["webgpu"])
+    assert session.run(None, {"c": np.array(True), "x": [3]}) == [[[-3]], [[-3]]]
+
+    damaged = me.load(path)
+    damaged.find("Identity")[0].metadata["modeleditor.opset"] = "new"
+    with pytest.raises(rt.InvalidGraph, match=r"Identity.* is not a version: 'new'"):
+        rt.InferenceSession(damaged, providers=["webgpu"])
+
+
 @pytest.mark.parametrize(
     ("node", "name", "value", "error"),
     [

@@ -15,6 +15,7 @@ from modeleditor import ModelFileError
 from modeleditor.internal import Companion, write_ir
 
 from ..._errors import ContextNotSupported, InvalidArgument, Unsupported
+from ..._graph.lowering import OPSET
 from ..._graph.placement import is_context
 from ..._interface.provider import Provider
 from ..._options import SessionOptions
@@ -131,6 +132,9 @@ def _make_plain_onnx(model: ir.Model, source: ir.Model) -> None:
             elif value is not None:
                 value.shape = None
     for graph in model.graphs():
+        for node in graph:
+            if (opset := node.meta.get(OPSET)) and opset != model.opset_imports.get(node.domain):
+                node.metadata_props[OPSET] = str(opset)
         for values, shapes in zip(
             (graph.inputs, graph.outputs), graph.meta.get(BODY_SHAPES, ()), strict=False
         ):
