@@ -21,9 +21,7 @@ A number is the first opset that the provider computes; it computes every later 
 that the operator's schema allows. WebGPU takes those of them that are listed, where "all" is:
 {types}.
 "Session" means that the host drives it. "Body" means that the operator's ONNX function body runs, if the
-provider claims all of it. A provider may
-still decline a node for its attributes, and `session.placement()` then gives the reason. The cases of ONNX's
-own node tests that miss are listed, with reasons, in `tests/runtime/node_case_misses/`.
+provider claims all of it. A provider may still [decline](running/support.md#what-is-declined) a node.
 """
 BY_THE_SESSION = {"Constant", "If", "Loop", "Scan", "SequenceMap", "Shape", "Size"}
 

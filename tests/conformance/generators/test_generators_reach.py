@@ -1,4 +1,4 @@
-"""The generators reach each kind of fault in docs/generators.md, judged by the models themselves."""
+"""The generators reach each kind of fault that runtimes make, judged by the models themselves."""
 
 import collections
 import functools
