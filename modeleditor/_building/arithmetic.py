@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 
 
 def binary(builder: Builder, op_type: str, left: Any, right: Any) -> Any:
-    def op(name: str, *inputs: Any, **attributes: Any) -> Any:
-        return builder.call("", name, inputs, attributes)
-
+    op = builder.op
     typed = right if is_literal(left) else left
     dtype = getattr(typed, "dtype", None)
     integer = dtype is not None and np.dtype(dtype).kind in "iu"

@@ -40,6 +40,11 @@ class Builder:
         self.function_graph: ir.Graph | None = None
         self.inference = Propagation(state)
 
+    @property
+    def is_in_body(self) -> bool:
+        """Whether a subgraph or a function is being built, so that the model is not whole."""
+        return len(self.state.parents) != len(self.state.owners) or self.function_graph is not None
+
     def own(self, value: Value) -> ir.Value:
         if value._builder is not self:
             raise ModelError(f"{value.name!r} belongs to another model; use Model.splice() to combine models")
@@ -139,6 +144,10 @@ class Builder:
                 raise ModelError(str(error)) from None
         values = tuple([Value(self, value) if value.name else None for value in node.outputs])
         return values[0] if len(values) == 1 else values
+
+    def op(self, op_type: str, /, *inputs: Any, **attributes: Any) -> Any:
+        """Add a node of the default domain."""
+        return self.call("", op_type, inputs, attributes)
 
     def _call(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
@@ -72,6 +72,14 @@ class _Handle(Generic[_Ir]):
         return id(self._ir)
 
 
+def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Value, Any], Value]:
+    def method(self: Value, other: Any) -> Value:
+        left, right = (other, self) if reflected else (self, other)
+        return arithmetic.binary(self._builder, op_type, left, right)
+
+    return method
+
+
 class Value(_Handle[ir.Value]):
     """An input, a weight or a node's output. Arithmetic and indexing add nodes; `==` compares identity."""
 
@@ -119,21 +127,19 @@ class Value(_Handle[ir.Value]):
         return _read_only(tensor)
 
     def astype(self, dtype: Any) -> Value:
-        return self._builder.call("", "Cast", [self], {"to": dtype})
+        return self._builder.op("Cast", self, to=dtype)
 
     def __getitem__(self, key: Any) -> Value:
         return indexing.index(self._builder, self, key)
 
     def __neg__(self) -> Value:
-        return self._builder.call("", "Neg", [self], {})
+        return self._builder.op("Neg", self)
 
     def __abs__(self) -> Value:
-        return self._builder.call("", "Abs", [self], {})
+        return self._builder.op("Abs", self)
 
     def __invert__(self) -> Value:
-        return self._builder.call(
-            "", "Not" if self._ir.dtype == ir.DataType.BOOL else "BitwiseNot", [self], {}
-        )
+        return self._builder.op("Not" if self._ir.dtype == ir.DataType.BOOL else "BitwiseNot", self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(f"{self.name!r} has no truth value until the model runs; use op.If or op.Where")
@@ -144,86 +150,19 @@ class Value(_Handle[ir.Value]):
     def __repr__(self) -> str:
         return printable(f"Value({self.name!r}: {spec_of(self._ir)})")
 
-    def _apply(self, op_type: str, left: Any, right: Any) -> Value:
-        return arithmetic.binary(self._builder, op_type, left, right)
-
-    def __add__(self, other: Any) -> Value:
-        return self._apply("Add", self, other)
-
-    def __radd__(self, other: Any) -> Value:
-        return self._apply("Add", other, self)
-
-    def __sub__(self, other: Any) -> Value:
-        return self._apply("Sub", self, other)
-
-    def __rsub__(self, other: Any) -> Value:
-        return self._apply("Sub", other, self)
-
-    def __mul__(self, other: Any) -> Value:
-        return self._apply("Mul", self, other)
-
-    def __rmul__(self, other: Any) -> Value:
-        return self._apply("Mul", other, self)
-
-    def __truediv__(self, other: Any) -> Value:
-        return self._apply("Div", self, other)
-
-    def __rtruediv__(self, other: Any) -> Value:
-        return self._apply("Div", other, self)
-
-    def __floordiv__(self, other: Any) -> Value:
-        return self._apply("FloorDiv", self, other)
-
-    def __rfloordiv__(self, other: Any) -> Value:
-        return self._apply("FloorDiv", other, self)
-
-    def __mod__(self, other: Any) -> Value:
-        return self._apply("Mod", self, other)
-
-    def __rmod__(self, other: Any) -> Value:
-        return self._apply("Mod", other, self)
-
-    def __pow__(self, other: Any) -> Value:
-        return self._apply("Pow", self, other)
-
-    def __rpow__(self, other: Any) -> Value:
-        return self._apply("Pow", other, self)
-
-    def __matmul__(self, other: Any) -> Value:
-        return self._apply("MatMul", self, other)
-
-    def __rmatmul__(self, other: Any) -> Value:
-        return self._apply("MatMul", other, self)
-
-    def __and__(self, other: Any) -> Value:
-        return self._apply("And", self, other)
-
-    def __rand__(self, other: Any) -> Value:
-        return self._apply("And", other, self)
-
-    def __or__(self, other: Any) -> Value:
-        return self._apply("Or", self, other)
-
-    def __ror__(self, other: Any) -> Value:
-        return self._apply("Or", other, self)
-
-    def __xor__(self, other: Any) -> Value:
-        return self._apply("Xor", self, other)
-
-    def __rxor__(self, other: Any) -> Value:
-        return self._apply("Xor", other, self)
-
-    def __lt__(self, other: Any) -> Value:
-        return self._apply("Less", self, other)
-
-    def __le__(self, other: Any) -> Value:
-        return self._apply("LessOrEqual", self, other)
-
-    def __gt__(self, other: Any) -> Value:
-        return self._apply("Greater", self, other)
-
-    def __ge__(self, other: Any) -> Value:
-        return self._apply("GreaterOrEqual", self, other)
+    __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
+    __floordiv__, __rfloordiv__ = _binary("FloorDiv"), _binary("FloorDiv", reflected=True)
+    __mod__, __rmod__ = _binary("Mod"), _binary("Mod", reflected=True)
+    __pow__, __rpow__ = _binary("Pow"), _binary("Pow", reflected=True)
+    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", reflected=True)
+    __and__, __rand__ = _binary("And"), _binary("And", reflected=True)
+    __or__, __ror__ = _binary("Or"), _binary("Or", reflected=True)
+    __xor__, __rxor__ = _binary("Xor"), _binary("Xor", reflected=True)
+    __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
+    __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
 
 
 def _read_only(tensor: ir.TensorProtocol) -> np.ndarray:

@@ -48,7 +48,7 @@ def _as_item(item: Any) -> Any:
 def index(builder: Builder, value: Value, key: Any) -> Value:
     with builder.state.journal:
         if isinstance(builder.own(value).type, ir.SequenceType):
-            return builder.call("", "SequenceAt", [value, key], {})
+            return builder.op("SequenceAt", value, key)
         return _Indexer(builder, value).apply(
             [_as_item(item) for item in (key if isinstance(key, tuple) else (key,))]
         )
@@ -56,12 +56,9 @@ def index(builder: Builder, value: Value, key: Any) -> Value:
 
 class _Indexer:
     def __init__(self, builder: Builder, value: Value) -> None:
-        self._builder = builder
+        self._op = builder.op
         self._value = value
         self._opset = builder.state.model.opset_imports.get("", 0)
-
-    def _op(self, name: str, *inputs: Any, **attributes: Any) -> Any:
-        return self._builder.call("", name, inputs, attributes)
 
     def _unsqueeze(self, value: Any, axes: list[int]) -> Any:
         return self._op("Unsqueeze", value, axes=axes) if axes else value

@@ -13,7 +13,8 @@ from modeleditor._building.literals import make_attribute
 from modeleditor._building.propagation import Propagation
 from modeleditor._editing import grafting, wiring
 from modeleditor._editing.definitions import DEFINITIONS
-from modeleditor._editing.opset_changes import DOWN, UP, Draft, count_axes_from_the_front, require
+from modeleditor._editing.node_draft import NodeDraft, require
+from modeleditor._editing.opset_changes import DOWN, UP, count_axes_from_the_front
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import node_label, root_graphs, walk
 from modeleditor._graph.schemas import (
@@ -51,11 +52,10 @@ def convert_opset(builder: Builder, changes: Propagation, domain: str, target: i
 
 
 def _fault(builder: Builder) -> str | None:
-    state = builder.state
-    if len(state.parents) != len(state.owners) or builder.function_graph is not None:
-        return None  # a body is being built, so the model is not whole
+    if builder.is_in_body:
+        return None
     try:
-        check(state.arrange(), builder.describe)
+        check(builder.state.arrange(), builder.describe)
     except ModelError as error:
         return str(error)
     return None
@@ -119,29 +119,24 @@ def _expand_missing(builder: Builder, changes: Propagation, domain: str, source:
 def _expand(builder: Builder, changes: Propagation, node: ir.Node, opset: int) -> None:
     if node.op_type in DEFINITIONS:
         with builder.setting(graph=node.graph, prefix=f"{node.name or node.op_type}/"):
-            results = DEFINITIONS[node.op_type](_draft(builder, node))
+            results = DEFINITIONS[node.op_type](NodeDraft.of(builder, node))
         grafting.substitute(builder, changes, node, [value._ir for value in results])
         changes.settle()
     elif (function := schema_function(node, opset)) is not None:
         grafting.inline(builder, changes, node, function)
 
 
-def _draft(builder: Builder, node: ir.Node) -> Draft:
-    inputs = [None if value is None else Value(builder, value) for value in node.inputs]
-    return Draft(builder, node, node.op_type, inputs, {name: a.value for name, a in node.attributes.items()})
-
-
 def _convert(builder: Builder, changes: Propagation, node: ir.Node, source: int, target: int) -> None:
     require(
         node.domain or min(source, target) >= OLDEST_OPSET, f"opsets before {OLDEST_OPSET} are not supported"
     )
-    draft = _draft(builder, node)
+    draft = NodeDraft.of(builder, node)
     step = 1 if target > source else -1
     for version in range(source, target, step):
         op_type, newer = draft.op_type, max(version, version + step)
         if _since(op_type, node.domain, version) == _since(op_type, node.domain, version + step):
             continue
-        if (change := (UP if step > 0 else DOWN).get((op_type, newer))) is not None:
+        for change in (UP if step > 0 else DOWN).get((op_type, newer), ()):
             change(draft)
         if step < 0 and newer == 11:
             count_axes_from_the_front(draft)
@@ -172,7 +167,7 @@ def _convert(builder: Builder, changes: Propagation, node: ir.Node, source: int,
         wiring.rename_node(builder.state, made, node.name)
 
 
-def _drop_withdrawn_attributes(draft: Draft, op_type: str, before: int, after: int) -> None:
+def _drop_withdrawn_attributes(draft: NodeDraft, op_type: str, before: int, after: int) -> None:
     old = find_signature(op_type, draft.node.domain, before)
     new = find_signature(draft.op_type, draft.node.domain, after)
     if old is None or new is None:

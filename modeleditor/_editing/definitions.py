@@ -9,15 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor._building.handles import Value
-from modeleditor._editing.opset_changes import Draft, require
+from modeleditor._editing.node_draft import NodeDraft, known_dtype, require
 
 
 def _cast(value: Value, dtype: Any) -> Value:
-    require(value.dtype is not None, "that needs the type of its input, which is unknown")
-    return value if value.dtype == dtype else value.astype(dtype)
+    return value if known_dtype(value) == dtype else value.astype(dtype)
 
 
-def _standardized(draft: Draft, x: Value, axes: list[int]) -> list[Value]:
+def _standardized(draft: NodeDraft, x: Value, axes: list[int]) -> list[Value]:
     """The result, the mean and the inverse deviation. ONNX's E[x²] - E[x]² cancels when the mean is large."""
     stash = ir.DataType(draft.attributes.get("stash_type", 1)).numpy()
     wide = _cast(x, np.float64 if x.dtype == np.float64 else stash)
@@ -29,7 +28,7 @@ def _standardized(draft: Draft, x: Value, axes: list[int]) -> list[Value]:
     return [_cast(centred * inverse, x.dtype), *statistics]
 
 
-def _layer_normalization(draft: Draft) -> list[Value]:
+def _layer_normalization(draft: NodeDraft) -> list[Value]:
     """ONNX's body also flattens the scale, which moves one that broadcasts onto another axis."""
     x, axis = draft.inputs[0], draft.attributes.get("axis", -1)
     if axis >= 0 and x.shape is None and len(draft.node.outputs) == 1:
@@ -49,7 +48,7 @@ def _layer_normalization(draft: Draft) -> list[Value]:
     return [result if draft.input(2) is None else result + shaped(draft.inputs[2]), *statistics]
 
 
-def _group_normalization(draft: Draft) -> list[Value]:
+def _group_normalization(draft: NodeDraft) -> list[Value]:
     x, groups, rank = draft.inputs[0], draft.attributes["num_groups"], draft.rank
     per_group = draft.builder.state.model.opset_imports[""] < 21
     channels = x.shape[1] if isinstance(x.shape[1], int) else -1
@@ -66,7 +65,7 @@ def _group_normalization(draft: Draft) -> list[Value]:
     return [draft.op("Squeeze", joined, axes=[1])]
 
 
-def _celu(draft: Draft) -> list[Value]:
+def _celu(draft: NodeDraft) -> list[Value]:
     """ONNX's body holds only for a positive alpha, overflows, and turns a scalar into a vector."""
     x, alpha = draft.inputs[0], draft.attributes.get("alpha", 1.0)
     below = draft.op("Relu", -x) / -alpha
@@ -74,7 +73,7 @@ def _celu(draft: Draft) -> list[Value]:
     return [draft.op("Relu", x) + curve * alpha]
 
 
-def _affine_grid(draft: Draft) -> list[Value]:
+def _affine_grid(draft: NodeDraft) -> list[Value]:
     """ONNX's body squeezes away a batch of 1, and divides by zero on an axis of 1."""
     theta, size = draft.inputs
     count: Any = (size.shape or (None,))[0]
@@ -96,7 +95,7 @@ def _affine_grid(draft: Draft) -> list[Value]:
 
 
 # Each gives the node's outputs.
-DEFINITIONS: dict[str, Callable[[Draft], list[Value]]] = {
+DEFINITIONS: dict[str, Callable[[NodeDraft], list[Value]]] = {
     "LayerNormalization": _layer_normalization,
     "GroupNormalization": _group_normalization,
     "Celu": _celu,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -21,17 +22,12 @@ from modeleditor._inference.provenance import is_vague
 from modeleditor._inference.validation import suggestion
 
 
-def require_input(state: State, value: ir.Value) -> None:
-    if not value.is_graph_input() or value.graph is not state.graph:
-        names = [other.name for other in state.graph.inputs[:20]]
-        raise ModelError(f"{value.name!r} is not one of the model's inputs, which are {names}")
-
-
-def output_position(state: State, value: ir.Value) -> int:
-    if not value.is_graph_output() or value.graph is not state.graph:
-        names = [other.name for other in state.graph.outputs[:20]]
-        raise ModelError(f"{value.name!r} is not one of the model's outputs, which are {names}")
-    return state.graph.outputs.index(value)
+def position_among(values: Sequence[ir.Value], value: ir.Value, role: str) -> int:
+    """`values` are the model's inputs or outputs, as `role` says."""
+    if value not in values:
+        names = [other.name for other in values[:20]]
+        raise ModelError(f"{value.name!r} is not one of the model's {role}, which are {names}")
+    return values.index(value)
 
 
 def add_output(
@@ -70,7 +66,7 @@ def lift(builder: Builder, changes: Propagation, value: ir.Value) -> ir.Value:
                 result = builder.identity(value)
             elif graph is body:
                 wrap = "Identity" if isinstance(value.type, ir.OptionalType) else "Optional"
-                result = builder.call("", wrap, [Value(builder, value)], {})._ir
+                result = builder.op(wrap, Value(builder, value))._ir
             else:
                 kind, dims = spec_of(value)
                 content = kind[1] if isinstance(value.type, ir.OptionalType) else kind
@@ -94,13 +90,15 @@ def lift(builder: Builder, changes: Propagation, value: ir.Value) -> ir.Value:
     return lifted
 
 
+def require_default_fits(value: ir.Value, spec: Spec) -> None:
+    if value.const_value is not None and conflicts(spec, default := spec_of_tensor(value.const_value)):
+        raise ModelError(f"{value.name!r} cannot be {spec}: its default is {default}")
+
+
 def retype_input(builder: Builder, changes: Propagation, value: ir.Value, spec: Spec, *, cast: bool) -> None:
     state, before = builder.state, spec_of(value)
-    require_input(state, value)
-    if value.const_value is not None and conflicts(spec, spec_of_tensor(value.const_value)):
-        raise ModelError(
-            f"{value.name!r} cannot be {spec}: its default is {spec_of_tensor(value.const_value)}"
-        )
+    position_among(state.graph.inputs, value, "inputs")
+    require_default_fits(value, spec)
     effect = Effect()
     if before.dims is not None and spec.dims != before.dims:
         dims = (None,) * len(before.dims) if spec.dims is None else spec.dims
@@ -142,10 +140,7 @@ def fix_dimension(state: State, changes: Propagation, name: str, size: int) -> N
     for value, spec in values:
         if spec.dims is not None and name in spec.dims:
             fixed = Spec(spec.kind, tuple(size if dim == name else dim for dim in spec.dims))
-            if value.const_value is not None and conflicts(fixed, spec_of_tensor(value.const_value)):
-                raise ModelError(
-                    f"{value.name!r} cannot be {fixed}: its default is {spec_of_tensor(value.const_value)}"
-                )
+            require_default_fits(value, fixed)
             changes.retype(value, fixed, stale=False)
             if (producer := value.producer()) is not None:
                 changes.mark(producer, stale=False)

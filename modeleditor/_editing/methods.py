@@ -175,13 +175,13 @@ class Editable:
     def remove_input(self, value: Value | str) -> None:
         """Drop an input that nothing reads. One that has a default stays, as a constant."""
         item = self._builder.value(value)
-        interface.require_input(self._state, item)
+        interface.position_among(self._state.graph.inputs, item, "inputs")
         with self._builder.editing() as changes:
             interface.remove_input(self._state, changes, item)
 
     def remove_output(self, value: Value | str) -> None:
         """Drop an output. The nodes that compute it stay until `prune()`."""
-        position = interface.output_position(self._state, self._builder.value(value))
+        position = interface.position_among(self._state.graph.outputs, self._builder.value(value), "outputs")
         self._state.journal.pop(self._state.graph.outputs, position)
 
     def retype_input(
@@ -199,7 +199,7 @@ class Editable:
     def retype_output(self, value: Value | str, dtype: Any) -> Value:
         """Cast an output to another element type. It keeps its name and position."""
         item = self._builder.value(value)
-        position = interface.output_position(self._state, item)
+        position = interface.position_among(self._state.graph.outputs, item, "outputs")
         with self._builder.editing() as changes:
             wiring.redirect(
                 self._builder, changes, item, Value(self._builder, item).astype(dtype)._ir, uses=()
@@ -238,7 +238,7 @@ class Editable:
 
         With `inputs=True`, unused inputs go too.
         """
-        if len(self._state.parents) != len(self._state.owners) or self._builder.function_graph is not None:
+        if self._builder.is_in_body:
             raise ModelError("prune() cannot run while a body is being built")
         with self._state.journal:
             return wiring.prune(self._state, inputs=inputs)

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from modeleditor._files.markers import STAMP
-from modeleditor._graph.graphs import DESCRIBED, QUANTIZATION, TRAINING
+from modeleditor._graph.graphs import DESCRIBED, QUANTIZATION, TRAINING, header_of
 from modeleditor._graph.specs import write_type
 from modeleditor._graph.storage import SparseTensor, TextTensor, as_tensor, stored_bytes
 
@@ -71,14 +71,7 @@ class Encoder:
 
     def model(self, model: ir.Model) -> onnx.ModelProto:
         proto = onnx.ModelProto(ir_version=model.ir_version)
-        _put_fields(
-            proto,
-            producer_name=model.producer_name,
-            producer_version=model.producer_version,
-            domain=model.domain,
-            model_version=model.model_version,
-            doc_string=model.doc_string,
-        )
+        _put_fields(proto, **header_of(model))
         for domain, version in model.opset_imports.items():
             proto.opset_import.add(domain=domain, version=version)
         _put_pairs(proto.metadata_props, model.metadata_props)

@@ -27,7 +27,7 @@ from modeleditor._files.files import (
     require_writable_place,
     temporary_beside,
 )
-from modeleditor._files.journal import Journal, journal_of
+from modeleditor._files.journal import SaveJournal, journal_of
 from modeleditor._files.wire import MAX_PROTO_BYTES, locations_in, starts_like_a_model
 from modeleditor._graph.mapping import map_file
 
@@ -77,7 +77,7 @@ def write_set(path: Path, companions: Sequence[Companion], encode: Callable[...,
 
 
 def _move_to_wanted(
-    journal: Journal,
+    journal: SaveJournal,
     path: Path,
     companions: Sequence[Companion],
     locations: list[str],
@@ -99,7 +99,7 @@ def _move_to_wanted(
         _commit(journal, path, encode(*moved))
 
 
-def _add(journal: Journal, path: Path, write: Callable[[BinaryIO], object], like: Path) -> None:
+def _add(journal: SaveJournal, path: Path, write: Callable[[BinaryIO], object], like: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     staged = temporary_beside(path)
     journal.note(staged)
@@ -116,7 +116,7 @@ def _add(journal: Journal, path: Path, write: Callable[[BinaryIO], object], like
     _sync_folder(path.parent)
 
 
-def _commit(journal: Journal, path: Path, encoded: bytes) -> None:
+def _commit(journal: SaveJournal, path: Path, encoded: bytes) -> None:
     staged = temporary_beside(path)
     journal.note(staged)
     with atomic_write(path, staged) as file:

@@ -30,7 +30,7 @@ def _identity(path: Path) -> list[int]:
     return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
-class Journal:
+class SaveJournal:
     def __init__(self, file: BinaryIO, folder: Path, needed: Needed) -> None:
         self._file, self._folder, self._needed = file, folder, needed
 
@@ -68,7 +68,7 @@ class Journal:
 
 
 @contextlib.contextmanager
-def journal_of(model: Path, needed: Needed) -> Iterator[Journal]:
+def journal_of(model: Path, needed: Needed) -> Iterator[SaveJournal]:
     """Wait for other saves of this model, and clear up before the block and after it."""
     model = real_place(model)
     name = f".{model.name[:40]}.{hashlib.sha256(os.fsencode(model.name)).hexdigest()[:8]}.saving"
@@ -78,7 +78,7 @@ def journal_of(model: Path, needed: Needed) -> Iterator[Journal]:
     try:
         _held.add(holder)
         with _locked(path) as file:
-            journal = Journal(file, model.parent, needed)
+            journal = SaveJournal(file, model.parent, needed)
             try:
                 file.write(b"\n" if file.seek(0, os.SEEK_END) else _HEADER)
                 journal.sweep()

@@ -35,17 +35,9 @@ _OTHER_FORMATS = {
 }
 
 
-def read_ir(
-    source: Source,
-    *,
-    base_dir: StrPath | None = None,
-    mounts: Mapping[str, Any] | None = None,
-    replacements: Mapping[str, Any] | None = None,
-) -> ir.Model:
-    """Read a model for running: sorted, with every tensor readable as a dense array, and no inference."""
-    return densify_constants(
-        read_exact(source, base_dir=base_dir, mounts=mounts, replacements=replacements)[0]
-    )
+def read_ir(source: Source, **options: Any) -> ir.Model:
+    """`read_exact` for running: sorted, with every tensor readable as a dense array, and no inference."""
+    return densify_constants(read_exact(source, **options)[0])
 
 
 def read_exact(

@@ -247,16 +247,17 @@ def copy_function(function: ir.Function) -> ir.Function:
     )
 
 
+def header_of(model: ir.Model) -> dict[str, Any]:
+    """The plain fields, which the IR and a ModelProto name alike."""
+    names = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
+    return {name: getattr(model, name) for name in names}
+
+
 def with_header(model: ir.Model, graph: ir.Graph, functions: Sequence[ir.Function]) -> ir.Model:
     return ir.Model(
         graph,
         functions=functions,
-        ir_version=model.ir_version,
-        producer_name=model.producer_name,
-        producer_version=model.producer_version,
-        domain=model.domain,
-        model_version=model.model_version,
-        doc_string=model.doc_string,
+        **header_of(model),
         metadata_props=dict(model.metadata_props),
         device_configurations=model.device_configurations,
     )

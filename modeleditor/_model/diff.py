@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor._graph.graphs import operator_name, sources
+from modeleditor._graph.graphs import header_of, operator_name, sources
 from modeleditor._graph.specs import spec_of, spec_of_tensor
 from modeleditor._graph.storage import SparseTensor
 from modeleditor._model.model import Model
 
 _BLOCK = 2**20
-_HEADER = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
 
 
 def diff(first: Model, second: Model) -> list[str]:
@@ -24,7 +23,7 @@ def diff(first: Model, second: Model) -> list[str]:
     Nodes pair up by name, by their outputs' names, or by their inputs. Weights compare bit for bit.
     """
     a, b = first._state.arrange(), second._state.arrange()
-    headers = [{key: getattr(model, key) or None for key in _HEADER} for model in (a, b)]
+    headers = [{key: field or None for key, field in header_of(model).items()} for model in (a, b)]
     opsets = [{domain or "ai.onnx": v for domain, v in model.opset_imports.items()} for model in (a, b)]
     lines = [
         *_entries("model", headers[0], headers[1]),

@@ -34,7 +34,7 @@ from modeleditor._graph.graphs import (
     release_weights,
 )
 from modeleditor._graph.schemas import DEFAULT_OPSET, ir_version_for, require_version
-from modeleditor._graph.specs import Spec, conflicts, spec_of_tensor
+from modeleditor._graph.specs import Spec
 from modeleditor._graph.types import ShapeLike, as_dims, to_spec
 from modeleditor._inference import checking
 from modeleditor._inference.declaring import declarations
@@ -168,11 +168,8 @@ class Model(Editable):
             value = self._builder.new_value(state.require_free(name, state.values), spec)
             state.add_input(value, state.graph)
             if default is not None:
-                tensor = value.const_value = make_tensor(default, spec.kind if is_literal(default) else None)
-                if conflicts(spec, spec_of_tensor(tensor)):
-                    raise ModelError(
-                        f"The input {name!r} is {spec}, but its default is {spec_of_tensor(tensor)}"
-                    )
+                value.const_value = make_tensor(default, spec.kind if is_literal(default) else None)
+                interface.require_default_fits(value, spec)
                 state.add_initializer(value, state.graph)
         return Value(self._builder, value)
 

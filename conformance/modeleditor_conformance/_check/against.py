@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor_reports import Check, CheckedNode, Comparison, Tensor
+from modeleditor_reports import Check, Comparison
 from modeleditor_reports.internal import finite
 
 from .._errors import ConformanceError
@@ -36,9 +36,8 @@ class _Evaluation:
 
 def compare_models(model: Specimen, other: Specimen, memory: int, seed: int) -> Check:
     """`model` has its feeds. Inputs and outputs pair up by name, or else by position."""
-    fed = [value for value in model.graph.inputs if value.name in model.feeds]
     wanted = [value for value in other.graph.inputs if value.const_value is None or value.name in model.feeds]
-    shared = {name_of(theirs): model.feeds[name_of(ours)] for ours, theirs in _pairs(fed, wanted)}
+    shared = {name_of(theirs): model.feeds[name_of(ours)] for ours, theirs in _pairs([*model.fed()], wanted)}
     if missing := [value.name for value in wanted if value.name not in shared]:
         raise ConformanceError(f"{other.title} has an input {missing[0]!r} that {model.title} lacks")
     other.feeds = make_feeds(other.graph, {k: map_tensors(_widened, v) for k, v in shared.items()}, {}, seed)
@@ -46,9 +45,8 @@ def compare_models(model: Specimen, other: Specimen, memory: int, seed: int) -> 
     if not outputs:
         raise ConformanceError(f"{model.title} and {other.title} have no output in common")
 
-    check = Check(model=model.title, target=ORACLE, against=other.title, verdict="pass")
-    check.inputs = [Tensor.of(name, value) for name, value in model.feeds.items()]
-    check.nodes = [CheckedNode(name=node.name or "", op_type=node.op_type) for node in model.nodes]
+    check = model.blank_check(ORACLE)
+    check.against = other.title
     with contextlib.ExitStack() as cleanup:
         ours, theirs = (_evaluate(specimen, memory // 2, cleanup) for specimen in (model, other))
         twins = {

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor_reports import Check, CheckedNode, Comparison, Finding, Graph, Results, Run, Tensor
+from modeleditor_reports import Check, Comparison, Finding, Graph, Results, Run
 from modeleditor_reports.internal import FAILURES
 
 from .._cases.trial import Variation
@@ -100,9 +100,7 @@ def _stand_in(specimen: Specimen, targets: list[Target]) -> Callable[..., list[A
 
 def _check_target(pieces: Pieces, memory: int, results: Results, tell: Callable[[str], object]) -> None:
     specimen, name = pieces.specimen, pieces.target.name
-    report = Check(model=specimen.title, target=name, verdict="pass")
-    report.inputs = [Tensor.of(*feed) for feed in specimen.feeds.items()]
-    report.nodes = [CheckedNode(name=node.name or "", op_type=node.op_type) for node in specimen.nodes]
+    report = specimen.blank_check(name)
     results.checks.append(report)
 
     tell(f"{name}: running the model")

@@ -52,12 +52,7 @@ def judge_nodes(pieces: Pieces, records: list[CheckedNode], memory: int) -> Faul
             if first:
                 return first
             raise RunFailed(outcome, exposed)
-        seen = {
-            value: specimen.feeds[value.name]
-            for value in specimen.graph.inputs
-            if value.name in specimen.feeds
-        }
-        seen.update(zip(exposed, outcome.outputs, strict=True))
+        seen = specimen.fed() | dict(zip(exposed, outcome.outputs, strict=True))
         del outcome
         for node in batch:
             record = records[specimen.position[node]]

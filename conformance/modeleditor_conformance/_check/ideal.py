@@ -33,9 +33,7 @@ def ideal_run(
     reads is first moved at random by up to that many roundings, which shows how far rounding carries.
     """
     random = np.random.default_rng(0)
-    live = {
-        value: specimen.feeds[value.name] for value in specimen.graph.inputs if value.name in specimen.feeds
-    }
+    live = specimen.fed()
     for position, node in enumerate(specimen.nodes):
         walk = Walk(specimen.opsets, bounded=False)
         for value in specimen.reads[node]:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 import modeleditor
 from modeleditor.internal import read_ir, reads, snapshot
+from modeleditor_reports import Check, CheckedNode, Tensor
 from modeleditor_runtime.internal import array_of
 
 from .._cases.trial import Trial
@@ -46,6 +47,14 @@ class Specimen:
         """Each node's inputs, with those of its subgraphs."""
         self.last_use = {value: self.position[node] for node in self.nodes for value in self.reads[node]}
         self.last_use.update(dict.fromkeys(self.graph.outputs, len(self.nodes)))
+
+    def fed(self) -> dict[ir.Value, Any]:
+        return {value: self.feeds[value.name] for value in self.graph.inputs if value.name in self.feeds}
+
+    def blank_check(self, target: str) -> Check:
+        inputs = [Tensor.of(*feed) for feed in self.feeds.items()]
+        nodes = [CheckedNode(name=node.name or "", op_type=node.op_type) for node in self.nodes]
+        return Check(model=self.title, target=target, verdict="pass", inputs=inputs, nodes=nodes)
 
     def is_computed(self, value: ir.Value) -> bool:
         return value.producer() in self.position
@@ -114,9 +123,9 @@ class Specimen:
             _declaration(value, layouts.get(name_of(value)), fixed=False) for value in outputs
         )
         if len(nodes) == len(self.nodes):  # The whole model keeps the inputs that it ignores.
-            for value in self.graph.inputs:
-                if value.name in self.feeds and value.name not in feeds:
-                    feeds[name_of(value)] = self.feeds[name_of(value)]
+            for value, feed in self.fed().items():
+                if value.name not in feeds:
+                    feeds[name_of(value)] = feed
                     graph.input.append(ir.serde.serialize_value(value))
         return Trial(proto, feeds)
 

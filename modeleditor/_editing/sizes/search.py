@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from modeleditor._editing.extraction import needed
 from modeleditor._editing.sizes.facts import Fact
-from modeleditor._editing.sizes.trial import Finding, Stage, Trial
+from modeleditor._editing.sizes.trial import Obstacle, SizeTrial, TrialStage
 from modeleditor._graph.graphs import fed_inputs, reads
 from modeleditor._graph.specs import Dim, Dims, Spec, spec_of
 
@@ -29,19 +29,19 @@ class Effect:
     functions: set[ir.OperatorIdentifier] = dataclasses.field(default_factory=set)
 
 
-class _Outcome(NamedTuple):
-    finding: Finding | None
-    baseline: Trial
-    trials: list[Trial]
+class _Attempt(NamedTuple):
+    finding: Obstacle | None
+    baseline: SizeTrial
+    trials: list[SizeTrial]
 
 
-class _Bench:
+class _SizeSearch:
     def __init__(self, model: ir.Model) -> None:
-        self.stage = Stage(model)
+        self.stage = TrialStage(model)
         self.dims: dict[ir.Value, Dims] = {
             value: dims for value in fed_inputs(model.graph) if (dims := spec_of(value).dims) is not None
         }
-        self._baselines: dict[frozenset[tuple[Axis, int]], tuple[Trial, int]] = {}
+        self._baselines: dict[frozenset[tuple[Axis, int]], tuple[SizeTrial, int]] = {}
 
     def axes(self) -> Iterator[tuple[Axis, Dim]]:
         return (((value, axis), dim) for value, dims in self.dims.items() for axis, dim in enumerate(dims))
@@ -63,29 +63,29 @@ class _Bench:
             facts[value] = default if default is not None and default.spec == spec else Fact(spec)
         return facts
 
-    def baseline(self, olds: Mapping[Axis, int]) -> tuple[Trial, int]:
+    def baseline(self, olds: Mapping[Axis, int]) -> tuple[SizeTrial, int]:
         """The trial at the old sizes, and the size that suits the other free dimensions best."""
         key = frozenset(item for item in olds.items() if item[1] != self.dims[item[0][0]][item[0][1]])
         if key not in self._baselines:
             others = any(not isinstance(dim, int) and axis not in olds for axis, dim in self.axes())
             tried = []
             for size in dict.fromkeys((_STAND_INS[0], *olds.values(), *_STAND_INS)):
-                tried.append((Trial(self.stage, self._inputs(olds, size)), size))
+                tried.append((SizeTrial(self.stage, self._inputs(olds, size)), size))
                 if not others or not tried[-1][0].failures:
                     break
             self._baselines[key] = min(tried, key=lambda item: item[0].failures)
         return self._baselines[key]
 
-    def trial(self, sizes: Mapping[Axis, tuple[int, int]]) -> tuple[Trial, Trial]:
+    def trial(self, sizes: Mapping[Axis, tuple[int, int]]) -> tuple[SizeTrial, SizeTrial]:
         baseline, stand_in = self.baseline({axis: old for axis, (old, _) in sizes.items()})
         changed = {value for value, _ in sizes}
         inputs = {
             value: fact if value in changed else baseline.facts[value] or fact
             for value, fact in self._inputs({axis: new for axis, (_, new) in sizes.items()}, stand_in).items()
         }
-        return baseline, Trial(self.stage, inputs, baseline, list(dict.fromkeys(sizes.values())))
+        return baseline, SizeTrial(self.stage, inputs, baseline, list(dict.fromkeys(sizes.values())))
 
-    def attempt(self, sizes: _Sizes) -> _Outcome:
+    def attempt(self, sizes: _Sizes) -> _Attempt:
         """A new size must work. For a free one, two others must."""
         old, new = next(iter(sizes.values()))
         probes = _other_sizes(old) if new is None else [new]
@@ -99,12 +99,12 @@ class _Bench:
             elif trial.findings[0].fails:
                 failures.append(trial.findings[0])
             else:
-                return _Outcome(trial.findings[0], baseline, [])
+                return _Attempt(trial.findings[0], baseline, [])
             if len(passed) == min(len(probes), 2):
-                return _Outcome(None, baseline, passed)
-        return _Outcome(failures[0], baseline, [])
+                return _Attempt(None, baseline, passed)
+        return _Attempt(failures[0], baseline, [])
 
-    def search(self, sizes: _Sizes) -> _Outcome:
+    def search(self, sizes: _Sizes) -> _Attempt:
         """Inputs are changed one at a time, so the others may follow this one wherever that helps."""
         axis, change = next(iter(sizes.items()))
         first, tried = self.attempt(sizes), [sizes]
@@ -154,7 +154,7 @@ def _other_sizes(old: int) -> list[int]:
     return list(dict.fromkeys((2 * old, 3 * old, *smaller)))
 
 
-def _record(effect: Effect, baseline: Trial, trial: Trial) -> None:
+def _record(effect: Effect, baseline: SizeTrial, trial: SizeTrial) -> None:
     effect.functions |= trial.functions
     for value, fact in trial.facts.items():
         old = baseline.facts.get(value)
@@ -171,19 +171,19 @@ def _record(effect: Effect, baseline: Trial, trial: Trial) -> None:
 
 def effect_of_resizing(model: ir.Model, source: ir.Value, dims: Dims) -> Effect:
     """What follows if an input's fixed sizes become others, or free."""
-    bench, effect = _Bench(model), Effect()
+    search, effect = _SizeSearch(model), Effect()
     changes = [
         ((source, axis), old, new)
-        for axis, (old, new) in enumerate(zip(bench.dims[source], dims, strict=True))
+        for axis, (old, new) in enumerate(zip(search.dims[source], dims, strict=True))
         if isinstance(old, int) and old != new
     ]
     fixed: _Sizes = {axis: (old, new) for axis, old, new in changes if isinstance(new, int)}
     edits = [fixed] if fixed else []
     for axis, old, new in changes:
         if not isinstance(new, int):
-            edits.append(dict.fromkeys((axis, *bench.named(new)), (old, None)))
+            edits.append(dict.fromkeys((axis, *search.named(new)), (old, None)))
     for sizes in edits:
-        finding, baseline, trials = bench.search(sizes)
+        finding, baseline, trials = search.search(sizes)
         if finding is not None:
             return Effect(finding.text)
         for trial in trials:
@@ -196,14 +196,14 @@ def effect_of_feeding(model: ir.Model, given: Mapping[ir.Value, Dims | None]) ->
 
     A model that fails at other sizes says so when it runs. The obstacle here is one that does not.
     """
-    bench, effect = _Bench(model), Effect()
+    search, effect = _SizeSearch(model), Effect()
     groups: dict[str, dict[Axis, tuple[int, int]]] = {}
     for value, dims in given.items():
-        for axis, (old, name) in enumerate(zip(bench.dims.get(value, ()), dims or (), strict=False)):
+        for axis, (old, name) in enumerate(zip(search.dims.get(value, ()), dims or (), strict=False)):
             if isinstance(old, int) and isinstance(name, str):
                 groups.setdefault(name, {})[value, axis] = old, max(2 * old, 2)
     for name, sizes in groups.items():
-        baseline, trial = bench.trial(sizes)
+        baseline, trial = search.trial(sizes)
         if not trial.findings:
             _record(effect, baseline, trial)
         elif not trial.findings[-1].fails:
@@ -213,4 +213,4 @@ def effect_of_feeding(model: ir.Model, given: Mapping[ir.Value, Dims | None]) ->
 
 def changes_between_rounds(model: ir.Model, result: ir.Value) -> bool:
     """Whether a result of a loop's body is seen to have another shape in the second round."""
-    return result in _Bench(model).baseline({})[0].unsteady
+    return result in _SizeSearch(model).baseline({})[0].unsteady

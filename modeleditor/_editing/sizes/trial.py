@@ -24,7 +24,7 @@ MAX_STEPS = 2_000_000  # nodes, counting a function's at every call
 _SIZED_BY_DATA = ("Unique", "NonMaxSuppression", "StringSplit", "StringNormalizer")
 
 
-class Finding(NamedTuple):
+class Obstacle(NamedTuple):
     """A node that has the old size built in."""
 
     text: str
@@ -33,7 +33,7 @@ class Finding(NamedTuple):
     root: ir.Node  # the node of the main graph that is, holds or calls it
 
 
-class _Step(NamedTuple):
+class _Visit(NamedTuple):
     reads: Facts  # its inputs, then what its subgraphs take from outside
     outputs: Sequence[Fact]
     failed: bool
@@ -43,7 +43,7 @@ class _Stop(Exception):
     """Unwinds the subgraphs and calls around the end of a trial."""
 
 
-class Stage:
+class TrialStage:
     """What the trials of one model share."""
 
     def __init__(self, model: ir.Model) -> None:
@@ -60,7 +60,7 @@ class Stage:
         return call_of(node, signature)
 
 
-class Trial:
+class SizeTrial:
     """One pass over the model. Given a `baseline` at the old sizes, it notes what cannot follow the change.
 
     It ends at the first node that would fail. A node that fails in the baseline too is not held against it.
@@ -68,13 +68,13 @@ class Trial:
 
     def __init__(
         self,
-        stage: Stage,
+        stage: TrialStage,
         inputs: Mapping[ir.Value, Fact],
-        baseline: Trial | None = None,
+        baseline: SizeTrial | None = None,
         resized: Sequence[tuple[int, int]] = (),
     ) -> None:
         self.facts: dict[ir.Value, Fact | None] = dict(inputs)
-        self.findings: list[Finding] = []
+        self.findings: list[Obstacle] = []
         self.functions: set[ir.OperatorIdentifier] = set()  # those that it entered
         self.unsteady: set[ir.Value] = set()  # results of loop bodies whose shape changes between rounds
         self.failures = 0  # of a baseline
@@ -86,7 +86,7 @@ class Trial:
             for name, size in zip(spec_of(value).dims or (), fact.dims, strict=False)
             if isinstance(name, str)
         }
-        self._steps: dict[tuple[ir.Node, tuple[int, ...]], _Step] = {}
+        self._steps: dict[tuple[ir.Node, tuple[int, ...]], _Visit] = {}
         self._rounds: tuple[int, ...] = ()  # of the loops around the current node
         self._callers: list[ir.Node] = []
         self._position = 0
@@ -111,7 +111,7 @@ class Trial:
     def _note(self, node: ir.Node, reason: str, *, fails: bool) -> None:
         places = "".join(f" in the function of {node_label(caller)}" for caller in self._callers[::-1][:3])
         self.findings.append(
-            Finding(
+            Obstacle(
                 f"{node_label(node)}{places} {reason}", fails, (self._position, len(self._steps)), self._root
             )
         )
@@ -132,7 +132,7 @@ class Trial:
         self._steps[node, self._rounds] = step
         self.facts.update(zip(node.outputs, step.outputs, strict=True))
 
-    def _step(self, node: ir.Node, given: Facts, before: _Step | None) -> _Step:
+    def _step(self, node: ir.Node, given: Facts, before: _Visit | None) -> _Visit:
         outputs, error = [], None
         try:
             outputs = self._outputs(node, given[: len(node.inputs)])
@@ -166,7 +166,7 @@ class Trial:
                 outputs[index] = fact = dataclasses.replace(fact, unsure=True)
             if before is not None and fact.equals(before.outputs[index]):
                 outputs[index] = before.outputs[index]
-        return _Step(given, outputs, error is not None)
+        return _Visit(given, outputs, error is not None)
 
     def _guess(self, value: ir.Value, fact: Fact, change: Change | None) -> Fact:
         """Where inference stops, as at a custom operator, go on from what the model declares."""

@@ -38,7 +38,7 @@ editor finds them. They give the rank of a counter, and the shape of what no ite
 _REQUIRED_ATTRIBUTES = {"If": ("then_branch", "else_branch"), "Scan": ("body", "num_scan_inputs")}
 
 
-class _Inference(Inference):
+class _InferenceInOwnOpsets(Inference):
     def opset(self, node: ir.Node) -> int | None:
         return node.meta.get(OPSET) or super().opset(node)
 
@@ -50,8 +50,8 @@ class Analysis:
         self._drops_identities = "identity_removal" in passes
         self._shapes = ShapeTracker(rewriter)
         self._folder = folding.Folder(rewriter)
-        self._inference = _Inference(rewriter.opsets)
-        self._editor = _Inference(rewriter.opsets, rewriter.model.functions, strict=False)
+        self._inference = _InferenceInOwnOpsets(rewriter.opsets)
+        self._editor = _InferenceInOwnOpsets(rewriter.opsets, rewriter.model.functions, strict=False)
 
     def run(self) -> None:
         graph = self._rewriter.model.graph

@@ -307,3 +307,11 @@ def test_types_must_fit_even_in_a_branch_that_is_never_taken(refuses):
 
     model.output(op.If(True, then_branch=lambda: x, else_branch=unreachable), "y")
     refuses(model, "differ in type", lambda: model.insert_after("neg", lambda v: v.astype(np.float64)))
+
+
+def test_a_pattern_sees_a_default_that_is_a_list_of_strings():
+    model = me.Model(21)
+    weights = np.ones((1, 1, 1), np.float32)
+    model.op.RNN(model.input("x", np.float32, [1, 1, 1]), weights, weights, hidden_size=1)
+    assert len(model.match(me.Pattern("RNN", activations=["Tanh", "Tanh"]))) == 1
+    assert not model.match(me.Pattern("RNN", activations=["Relu", "Relu"]))

@@ -27,25 +27,21 @@ class Matcher:
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
         """Those of these operators that give a float type worth fusing. The graph may change meanwhile."""
         for node in list(self._graph):
-            if (
-                node.op_type in op_types
-                and not node.domain
-                and self.accepts(node)
-                and node.outputs[0].dtype in FUSED_TYPES
-            ):
+            if self._one_of(node, op_types) and node.outputs[0].dtype in FUSED_TYPES:
                 yield node
 
-    def producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
-        node = value and value.producer()
+    def _one_of(self, node: ir.Node | None, op_types: tuple[str, ...]) -> ir.Node | None:
         return node if node and node.op_type in op_types and not node.domain and self.accepts(node) else None
+
+    def producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
+        return None if value is None else self._one_of(value.producer(), op_types)
 
     def sole_producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
         """The producer, if nothing else reads the value."""
         return self.producer(value, *op_types) if value is not None and is_private(value) else None
 
     def sole_consumer(self, value: ir.Value, *op_types: str) -> ir.Node | None:
-        node = value.consumers()[0] if is_private(value) else None
-        return node if node and node.op_type in op_types and not node.domain and self.accepts(node) else None
+        return self._one_of(value.consumers()[0], op_types) if is_private(value) else None
 
     def with_scalar(self, value: ir.Value | None, op_type: str) -> tuple[ir.Value, float] | None:
         """(x, c) if the value is `x op c`, or `c op x` for Add and Mul."""
