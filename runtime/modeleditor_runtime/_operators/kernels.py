@@ -1,4 +1,4 @@
-"""The table of NumPy kernels, and how one is called.
+"""The table of NumPy kernels, how one is called, and the precision in which it computes.
 
 A kernel never writes to its inputs, though it may return one or a view of one. It returns its output, or a
 tuple of outputs, of which those that the node does not ask for are dropped. It raises `ValueError` or
@@ -10,22 +10,25 @@ inputs. That is for tables built once, and for state that lasts from run to run.
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
+import ml_dtypes
 import numpy as np
 
 from .._errors import Error, InvalidArgument, InvalidGraph, OutOfMemory, RuntimeException, Unsupported
 from .._interface.node import Node
-from .._interface.registry import Registry
-from .operands import Function
+from .._interface.registry import Function, Registry
+from .operands import Array, Ints
 
 REGISTRY = Registry(f"{__package__}.numpy")
 operator = REGISTRY.operator
 
 MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
+HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
 
 
 def attributes_of(reader: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -41,6 +44,34 @@ def attributes_of(reader: Callable[..., Any]) -> Callable[[Function], Function]:
         return kernel
 
     return declare
+
+
+def widen(x: Array) -> Array:
+    return x.astype(np.float32) if x.dtype in HALF_TYPES else x
+
+
+def narrow(x: Array | np.generic, dtype: np.dtype[Any]) -> Array:
+    return np.asarray(x).astype(dtype, copy=False)
+
+
+def in_float32(kernel: Function, as_given: Ints = ()) -> Function:
+    """Where the first input is of a half type, compute in float32 and round once, at the end.
+
+    The kernel widens the inputs at `as_given` itself, a part at a time.
+    """
+
+    @functools.wraps(kernel)
+    def widened(*inputs: Any, **attributes: Any) -> Any:
+        dtype = inputs[0].dtype
+        if dtype not in HALF_TYPES:
+            return kernel(*inputs, **attributes)
+        operands = (x if x is None or at in as_given else widen(x) for at, x in enumerate(inputs))
+        result = kernel(*operands, **attributes)
+        if isinstance(result, tuple):
+            return tuple(narrow(y, dtype) if y is not None and y.dtype.kind == "f" else y for y in result)
+        return narrow(result, dtype)
+
+    return cast(Function, widened)
 
 
 def bind(node: Node) -> Callable[..., Any]:

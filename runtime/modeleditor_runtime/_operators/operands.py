@@ -5,21 +5,16 @@ The checks take anything with a `.shape`, and raise `ValueError`. The session ad
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 Array = np.ndarray
 Ints = Sequence[int]
 Sizes = tuple[int, ...]
-Function = TypeVar("Function", bound=Callable[..., Any])
 Choice = TypeVar("Choice")
-
-HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
 
 
 class Shaped(Protocol):
@@ -34,34 +29,6 @@ def element_type(code: int) -> np.dtype[Any]:
 
 def is_integer(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name)
-
-
-def widen(x: Array) -> Array:
-    return x.astype(np.float32) if x.dtype in HALF_TYPES else x
-
-
-def narrow(x: Array | np.generic, dtype: np.dtype[Any]) -> Array:
-    return np.asarray(x).astype(dtype, copy=False)
-
-
-def in_float32(kernel: Function, as_given: Ints = ()) -> Function:
-    """Where the first input is of a half type, compute in float32 and round once, at the end.
-
-    The kernel widens the inputs at `as_given` itself, a part at a time.
-    """
-
-    @functools.wraps(kernel)
-    def widened(*inputs: Any, **attributes: Any) -> Any:
-        dtype = inputs[0].dtype
-        if dtype not in HALF_TYPES:
-            return kernel(*inputs, **attributes)
-        operands = (x if x is None or at in as_given else widen(x) for at, x in enumerate(inputs))
-        result = kernel(*operands, **attributes)
-        if isinstance(result, tuple):
-            return tuple(narrow(y, dtype) if y is not None and y.dtype.kind == "f" else y for y in result)
-        return narrow(result, dtype)
-
-    return cast(Function, widened)
 
 
 def lowest(dtype: np.dtype[Any]) -> Any:
@@ -122,6 +89,10 @@ def axis_indices(axes: Array | Ints, rank: int) -> tuple[int, ...]:
     if len(set(indices)) < len(indices):
         raise ValueError(f"axes {int_list(axes)} name an axis twice")
     return indices
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
 
 
 def with_axis(shape: Ints, axis: int, *sizes: int) -> Sizes:

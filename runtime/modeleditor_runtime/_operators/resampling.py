@@ -10,17 +10,8 @@ import numpy as np
 
 from modeleditor.internal import common_scale, proportional_length, scaled_length
 
-from .operands import (
-    Array,
-    Ints,
-    Shaped,
-    axis_indices,
-    choose,
-    int_list,
-    require_one_of,
-    require_rank,
-    require_shape,
-)
+from . import operands
+from .operands import Array, Ints, Shaped
 
 
 class Resampling(NamedTuple):
@@ -48,7 +39,7 @@ def _plan_axes(
 ) -> list[_Axis]:
     lengths = [shape[axis] for axis in axes]
     if scales is not None and scales.size and (sizes is None or not sizes.size):
-        require_shape(scales, "scales", [len(axes)])
+        operands.require_shape(scales, "scales", [len(axes)])
         if not (np.isfinite(scales) & (scales > 0)).all():
             raise ValueError(f"scales must be positive, not {scales.tolist()}")
         return [
@@ -57,14 +48,15 @@ def _plan_axes(
         ]
     if sizes is None or (scales is not None and scales.size):
         raise ValueError("exactly one of scales and sizes must be given")
-    require_shape(sizes, "sizes", [len(axes)])
+    operands.require_shape(sizes, "sizes", [len(axes)])
     plans = [
-        _Axis(axis, n, size, size, n) for axis, n, size in zip(axes, lengths, int_list(sizes), strict=True)
+        _Axis(axis, n, size, size, n)
+        for axis, n, size in zip(axes, lengths, operands.int_list(sizes), strict=True)
     ]
     if any(plan.resized < 0 or (plan.resized and not plan.length) for plan in plans):
-        raise ValueError(f"axes of sizes {lengths} cannot be resized to {int_list(sizes)}")
-    require_one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
-    scale = common_scale(lengths, int_list(sizes), policy)
+        raise ValueError(f"axes of sizes {lengths} cannot be resized to {operands.int_list(sizes)}")
+    operands.require_one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
+    scale = common_scale(lengths, operands.int_list(sizes), policy)
     if scale is None:
         return plans
     return [_Axis(plan.axis, plan.length, proportional_length(plan.length, scale), *scale) for plan in plans]
@@ -86,7 +78,7 @@ def _source_coordinates(plan: _Axis, mode: str, start: float, end: float) -> Arr
         if resized > 1
         else np.full(1, (start + end) * last / 2),
     }
-    return choose("coordinate_transformation_mode", mode, coordinates)
+    return operands.choose("coordinate_transformation_mode", mode, coordinates)
 
 
 def _nearest(coordinates: Array, mode: str) -> Array:
@@ -96,7 +88,7 @@ def _nearest(coordinates: Array, mode: str) -> Array:
         "floor": np.floor(coordinates),
         "ceil": np.ceil(coordinates),
     }
-    return choose("nearest_mode", mode, roundings).astype(np.int64)
+    return operands.choose("nearest_mode", mode, roundings).astype(np.int64)
 
 
 def cubic_weights(distance: Array, a: float) -> Array:
@@ -125,13 +117,13 @@ def resamplings(
     mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
 ) -> Iterator[Resampling]:  # fmt: skip
     """One for each axis that Resize changes, from the input's shape, the other inputs and the attributes."""
-    require_one_of("mode", mode, "nearest", "linear", "cubic")
-    listed = axis_indices(axes or range(len(shape)), len(shape))
+    operands.require_one_of("mode", mode, "nearest", "linear", "cubic")
+    listed = operands.axis_indices(axes or range(len(shape)), len(shape))
     plans = _plan_axes(shape, listed, scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     bounds = [0.0] * len(plans) + [1.0] * len(plans)
     if crops and roi is not None and roi.size:
-        require_shape(roi, "roi", [len(bounds)])
+        operands.require_shape(roi, "roi", [len(bounds)])
         bounds = roi.astype(np.float64).tolist()
     for plan, start, end in zip(plans, bounds, bounds[len(plans) :], strict=False):
         if plan.resized == 0:
@@ -161,19 +153,19 @@ def corner_passes(scales: Array, mode: str) -> Iterator[dict[str, Any]]:
 def grid_mode(x: Shaped, grid: Shaped, mode: str, padding_mode: str) -> str:
     """Checks GridSample's operands, and gives its mode by the name that opset 20 has for it."""
     mode = {"bilinear": "linear", "bicubic": "cubic"}.get(mode, mode)
-    require_one_of("mode", mode, "linear", "nearest", "cubic")
-    require_one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
-    require_rank(x, "X", 3)
-    require_rank(grid, "grid", len(x.shape), len(x.shape))
-    require_shape(grid, "grid", (x.shape[0], *grid.shape[1:-1], len(x.shape) - 2))
+    operands.require_one_of("mode", mode, "linear", "nearest", "cubic")
+    operands.require_one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
+    operands.require_rank(x, "X", 3)
+    operands.require_rank(grid, "grid", len(x.shape), len(x.shape))
+    operands.require_shape(grid, "grid", (x.shape[0], *grid.shape[1:-1], len(x.shape) - 2))
     return mode
 
 
 def affine_lines(theta: Shaped, size: Array, align_corners: int) -> list[Array]:
     """For each spatial axis of AffineGrid, the pixels' coordinates before `theta` moves them."""
-    require_one_of("the length of size", size.size, 4, 5)
-    batch, _, *extents = int_list(size)
-    require_shape(theta, "theta", [batch, len(extents), len(extents) + 1])
+    operands.require_one_of("the length of size", size.size, 4, 5)
+    batch, _, *extents = operands.int_list(size)
+    operands.require_shape(theta, "theta", [batch, len(extents), len(extents) + 1])
     if min(extents) < 0:
-        raise ValueError(f"size has a negative entry: {int_list(size)}")
+        raise ValueError(f"size has a negative entry: {operands.int_list(size)}")
     return [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in extents]

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._operators.operands import Sizes
 from .memory import FLOAT32
-
-Sizes = tuple[int, ...]
 
 
 class NeedsCopy(Exception):
@@ -132,7 +131,3 @@ def collapse(layouts: Sequence[Layout], start: int, stop: int, rank: int) -> lis
         )
         for index, layout in enumerate(layouts)
     ]
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .layout import Layout, ceil_div, collapse
+from ..._operators.operands import ceil_div
+from .layout import Layout, collapse
 from .memory import aligned
 from .native import matvec, product, sources
 from .plans.elementwise import Chain

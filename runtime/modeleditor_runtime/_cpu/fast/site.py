@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._interface.node import Node
 from ..._interface.registry import Kernel, Registry
-from ..._operators.operands import HALF_TYPES, widen
+from ..._operators.kernels import HALF_TYPES, widen
 from ..recent import Places, recent_places
 from .compiler import compiled, native_lanes
 from .layout import Layout, NeedsCopy

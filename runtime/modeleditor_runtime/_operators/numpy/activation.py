@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from ..kernels import MICROSOFT, operator
-from ..operands import Array, in_float32, narrow, require_broadcast, require_one_of, require_shape
+from ..kernels import MICROSOFT, in_float32, narrow, operator
+from ..operands import Array, require_broadcast, require_one_of, require_shape
 
 
 @operator("Relu")
@@ -163,3 +164,18 @@ def gelu_gate(gate: Array, x: Array, *, approximate: str = "none") -> Array:
 def swish_gate(gate: Array, x: Array, *, alpha: float = 1.0) -> Array:
     require_shape(x, "B", gate.shape)
     return swish(gate, alpha=alpha) * x
+
+
+RECURRENT_ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "elu": elu,
+    "hardsigmoid": hard_sigmoid,
+    "leakyrelu": leaky_relu,
+    "relu": relu,
+    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x),
+    "sigmoid": sigmoid,
+    "softplus": softplus,
+    "softsign": softsign,
+    "tanh": np.tanh,
+    "thresholdedrelu": thresholded_relu,
+}

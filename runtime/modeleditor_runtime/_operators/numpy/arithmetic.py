@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import operator
-from ..operands import Array, choose, in_float32, narrow, require_one_of, widen
+from ..kernels import in_float32, narrow, operator, widen
+from ..operands import Array, choose, require_one_of
 
 _UNARY = {
     "Abs": np.abs, "Acos": np.arccos, "Acosh": np.arccosh, "Asin": np.arcsin, "Asinh": np.arcsinh,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import attributes_of, operator
-from ..operands import Array, in_float32, int_list, on_axis, require_shape
+from ..kernels import attributes_of, in_float32, operator
+from ..operands import Array, int_list, on_axis, require_shape
 from ..windows import Windows, column_windows, conv_transpose_windows, conv_windows
 
 _UNFOLDED_ELEMENTS = 1 << 22  # how many are held at once

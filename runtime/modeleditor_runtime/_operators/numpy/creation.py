@@ -6,8 +6,8 @@ import numpy as np
 
 from modeleditor.internal import range_length
 
-from ..kernels import operator
-from ..operands import Array, element_type, int_list, narrow, require_rank, scalar
+from ..kernels import narrow, operator
+from ..operands import Array, element_type, int_list, require_rank, scalar
 
 
 @operator("ConstantOfShape")

@@ -8,18 +8,8 @@ import math
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import operator
-from ..operands import (
-    Array,
-    Ints,
-    choose,
-    in_float32,
-    narrow,
-    require_one_of,
-    require_rank,
-    require_shape,
-    scalar,
-)
+from ..kernels import in_float32, narrow, operator
+from ..operands import Array, Ints, choose, require_one_of, require_rank, require_shape, scalar
 
 
 def _image(x: Array, index: float) -> Array:

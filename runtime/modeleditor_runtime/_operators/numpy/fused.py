@@ -10,8 +10,8 @@ import numpy as np
 
 from ..._interface.fused import DOMAIN, decode_steps
 from ..._interface.node import Node
-from ..kernels import attributes_of, bind, operator
-from ..operands import Array, in_float32
+from ..kernels import attributes_of, bind, in_float32, operator
+from ..operands import Array
 from ..windows import conv_windows
 from .arithmetic import clip_by_attributes
 from .convolution import conv

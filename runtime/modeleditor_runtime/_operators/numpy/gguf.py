@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import operator
-from ..operands import Array, Ints, element_type, narrow, require_shape
+from ..kernels import narrow, operator
+from ..operands import Array, Ints, element_type, require_shape
 
 _NONLINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 _DOUBLED_E2M1 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])

@@ -8,35 +8,24 @@ from typing import Any
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import operator
-from ..operands import (
-    Array,
-    axis_index,
-    checked_indices,
-    choose,
-    is_integer,
-    narrow,
-    on_axis,
-    require_rank,
-    require_shape,
-    scalar_count,
-    widen,
-)
+from .. import operands
+from ..kernels import narrow, operator, widen
+from ..operands import Array
 from ..requirements import cache_axis, element_axis, indexed_depth
 
 
 @operator("Gather")
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    axis = axis_index(axis, x.ndim)
+    axis = operands.axis_index(axis, x.ndim)
     if x.size == 0:
-        checked_indices(indices, x.shape[axis])
+        operands.checked_indices(indices, x.shape[axis])
     return np.asarray(x.take(indices, axis), x.dtype)
 
 
 def _element_coordinates(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     axis = element_axis(x, indices, axis)
     coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
-    coordinates[axis] = checked_indices(indices, x.shape[axis])
+    coordinates[axis] = operands.checked_indices(indices, x.shape[axis])
     return tuple(coordinates)
 
 
@@ -49,7 +38,7 @@ def _row_numbers(indices: Array, sizes: tuple[int, ...]) -> Array:
     """Row-major numbers for the coordinates in the last axis."""
     rows = np.zeros(indices.shape[:-1], np.int64)
     for component, size in enumerate(sizes):
-        rows = rows * size + checked_indices(indices[..., component], size)
+        rows = rows * size + operands.checked_indices(indices[..., component], size)
     return rows
 
 
@@ -67,7 +56,7 @@ _COMBINERS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maxim
 
 def _scatter_rows(x: Array, rows: Array, updates: Array, reduction: str) -> Array:
     """A copy of the matrix `x` in which `updates[i]` is combined into row `rows[i]`."""
-    combine = choose("reduction", reduction, {"none": None, "mean": np.add, **_COMBINERS})
+    combine = operands.choose("reduction", reduction, {"none": None, "mean": np.add, **_COMBINERS})
     if combine is None:
         result = x.copy()
         result[rows] = updates
@@ -79,7 +68,7 @@ def _scatter_rows(x: Array, rows: Array, updates: Array, reduction: str) -> Arra
     if x.dtype.kind in "bOc":
         raise ValueError("reduction 'mean' needs real numbers")
     counts = np.bincount(rows, minlength=len(x))[:, None] + 1
-    if not is_integer(x.dtype):
+    if not operands.is_integer(x.dtype):
         shares = _scatter_rows(x.astype(np.float64) / counts, rows, updates / counts[rows], "add")
         return narrow(shares, x.dtype)
     # Quotients and remainders apart, so that no sum overflows.
@@ -96,7 +85,7 @@ def _scatter_rows(x: Array, rows: Array, updates: Array, reduction: str) -> Arra
 def scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
 ) -> Array:
-    require_shape(updates, "updates", indices.shape)
+    operands.require_shape(updates, "updates", indices.shape)
     coordinates = _element_coordinates(x, indices, axis)
     if indices.size == 0:
         return x
@@ -119,7 +108,9 @@ def tensor_scatter(
     axis = cache_axis(cache, update, starts, axis, mode)
     capacity, length = cache.shape[axis], update.shape[axis]
     starts = np.zeros(len(cache), np.int64) if starts is None else starts
-    positions = on_axis(starts, 0, cache.ndim) + on_axis(np.arange(length), axis, cache.ndim)
+    positions = operands.on_axis(starts, 0, cache.ndim) + operands.on_axis(
+        np.arange(length), axis, cache.ndim
+    )
     if mode == "circular":
         positions %= capacity
     elif ((positions < 0) | (positions >= capacity)).any():
@@ -131,7 +122,7 @@ def tensor_scatter(
 
 @operator("Compress")
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
-    require_rank(condition, "condition", 1, 1)
+    operands.require_rank(condition, "condition", 1, 1)
     return np.compress(condition, x, axis)
 
 
@@ -143,11 +134,13 @@ def non_zero(x: Array) -> Array:
 
 @operator("OneHot")
 def one_hot(indices: Array, depth: Array, values: Array, *, node: Node, axis: int = -1) -> Array:
-    classes, axis = scalar_count(depth, "depth"), axis_index(axis, indices.ndim + 1)
-    require_shape(values, "values", [2])
+    classes, axis = operands.scalar_count(depth, "depth"), operands.axis_index(axis, indices.ndim + 1)
+    operands.require_shape(values, "values", [2])
     if indices.dtype == np.uint64:
         indices = np.minimum(indices, classes)
     indices = np.expand_dims(indices.astype(np.int64), axis)
     if node.version >= 11:
         indices = np.where(indices < 0, indices + classes, indices)
-    return np.where(indices == on_axis(np.arange(classes), axis, indices.ndim), values[1:], values[:1])
+    return np.where(
+        indices == operands.on_axis(np.arange(classes), axis, indices.ndim), values[1:], values[:1]
+    )

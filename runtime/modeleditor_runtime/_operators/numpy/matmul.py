@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from ..kernels import operator
-from ..operands import Array, in_float32, narrow, require_broadcast, require_rank, require_shape
+from ..kernels import in_float32, narrow, operator
+from ..operands import Array, require_broadcast, require_rank, require_shape
 from ..requirements import product_shape
 
 

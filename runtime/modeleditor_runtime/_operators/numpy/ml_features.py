@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import ML, operator
+from ..kernels import ML, narrow, operator
 from ..movement import flattened
-from ..operands import Array, Ints, choose, narrow, require_one_of, require_rank, require_shape, zeros
+from ..operands import Array, Ints, choose, require_one_of, require_rank, require_shape, zeros
 from .casting import convert
 from .reduction import l1_norm, l2_norm, largest
 

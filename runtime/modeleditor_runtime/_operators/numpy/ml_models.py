@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..kernels import ML, operator
-from ..operands import Array, Ints, choose, narrow, require_one_of, require_rank
+from ..kernels import ML, narrow, operator
+from ..operands import Array, Ints, choose, require_one_of, require_rank
 from .activation import sigmoid
 from .matmul import matmul
 from .ml_features import FLOAT32, Floats, Strings

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import ML, operator
-from ..operands import Array, Ints, choose, narrow, require_one_of
+from ..kernels import ML, narrow, operator
+from ..operands import Array, Ints, choose, require_one_of
 from .ml_features import Strings
 from .ml_models import TRANSFORMS, Classifier, class_labels, samples, transformed
 

@@ -8,22 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import MICROSOFT, operator
+from .. import operands
+from ..kernels import MICROSOFT, in_float32, narrow, operator
 from ..movement import flattened
-from ..operands import (
-    Array,
-    Ints,
-    axis_index,
-    axis_indices,
-    choose,
-    element_type,
-    in_float32,
-    narrow,
-    on_axis,
-    require_broadcast,
-    require_rank,
-    require_shape,
-)
+from ..operands import Array, Ints
 from ..requirements import channels_per_group
 from .reduction import Axes, average, l1_norm, l2_norm, largest, total
 
@@ -45,21 +33,21 @@ def _standardize(x: Array, axes: Axes, epsilon: float, centre: bool = True) -> t
 
 
 def _scale_and_shift(y: Array, scale: Array, bias: Array | None) -> Array:
-    require_broadcast(scale, "scale", y.shape)
+    operands.require_broadcast(scale, "scale", y.shape)
     y = y * _double(scale)
     if bias is not None:
-        require_broadcast(bias, "bias", y.shape)
+        operands.require_broadcast(bias, "bias", y.shape)
         y += _double(bias)
     return y
 
 
 def _per_channel(x: Array, name: str, values: Array) -> Array:
-    require_shape(values, name, [x.shape[1] if x.ndim > 1 else 1])
-    return on_axis(_double(values), 1, x.ndim) if x.ndim > 1 else _double(values)
+    operands.require_shape(values, name, [x.shape[1] if x.ndim > 1 else 1])
+    return operands.on_axis(_double(values), 1, x.ndim) if x.ndim > 1 else _double(values)
 
 
 def _trailing_axes(x: Array, axis: int) -> Axes:
-    return tuple(range(axis_index(axis, x.ndim), x.ndim))
+    return tuple(range(operands.axis_index(axis, x.ndim), x.ndim))
 
 
 @operator("LayerNormalization")
@@ -68,7 +56,7 @@ def layer_normalization(
     axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
     y, mean, inverse = _standardize(x, _trailing_axes(x, axis), epsilon)
-    stash = element_type(stash_type)
+    stash = operands.element_type(stash_type)
     return narrow(_scale_and_shift(y, scale, bias), x.dtype), narrow(mean, stash), narrow(inverse, stash)
 
 
@@ -78,16 +66,18 @@ def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
 ) -> tuple[Array, Array]:
     y, _, inverse = _standardize(x, _trailing_axes(x, axis), epsilon, centre=False)
-    return narrow(_scale_and_shift(y, scale, None), scale.dtype), narrow(inverse, element_type(stash_type))
+    return narrow(_scale_and_shift(y, scale, None), scale.dtype), narrow(
+        inverse, operands.element_type(stash_type)
+    )
 
 
 def _skip_normalization(
     x: Array, skip: Array, scale: Array, shift: Array | None, bias: Array | None, epsilon: float, centre: bool
 ) -> tuple[Array, Array, Array, Array]:
-    require_broadcast(skip, "skip", x.shape)
+    operands.require_broadcast(skip, "skip", x.shape)
     added = _double(x) + _double(skip)
     if bias is not None:
-        require_shape(bias, "bias", x.shape[-1:])
+        operands.require_shape(bias, "bias", x.shape[-1:])
         added += _double(bias)
     y, mean, inverse = _standardize(added, _trailing_axes(x, -1), epsilon, centre)
     mean = np.broadcast_to(mean, inverse.shape)
@@ -115,7 +105,7 @@ def batch_normalization(
     x: Array, scale: Array, bias: Array, mean: Array, variance: Array, *, node: Node,
     epsilon: float = EPSILON, momentum: float = 0.8999999761581421, spatial: int = 1, training_mode: int = 0,
 ) -> Array | tuple[Array, ...]:  # fmt: skip
-    require_rank(x, "X", 1)
+    operands.require_rank(x, "X", 1)
     named = {"scale": scale, "B": bias, "mean": mean, "var": variance}
     gain, shift, centre, spread = (
         _per_channel(x, name, values) if spatial else _double(values).reshape(x.shape[1:])
@@ -138,7 +128,7 @@ def batch_normalization(
 
 @operator("InstanceNormalization")
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = EPSILON) -> Array:
-    require_rank(x, "input", 2)
+    operands.require_rank(x, "input", 2)
     y, _, _ = _standardize(x, tuple(range(2, x.ndim)), epsilon)
     return narrow(y * _per_channel(x, "scale", scale) + _per_channel(x, "B", bias), x.dtype)
 
@@ -160,7 +150,7 @@ def group_normalization(
 def mean_variance_normalization(
     x: Array, *, axes: Ints = (0, 2, 3), epsilon: float = float(np.float32(1e-9))
 ) -> Array:
-    indices = axis_indices(axes or range(x.ndim), x.ndim)
+    indices = operands.axis_indices(axes or range(x.ndim), x.ndim)
     deviations = _double(x) - average(_double(x), indices)
     return narrow(deviations / (np.sqrt(average(np.square(deviations), indices)) + epsilon), x.dtype)
 
@@ -168,7 +158,7 @@ def mean_variance_normalization(
 @operator("LpNormalization")
 @in_float32
 def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
-    norm = choose("p", p, {1: l1_norm, 2: l2_norm})(x, (axis_index(axis, x.ndim),))
+    norm = operands.choose("p", p, {1: l1_norm, 2: l2_norm})(x, (operands.axis_index(axis, x.ndim),))
     return narrow(np.where(norm == 0, 0, x / norm), x.dtype)
 
 
@@ -176,7 +166,7 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
 def local_response_normalization(
     x: Array, *, size: int, alpha: float = float(np.float32(1e-4)), beta: float = 0.75, bias: float = 1.0
 ) -> Array:
-    require_rank(x, "X", 2)
+    operands.require_rank(x, "X", 2)
     if size < 1:
         raise ValueError(f"size must be positive, not {size}")
     squares, channels = np.square(_double(x)), x.shape[1]
@@ -191,7 +181,7 @@ def local_response_normalization(
 @operator("Softmax", since=13)
 @in_float32
 def softmax(x: Array, *, axis: int = -1) -> Array:
-    axes = (axis_index(axis, x.ndim),)
+    axes = (operands.axis_index(axis, x.ndim),)
     y = x - largest(x, axes)
     np.exp(y, out=y)
     y /= narrow(total(y, axes), x.dtype)
@@ -201,7 +191,7 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 @operator("LogSoftmax", since=13)
 @in_float32
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
-    axes = (axis_index(axis, x.ndim),)
+    axes = (operands.axis_index(axis, x.ndim),)
     shifted = x - largest(x, axes)
     # The peak's own 1 stays out of the sum, or it would swallow the log of a probability near 1.
     is_peak = shifted == 0
@@ -212,7 +202,7 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
 @operator("Hardmax", since=13)
 @in_float32
 def hardmax(x: Array, *, axis: int = -1) -> Array:
-    axis, y = axis_index(axis, x.ndim), np.zeros(x.shape, x.dtype)
+    axis, y = operands.axis_index(axis, x.ndim), np.zeros(x.shape, x.dtype)
     if x.size:
         np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
     return y
@@ -222,7 +212,7 @@ def _over_trailing_axes(kernel: Callable[[Array], Array]) -> Callable[..., Array
     """Before opset 13, `axis` and all the axes after it count as one."""
 
     def flattening(x: Array, *, axis: int = 1) -> Array:
-        return kernel(x.reshape(flattened(x.shape, axis_index(axis, x.ndim)))).reshape(x.shape)
+        return kernel(x.reshape(flattened(x.shape, operands.axis_index(axis, x.ndim)))).reshape(x.shape)
 
     return flattening
 

@@ -6,19 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import MICROSOFT, attributes_of, operator
+from ..kernels import MICROSOFT, attributes_of, in_float32, narrow, operator, widen
 from ..microsoft import blocks_per_column, decline_matmul_n_bits, gathered_blocks, require_block_indices
-from ..operands import (
-    Array,
-    choose,
-    in_float32,
-    narrow,
-    on_axis,
-    require_one_of,
-    require_shape,
-    scalar,
-    widen,
-)
+from ..operands import Array, choose, on_axis, require_one_of, require_shape, scalar
 from .matmul import matmul
 from .movement import pad_constant
 

@@ -10,19 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._interface.node import Node
-from ..kernels import attributes_of, operator
-from ..operands import (
-    Array,
-    Sizes,
-    along,
-    checked_indices,
-    in_float32,
-    int_list,
-    lowest,
-    narrow,
-    require_rank,
-    require_shape,
-)
+from ..kernels import attributes_of, in_float32, narrow, operator
+from ..operands import Array, Sizes, along, checked_indices, int_list, lowest, require_rank, require_shape
 from ..windows import Windows, sliding_windows, transposed_windows
 from .reduction import average, largest, total
 

@@ -8,18 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..kernels import attributes_of, operator
-from ..operands import (
-    HALF_TYPES,
-    Array,
-    Sizes,
-    element_type,
-    is_integer,
-    narrow,
-    on_axis,
-    require_rank,
-    widen,
-)
+from ..kernels import HALF_TYPES, attributes_of, narrow, operator, widen
+from ..operands import Array, Sizes, element_type, is_integer, on_axis, require_rank
 from ..requirements import quantization_axis
 from ..windows import conv_windows
 from .casting import convert

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import operator
-from ..operands import Array, Ints, element_type, narrow, require_rank, scalar, widen
+from ..kernels import narrow, operator, widen
+from ..operands import Array, Ints, element_type, require_rank, scalar
 from .normalization import softmax
 
 

@@ -9,40 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import attributes_of, operator
-from ..operands import Array, in_float32, narrow, require_one_of, require_rank, require_shape, widen
+from ..kernels import attributes_of, in_float32, narrow, operator, widen
+from ..operands import Array, require_one_of, require_rank, require_shape
 from ..recurrent import recurrent_layer
-from .activation import (
-    elu,
-    hard_sigmoid,
-    leaky_relu,
-    relu,
-    sigmoid,
-    softplus,
-    softsign,
-    swish,
-    thresholded_relu,
-)
+from .activation import RECURRENT_ACTIVATIONS, swish
 from .convolution import add_bias
 from .rotary import merge_heads, split_heads
 
 Activation = Callable[[Array], Array]
 State = tuple[Array, ...]
 Cell = Callable[[Array, State], State]
-
-_ACTIVATIONS: dict[str, Callable[..., Array]] = {
-    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
-    "elu": elu,
-    "hardsigmoid": hard_sigmoid,
-    "leakyrelu": leaky_relu,
-    "relu": relu,
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x),
-    "sigmoid": sigmoid,
-    "softplus": softplus,
-    "softsign": softsign,
-    "tanh": np.tanh,
-    "thresholdedrelu": thresholded_relu,
-}
 
 
 def _unroll(
@@ -70,7 +46,7 @@ def _unroll(
         projected = (x.reshape(steps * batch, features) @ w[way].T + input_bias).reshape(
             steps, batch, len(w[way])
         )
-        functions = (functools.partial(_ACTIVATIONS[name], **given) for name, given in activations)
+        functions = (functools.partial(RECURRENT_ACTIVATIONS[name], **given) for name, given in activations)
         cell = make_cell(way, r[way].T, recurrent_bias, limit, *functions)
         state = tuple(final[way] for final in finals)
         for step in order:

@@ -8,21 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import operator
-from ..operands import (
-    Array,
-    Ints,
-    along,
-    axis_index,
-    axis_indices,
-    highest,
-    in_float32,
-    int_list,
-    lowest,
-    narrow,
-    scalar,
-    widen,
-)
+from ..kernels import in_float32, narrow, operator, widen
+from ..operands import Array, Ints, along, axis_index, axis_indices, highest, int_list, lowest, scalar
 from ..requirements import choosing_axis
 
 Axes = tuple[int, ...]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import attributes_of, operator
-from ..operands import Array, along, narrow, on_axis, widen
+from ..kernels import attributes_of, narrow, operator, widen
+from ..operands import Array, along, on_axis
 from ..resampling import corner_passes, resamplings
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ..attention import rotary_pairs, shape_by_heads
-from ..kernels import MICROSOFT, operator
+from ..kernels import MICROSOFT, in_float32, operator
 from ..microsoft import decline_rotary_embedding, require_position_ids, require_rotary_caches
-from ..operands import Array, in_float32, require_rank
+from ..operands import Array, require_rank
 
 
 def split_heads(x: Array, heads: int) -> Array:

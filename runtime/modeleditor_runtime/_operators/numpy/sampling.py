@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import attributes_of, operator
-from ..operands import Array, in_float32, narrow, widen
+from ..kernels import attributes_of, in_float32, narrow, operator, widen
+from ..operands import Array
 from ..resampling import affine_lines, cubic_weights, grid_mode
 from ..windows import deformable_windows
 from .convolution import add_bias

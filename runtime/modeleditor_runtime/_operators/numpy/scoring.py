@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..attention import require_heads
-from ..operands import Array, narrow, on_axis, require_broadcast
+from ..kernels import narrow
+from ..operands import Array, on_axis, require_broadcast
 from .reduction import largest
 
 BLOCK_SCORES = 1 << 21

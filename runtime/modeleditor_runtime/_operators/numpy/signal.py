@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._interface.node import Node
-from ..kernels import operator
-from ..operands import Array, element_type, narrow, scalar, scalar_count
+from ..kernels import narrow, operator
+from ..operands import Array, element_type, scalar, scalar_count
 from ..requirements import framing, transform_extent
 
 

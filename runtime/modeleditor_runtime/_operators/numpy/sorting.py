@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from ..kernels import operator
-from ..operands import Array, along, axis_index, scalar, widen
+from ..kernels import operator, widen
+from ..operands import Array, along, axis_index, scalar
 from ..requirements import choosing_axis
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..kernels import operator
-from ..operands import Array, in_float32, narrow, require_one_of, require_shape, scalar
+from ..kernels import in_float32, narrow, operator
+from ..operands import Array, require_one_of, require_shape, scalar
 from ..requirements import require_loss
 from .normalization import log_softmax
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..shaders.elements import F32_PAIR, I64, U32, DType
-from ..tracing.builder import Builder
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View
 from .loops import accumulate
 from .map import Operand, Ramp, dense, elementwise, zeros
 from .padding import pad_constant

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from ..._interface.fused import decode_steps
 from ..shaders.elements import DType
-from ..tracing.builder import Builder
-from ..tracing.tensors import Shape, Tensor, View, broadcast_shape
+from ..tracing import Builder, Shape, Tensor, View
+from ..tracing.tensors import broadcast_shape
 from .map import Operand, map_into, reshape
 
 # Each formula takes its operands by position and its float attributes, with their defaults, by name.

@@ -6,8 +6,7 @@ import math
 
 from ..._operators.operands import choose, with_axis
 from ..shaders.elements import BOOL, U32
-from ..tracing.builder import Builder
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View
 from . import reductions
 from .map import Operand, coordinate, copy, dense, elementwise
 from .scan import scan

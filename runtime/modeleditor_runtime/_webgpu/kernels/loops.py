@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..shaders.elements import ELEMENTS, DType
-from ..tracing.builder import Builder, ceil_div
-from ..tracing.tensors import Tensor
+from ..tracing import Builder, Tensor, ceil_div
 from .map import Operand, Ramp, coordinate, elementwise
 from .reduce import Reduction, reduce
 

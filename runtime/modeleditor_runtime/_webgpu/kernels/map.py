@@ -9,8 +9,8 @@ import numpy as np
 
 from ..device.batches import ELEMENT_WORK
 from ..shaders.elements import DType
-from ..tracing.builder import Builder
-from ..tracing.tensors import Tensor, View, broadcast_shape, coalesce, row_major_strides
+from ..tracing import Builder, Tensor, View
+from ..tracing.tensors import broadcast_shape, coalesce, row_major_strides
 from .typed import converted
 
 Operand = Tensor | View

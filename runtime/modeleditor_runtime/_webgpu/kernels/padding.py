@@ -9,8 +9,7 @@ import numpy as np
 from ..._operators.movement import padding_sources
 from ..._operators.operands import Ints, with_axis
 from ..shaders.elements import U32
-from ..tracing.builder import Builder
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View
 from .map import Operand, copy, copy_into, line_start, map_into, on_axis
 
 

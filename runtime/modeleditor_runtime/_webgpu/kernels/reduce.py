@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from ..._errors import OutOfMemory
 from ..device.batches import ELEMENT_WORK
 from ..shaders.elements import ELEMENTS, DType
-from ..tracing.builder import MAX_ELEMENTS, Builder, ceil_div
-from ..tracing.tensors import Tensor, View, coalesce
+from ..tracing import Builder, Tensor, View, ceil_div
+from ..tracing.builder import MAX_ELEMENTS
+from ..tracing.tensors import coalesce
 
 _LONGEST_RUN = 512
 """Elements that one thread combines in sequence. It also bounds a sum's rounding error."""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ..shaders.elements import BOOL, F32, F32_PAIR, I64, U32, U32_QUAD, U64, DType
-from ..tracing.builder import Builder
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View
 from .reduce import Reduction, reduce
 from .typed import computing_type, converted, is_float, limits, literal, suffix, typed
 

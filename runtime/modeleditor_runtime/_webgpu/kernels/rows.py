@@ -8,8 +8,8 @@ from typing import Any
 
 from ..device.batches import ELEMENT_WORK
 from ..shaders.elements import F32, F32_PAIR, DType
-from ..tracing.builder import Builder
-from ..tracing.tensors import Tensor, View, coalesce
+from ..tracing import Builder, Tensor, View
+from ..tracing.tensors import coalesce
 from .map import Operand, elementwise, reshape
 from .reduce import Reduction, reduce
 

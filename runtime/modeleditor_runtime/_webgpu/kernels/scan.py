@@ -6,8 +6,8 @@ import math
 
 from ..device.batches import ELEMENT_WORK
 from ..shaders.elements import ELEMENTS, DType
-from ..tracing.builder import Builder, ceil_div
-from ..tracing.tensors import Tensor, View, coalesce
+from ..tracing import Builder, Tensor, View, ceil_div
+from ..tracing.tensors import coalesce
 from .map import Operand, move_axis
 from .reduce import Reduction
 

@@ -6,8 +6,7 @@ import math
 
 from ..device.batches import ELEMENT_WORK
 from ..shaders.elements import U32, U32_QUAD
-from ..tracing.builder import Builder, ceil_div
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View, ceil_div
 from .map import Operand, coordinate, elementwise
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from ..._operators.windows import Windows
 from ..shaders.elements import F32, U32, DType
-from ..tracing.builder import Builder
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View
 from .map import elementwise, filled, zeros
 from .padding import pad_constant
 from .reduce import Reduction, reduce

@@ -6,15 +6,12 @@ import math
 
 import numpy as np
 
-from ..._interface.node import Node
 from ..._operators.operands import choose, require_shape
 from ..kernels.activations import ACTIVATIONS, Activation
 from ..kernels.map import Operand, elementwise
 from ..kernels.typed import converted, is_float, limits, typed
 from ..shaders.elements import F32, FLOATS, NUMBERS, REALS
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 _MICROSOFT = "com.microsoft"
 _GELU = {"none": "gelu", "tanh": "gelu_tanh"}

@@ -12,9 +12,7 @@ from ..kernels.map import Operand, elementwise, single
 from ..kernels.reduce import Reduction
 from ..kernels.typed import converted, is_float, suffix, typed
 from ..shaders.elements import BOOL, F32, F64, FLOATS, I64, INTEGERS, NUMBERS, REALS, U64, DType
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View, operator
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _OPERANDS_AT_ONCE = 6

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from ..._interface.node import Node
+from ..._operators import microsoft
 from ..._operators.attention import SCORE_STAGES, key_reach, past_length, require_heads
 from ..._operators.kernels import attributes_of
-from ..._operators.microsoft import (
-    HIDDEN_SCORE,
-    decline_multi_head_attention,
-    padding_mask_shape,
-    require_multi_head,
-)
 from ..._operators.operands import choose, require_shape
 from ..kernels.map import elementwise, reshape
 from ..kernels.padding import concatenate
 from ..kernels.products.attention import Scoring, Shown, attend
 from ..kernels.products.heads import empty_heads, split_heads
 from ..shaders.elements import BOOL, F32, FLOATS, I32, I64, NUMBERS
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 Outputs = tuple[Tensor | View | None, ...]
 
@@ -113,7 +105,7 @@ def _unpacked(b: Builder, packed: View, count: int) -> list[View]:
 
 def _padding_bias(b: Builder, mask: View, batch: int, keys: int, penalty: float) -> View:
     """`penalty` where any of the forms of key_padding_mask leaves a key out."""
-    if rows := padding_mask_shape(mask, batch):
+    if rows := microsoft.padding_mask_shape(mask, batch):
         mask, counts, shape = reshape(b, mask, rows), "mask > 0", None
     else:
         mask = reshape(b, mask.slice(0, 0, batch), [batch, 1, 1, 1])
@@ -128,7 +120,7 @@ def _padding_bias(b: Builder, mask: View, batch: int, keys: int, penalty: float)
     "MultiHeadAttention",
     domain="com.microsoft",
     types=FLOATS | {I32, I64},
-    declines=decline_multi_head_attention,
+    declines=microsoft.decline_multi_head_attention,
 )
 def multi_head_attention(
     b: Builder,
@@ -156,7 +148,7 @@ def multi_head_attention(
     else:
         q = split_heads(b, query, num_heads)
         k, v = (x if x.ndim == 4 else split_heads(b, x, num_heads) for x in (key, value))
-    require_multi_head(q, k, v, bias, num_heads, unidirectional)
+    microsoft.require_multi_head(q, k, v, bias, num_heads, unidirectional)
     if bias is not None:
         hidden = num_heads * q.shape[3]
 
@@ -184,6 +176,6 @@ def multi_head_attention(
     )
     y, target = empty_heads(b, query.dtype, (*q.shape[:3], v.shape[3]), merged=True)
     scores = b.empty(query.dtype, [*q.shape[:3], k.shape[2]]) if len(node.outputs) > 3 else None
-    attend(b, q, k, v, target, scoring, Shown("masked", scores, HIDDEN_SCORE) if scores else None)
+    attend(b, q, k, v, target, scoring, Shown("masked", scores, microsoft.HIDDEN_SCORE) if scores else None)
     narrowed = len(node.outputs) > 1 and k.dtype != query.dtype
     return y, *(elementwise(b, "x", query.dtype, {"x": x}) if narrowed else x for x in (k, v)), scores

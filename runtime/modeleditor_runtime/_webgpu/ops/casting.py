@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from ..._interface.node import Node
 from ..kernels.map import Operand, cast, elementwise
 from ..kernels.typed import output_type
 from ..shaders.elements import BOOL, ELEMENTS, REALS, STORABLE, U8
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 
 @operator("Cast", since=6, types=REALS)

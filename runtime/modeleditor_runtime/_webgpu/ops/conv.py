@@ -8,9 +8,7 @@ from ..._interface.fused import DOMAIN
 from ..._operators.kernels import attributes_of
 from ..kernels.products.conv import channels_last_layout, convolve, convolve_transposed
 from ..shaders.elements import FLOATS
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Packed, Tensor, View
+from ..tracing import Builder, Packed, Tensor, View, operator
 
 _PACKS = {1: lambda node, weight: channels_last_layout(weight)}
 

@@ -6,14 +6,11 @@ import numpy as np
 
 from modeleditor.internal import range_length
 
-from ..._interface.node import Node
 from ..._operators.operands import int_list, require_rank, scalar
 from ..kernels.map import Ramp, elementwise, filled
 from ..kernels.typed import converted, is_float, output_type, typed
 from ..shaders.elements import F32, I64, NUMBERS, REALS
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View
+from ..tracing import Builder, Host, Node, Tensor, View, operator
 
 
 @operator("ConstantOfShape")

@@ -5,9 +5,7 @@ from __future__ import annotations
 from ..._interface.fused import DOMAIN
 from ..kernels.fusion import chain
 from ..shaders.elements import FLOATS
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View, operator
 
 
 @operator("Elementwise", domain=DOMAIN, types=FLOATS)

@@ -4,25 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._interface.node import Node
-from ..._operators.microsoft import (
-    CacheStep,
-    cache_step,
-    counts_from_first_position,
-    decline_group_query_attention,
-)
+from ..._operators import microsoft
 from ..._operators.operands import require_shape
 from ..kernels.map import elementwise
 from ..kernels.products.attention import Scoring, Shown, attend
 from ..kernels.products.heads import empty_heads, grown_cache, rotate, split_heads
 from ..kernels.rows import normalize
 from ..shaders.elements import F32, FLOATS, I32, I64
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View
+from ..tracing import Builder, Host, Node, Tensor, View, operator
 
 
-def _extents(b: Builder, step: CacheStep, last: Tensor, valid: Tensor | None, batch: int) -> Tensor:
+def _extents(b: Builder, step: microsoft.CacheStep, last: Tensor, valid: Tensor | None, batch: int) -> Tensor:
     """For each sequence, the position of its first query and its number of tokens after this step."""
     if last.size != batch or (valid is not None and valid.size != batch):
         raise ValueError(f"seqlens_k and query_seqlens must have one entry for each of the {batch} sequences")
@@ -49,7 +41,7 @@ def _extents(b: Builder, step: CacheStep, last: Tensor, valid: Tensor | None, ba
     "GroupQueryAttention",
     domain="com.microsoft",
     types=FLOATS | {I32, I64},
-    declines=decline_group_query_attention,
+    declines=microsoft.decline_group_query_attention,
 )
 def group_query_attention(
     b: Builder,
@@ -99,7 +91,7 @@ def group_query_attention(
     else:
         q = split_heads(b, query, num_heads)
         k, v = split_heads(b, key, kv_num_heads), split_heads(b, value, kv_num_heads)
-    step = cache_step(
+    step = microsoft.cache_step(
         q, k, v, past_key, past_value, total_sequence_length,
         bias=attention_bias, is_padded=query_seqlens is not None, shows_scores=len(node.outputs) > 3,
     )  # fmt: skip
@@ -112,7 +104,9 @@ def group_query_attention(
             return x
         if cos is None or sin is None:
             raise ValueError("do_rotary needs cos_cache and sin_cache")
-        counting = position_ids is None or counts_from_first_position(position_ids, q.shape[0], step)
+        counting = position_ids is None or microsoft.counts_from_first_position(
+            position_ids, q.shape[0], step
+        )
         if position_ids is None:
             positions = extents.view().slice(1, 0, 1)
         elif counting:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..._interface.node import Node
 from ..._operators.operands import axis_index, require_rank, require_shape, scalar_count, with_axis
 from ..._operators.requirements import cache_axis, element_axis, indexed_depth
 from ..kernels import map as maps
@@ -13,9 +12,8 @@ from ..kernels.indexed import nonzero_positions, out_of_range, scatter_rows, tak
 from ..kernels.map import Ramp, coordinate, elementwise, line_start
 from ..kernels.typed import typed
 from ..shaders.elements import F32_PAIR, F64, I64, REALS, U32
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View, row_major_strides
+from ..tracing import Builder, Host, Node, Tensor, View, operator
+from ..tracing.tensors import row_major_strides
 
 
 @operator("Gather")

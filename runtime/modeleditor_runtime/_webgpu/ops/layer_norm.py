@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from ..._interface.node import Node
 from ..._operators.operands import axis_index, require_shape
 from ..kernels.map import elementwise
 from ..kernels.rows import normalize
 from ..shaders.elements import F32, FLOATS, DType
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 
 def _statistics_type(node: Node, positions: slice) -> DType | None:

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..._interface.node import Node
 from ..._operators.operands import require_rank
 from ..kernels import reductions
 from ..kernels.map import Operand, Ramp, cast, coordinate, elementwise, map_into, reshape
@@ -17,9 +16,7 @@ from ..kernels.products.matmul import matmul
 from ..kernels.reduce import reduce
 from ..kernels.typed import computing_type, output_type
 from ..shaders.elements import F32, FLOATS, NUMBERS, U32
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 
 class _Term(NamedTuple):

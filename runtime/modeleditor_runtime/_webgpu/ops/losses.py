@@ -12,9 +12,7 @@ from ..kernels.reductions import mean, total
 from ..kernels.rows import softmax
 from ..kernels.typed import converted, typed
 from ..shaders.elements import F32, F32_PAIR, FLOATS, I32, I64, DType
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View, operator
 
 _TYPES = FLOATS | {I32, I64}
 

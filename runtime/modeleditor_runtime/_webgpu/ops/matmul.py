@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..._interface.fused import DOMAIN
-from ..._interface.node import Node
 from ..kernels.fusion import Epilogue, chain
 from ..kernels.products.matmul import matmul, panel_layout, swap_last_axes
 from ..shaders.elements import FLOATS, NUMBERS
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Packed, Tensor, View
+from ..tracing import Builder, Node, Packed, Tensor, View, operator
 from ..tracing.weights import Layout
 
 

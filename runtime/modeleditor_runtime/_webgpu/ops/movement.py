@@ -6,33 +6,14 @@ import itertools
 
 import numpy as np
 
-from ..._interface.node import Node
-from ..._operators.movement import (
-    Padding,
-    centred_padding,
-    depth_to_space,
-    padding,
-    slices,
-    space_to_depth,
-    split_parts,
-    tiled,
-)
-from ..._operators.operands import (
-    Ints,
-    axis_index,
-    int_list,
-    int_vector,
-    require_one_of,
-    require_rank,
-    require_shape,
-)
+from ..._operators import movement, operands
+from ..._operators.operands import Ints
 from ..kernels import map as maps
 from ..kernels.map import single
 from ..kernels.padding import concatenate, pad_constant, pad_from_itself
 from ..kernels.typed import typed
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View, broadcast_shape
+from ..tracing import Builder, Host, Node, Tensor, View, operator
+from ..tracing.tensors import broadcast_shape
 
 
 @operator("Transpose")
@@ -42,7 +23,7 @@ def transpose(b: Builder, x: View, *, perm: Ints | None = None) -> View:
 
 @operator("Concat", since=4)
 def concat(b: Builder, *parts: View, axis: int) -> Tensor:
-    return concatenate(b, parts, axis_index(axis, parts[0].ndim))
+    return concatenate(b, parts, operands.axis_index(axis, parts[0].ndim))
 
 
 @operator("Split", since=2)
@@ -56,38 +37,41 @@ def split(
     split: Ints = (),
     num_outputs: int | None = None,
 ) -> list[View]:
-    axis, sizes = axis_index(axis, x.ndim), int_list(split if split_input is None else split_input)
-    parts = split_parts(x.shape[axis], len(node.outputs), sizes, num_outputs)
+    axis, sizes = (
+        operands.axis_index(axis, x.ndim),
+        operands.int_list(split if split_input is None else split_input),
+    )
+    parts = movement.split_parts(x.shape[axis], len(node.outputs), sizes, num_outputs)
     return [x.slice(axis, part.start, part.stop - part.start) for part in parts]
 
 
 @operator("Slice")
 def slice_by_attributes(b: Builder, x: View, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> View:
-    return x.cut(slices(x.shape, starts, ends, axes))
+    return x.cut(movement.slices(x.shape, starts, ends, axes))
 
 
 @operator("Slice", since=10)
 def slice_by_inputs(
     b: Builder, x: View, starts: Host, ends: Host, axes: Host | None = None, steps: Host | None = None
 ) -> View:
-    return x.cut(slices(x.shape, starts, ends, axes, steps))
+    return x.cut(movement.slices(x.shape, starts, ends, axes, steps))
 
 
 @operator("Expand")
 def expand(b: Builder, x: View, shape: Host) -> View:
-    return x.broadcast_to(broadcast_shape(x.shape, tuple(int_list(shape))))
+    return x.broadcast_to(broadcast_shape(x.shape, tuple(operands.int_list(shape))))
 
 
 @operator("Tile", since=6)
 def tile(b: Builder, x: View, repeats: Host) -> View:
-    counts = int_vector(repeats, "repeats")
-    shape, pairs = tiled(x.shape, counts), zip(counts, x.shape, strict=True)
+    counts = operands.int_vector(repeats, "repeats")
+    shape, pairs = movement.tiled(x.shape, counts), zip(counts, x.shape, strict=True)
     strides = tuple(step for stride in x.strides for step in (0, stride))
     repeated = View(x.base, tuple(itertools.chain(*pairs)), strides, x.offset)
     return maps.reshape(b, repeated, shape)
 
 
-def _pad(b: Builder, x: View, plan: Padding, mode: str, value: View) -> View:
+def _pad(b: Builder, x: View, plan: movement.Padding, mode: str, value: View) -> View:
     x = x.cut(plan.kept)
     if mode == "constant":
         return pad_constant(b, x, plan.before, plan.shape, value)
@@ -101,7 +85,7 @@ def _pad(b: Builder, x: View, plan: Padding, mode: str, value: View) -> View:
 def pad_by_attributes(b: Builder, x: View, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> View:
     with np.errstate(over="ignore"):
         fill = maps.filled(b, np.array(value).astype(x.dtype), ())
-    return _pad(b, x, padding(x.shape, pads, None, mode), mode, fill)
+    return _pad(b, x, movement.padding(x.shape, pads, None, mode), mode, fill)
 
 
 @operator("Pad", since=11)
@@ -115,26 +99,26 @@ def pad(
     mode: str = "constant",
 ) -> View:
     fill = maps.zeros(b, x.dtype, ()) if value is None or not value.size else single(value, "constant_value")
-    return _pad(b, x, padding(x.shape, pads, axes, mode), mode, fill)
+    return _pad(b, x, movement.padding(x.shape, pads, axes, mode), mode, fill)
 
 
 @operator("CenterCropPad")
 def center_crop_pad(b: Builder, x: View, shape: Host, *, axes: Ints | None = None) -> View:
-    plan = centred_padding(x.shape, int_vector(shape, "shape"), axes)
+    plan = movement.centred_padding(x.shape, operands.int_vector(shape, "shape"), axes)
     return _pad(b, x, plan, "constant", maps.zeros(b, x.dtype, ()))
 
 
 @operator("DepthToSpace")
 @operator("SpaceToDepth")
 def move_blocks(b: Builder, x: View, *, node: Node, blocksize: int, mode: str = "DCR") -> View:
-    geometry = depth_to_space if node.op_type == "DepthToSpace" else space_to_depth
+    geometry = movement.depth_to_space if node.op_type == "DepthToSpace" else movement.space_to_depth
     split, order, shape = geometry(x.shape, blocksize=blocksize, mode=mode)
     return maps.reshape(b, maps.reshape(b, x, split).transpose(order), shape)
 
 
 @operator("Trilu")
 def triangle(b: Builder, x: View, k: View | None = None, *, upper: int = 1) -> Tensor:
-    require_rank(x, "input", 2)
+    operands.require_rank(x, "input", 2)
     diagonal = maps.zeros(b, np.dtype(np.int64), ()) if k is None else single(k, "k")
     formula = f"select(x_type(), x, i32(distance) {'>=' if upper else '<='} index_i64(k))"
     return maps.elementwise(
@@ -146,9 +130,9 @@ def triangle(b: Builder, x: View, k: View | None = None, *, upper: int = 1) -> T
 def reverse_sequence(
     b: Builder, x: View, lengths: View, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
-    require_rank(x, "input", 2)
-    require_one_of("(batch_axis, time_axis)", (batch_axis, time_axis), (0, 1), (1, 0))
-    require_shape(lengths, "sequence_lens", [x.shape[batch_axis]])
+    operands.require_rank(x, "input", 2)
+    operands.require_one_of("(batch_axis, time_axis)", (batch_axis, time_axis), (0, 1), (1, 0))
+    operands.require_shape(lengths, "sequence_lens", [x.shape[batch_axis]])
     return maps.elementwise(
         b,
         "load_x(line + select(time, count - 1u - time, time < count) * u.stride)",

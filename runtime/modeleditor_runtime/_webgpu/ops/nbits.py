@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..._interface.node import Node
 from ..._operators.microsoft import blocks_per_column, decline_matmul_n_bits, require_block_indices
 from ..._operators.operands import require_shape
 from ..kernels.fusion import chain
@@ -10,9 +9,7 @@ from ..kernels.map import elementwise
 from ..kernels.products.matmul import matmul
 from ..kernels.products.product import Source, product
 from ..shaders.elements import F32, FLOATS, I32, U2, U4, U8, U32
-from ..tracing.builder import Builder, ceil_div
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, ceil_div, operator
 
 _CODES = {2: U2, 4: U4, 8: U8}
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..._interface.node import Node
 from ..._operators.operands import Ints, axis_index, axis_indices, require_one_of, require_rank, require_shape
 from ..._operators.requirements import channels_per_group
 from ..._operators.windows import sliding_windows
@@ -15,9 +14,7 @@ from ..kernels.reduce import reduce
 from ..kernels.rows import normalize
 from ..kernels.windows import reduce_windows
 from ..shaders.elements import F32, F32_PAIR, FLOATS
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 
 def _per_channel(b: Builder, x: View, name: str, values: View) -> View:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..._interface.node import Node
 from ..._operators.kernels import attributes_of
 from ..._operators.operands import Sizes, int_list, require_rank, require_shape
 from ..._operators.windows import Windows, sliding_windows, transposed_windows
@@ -16,9 +15,8 @@ from ..kernels.reduce import Reduction, reduce
 from ..kernels.typed import typed
 from ..kernels.windows import reduce_windows, window_maxima
 from ..shaders.elements import FLOATS, I64, REALS, U32, U32_QUAD
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View, row_major_strides
+from ..tracing import Builder, Host, Node, Tensor, View, operator
+from ..tracing.tensors import row_major_strides
 
 
 @operator("MaxPool", types=REALS)

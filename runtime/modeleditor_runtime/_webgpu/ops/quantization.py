@@ -6,7 +6,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..._interface.node import Node
 from ..._operators.kernels import attributes_of
 from ..._operators.microsoft import gathered_blocks
 from ..._operators.operands import Sizes, choose, with_axis
@@ -18,9 +17,7 @@ from ..kernels.products.matmul import matmul
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.typed import converted, is_float, limits, output_type, suffix, typed
 from ..shaders.elements import BF16, F16, F32, F32_PAIR, F64, I32, I64, REALS, U2, U4, U8, DType
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 _TYPES = REALS - {F64}
 _ROUNDINGS = {F16: "decode_f16(encode_f16({}))", BF16: "bitcast<f32>(encode_bf16({}) << 16u)"}

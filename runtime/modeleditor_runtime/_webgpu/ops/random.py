@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._interface.node import Node
 from ..._operators.operands import Ints, require_rank, scalar
 from ..kernels import reductions
 from ..kernels.map import Operand, Ramp, elementwise, filled, single
@@ -12,9 +11,7 @@ from ..kernels.rows import softmax
 from ..kernels.scan import scan
 from ..kernels.typed import converted, output_type
 from ..shaders.elements import BOOL, F32, F64, FLOATS, REALS, STORABLE, U32
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View
+from ..tracing import Builder, Host, Node, Tensor, View, operator
 
 
 def _draw(b: Builder, node: Node, formula: str, shape: Ints, seed: float | None, **uniforms: float) -> Tensor:

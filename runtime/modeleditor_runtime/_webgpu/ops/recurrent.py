@@ -16,9 +16,7 @@ from ..kernels.fusion import Epilogue
 from ..kernels.map import Operand, copy, elementwise, filled, map_into, move_axis, on_axis, zeros
 from ..kernels.products.matmul import matmul
 from ..shaders.elements import F32, F32_PAIR, FLOATS, I32, U32
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View, operator
 
 _TYPES = FLOATS | {I32}
 _NAMES = ("Elu", "HardSigmoid", "LeakyRelu", "Sigmoid", "Softplus", "Softsign", "ThresholdedRelu")

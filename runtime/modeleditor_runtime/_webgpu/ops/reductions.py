@@ -10,9 +10,7 @@ from ..kernels import reductions
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.scan import scan
 from ..shaders.elements import F32, FLOATS, I64, NUMBERS, REALS, DType
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View
+from ..tracing import Builder, Host, Tensor, View, operator
 
 Rule = Callable[[DType], Reduction]
 

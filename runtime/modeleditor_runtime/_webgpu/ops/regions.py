@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._interface.node import Node
 from ..._operators.operands import Ints, choose, require_rank, require_shape
 from ..kernels import reductions
 from ..kernels.loops import PIECE, accumulate
@@ -12,9 +11,7 @@ from ..kernels.map import Operand, Ramp, coordinate, elementwise, on_axis
 from ..kernels.reduce import reduce
 from ..kernels.typed import typed
 from ..shaders.elements import F32, FLOATS, I64, U32
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 _BIN = {"row": coordinate(2, 4), "column": coordinate(3, 4)}
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._interface.node import Node
 from ..._operators.kernels import attributes_of
 from ..._operators.operands import with_axis
 from ..._operators.resampling import corner_passes, resamplings
@@ -16,9 +15,7 @@ from ..kernels.loops import accumulate
 from ..kernels.map import Operand, coordinate, dense, elementwise, filled, line_start, on_axis
 from ..kernels.typed import converted, decline_interpolation, is_float, limits, output_type
 from ..shaders.elements import BOOL, F32, U32, DType
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View
+from ..tracing import Builder, Host, Node, Tensor, View, operator
 
 # A neighbour without weight has no say, even if it is infinite.
 _TERM = """

@@ -7,9 +7,7 @@ from ..._operators.operands import require_rank
 from ..kernels.map import reshape
 from ..kernels.products.heads import empty_heads, rotate, split_heads
 from ..shaders.elements import FLOATS, I64
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Tensor, View, operator
 
 
 @operator("RotaryEmbedding", types=FLOATS | {I64})

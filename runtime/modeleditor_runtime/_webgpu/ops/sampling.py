@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..._interface.node import Node
 from ..._operators.kernels import attributes_of
 from ..._operators.operands import int_list
 from ..._operators.resampling import affine_lines, grid_mode
@@ -18,9 +17,8 @@ from ..kernels.map import Operand, Ramp, coordinate, elementwise, move_axis, res
 from ..kernels.products.matmul import matmul
 from ..kernels.typed import converted, decline_interpolation, output_type
 from ..shaders.elements import BOOL, F32, F64, FLOATS, INTEGERS, STORABLE, DType
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View, row_major_strides
+from ..tracing import Builder, Host, Node, Tensor, View, operator
+from ..tracing.tensors import row_major_strides
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _PADDINGS = {"zeros": 0, "border": 1, "reflection": 2}

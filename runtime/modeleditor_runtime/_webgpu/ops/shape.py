@@ -5,9 +5,7 @@ from __future__ import annotations
 from ..._operators.movement import flattened, reshaped, squeezed, unsqueezed
 from ..._operators.operands import Sizes, int_list, int_vector
 from ..kernels import map as maps
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, View
+from ..tracing import Builder, Host, View, operator
 
 
 @operator("Identity")

@@ -6,16 +6,13 @@ import math
 
 import numpy as np
 
-from ..._interface.node import Node
 from ..._operators.operands import scalar, scalar_count
 from ..._operators.requirements import framing, transform_extent
 from ..kernels.fourier import LONGEST_PRECISE, transform, transform_precisely
 from ..kernels.map import Ramp, cast, elementwise, filled, move_axis, reshape
 from ..kernels.typed import output_type
 from ..shaders.elements import F32, F32_PAIR, FLOATS
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View
+from ..tracing import Builder, Host, Node, Tensor, View, operator
 
 
 def _spectrum(

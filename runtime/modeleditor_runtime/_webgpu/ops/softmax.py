@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 
-from ..._interface.node import Node
 from ..._operators.operands import axis_index
 from ..kernels.map import coordinate, elementwise, reshape
 from ..kernels.reductions import position_of_extreme
 from ..kernels.rows import softmax
 from ..shaders.elements import FLOATS, U32
-from ..tracing.builder import Builder
-from ..tracing.registry import operator
-from ..tracing.tensors import Tensor, View
+from ..tracing import Builder, Node, Tensor, View, operator
 
 
 @operator("Softmax", types=FLOATS)

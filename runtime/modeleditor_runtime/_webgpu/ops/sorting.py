@@ -13,9 +13,7 @@ from ..kernels.scan import scan
 from ..kernels.sort import count_below, sort
 from ..kernels.typed import typed
 from ..shaders.elements import I64, REALS, U32, U64
-from ..tracing.builder import Builder, ceil_div
-from ..tracing.registry import operator
-from ..tracing.tensors import Host, Tensor, View
+from ..tracing import Builder, Host, Tensor, View, ceil_div, operator
 
 
 @operator("TopK", types=REALS)

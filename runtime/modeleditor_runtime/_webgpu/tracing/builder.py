@@ -13,6 +13,7 @@ import numpy as np
 from ..._errors import OutOfMemory, Unsupported
 from ..._interface.node import Node
 from ..._interface.raw import to_bytes
+from ..._operators.operands import ceil_div
 from ..device.batches import ELEMENT_WORK
 from ..device.device import Device
 from ..device.tiles import Tiles
@@ -48,10 +49,6 @@ class ValueNeeded(Exception):
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-
-
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
 
 
 class Builder:

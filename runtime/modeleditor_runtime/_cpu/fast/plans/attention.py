@@ -10,14 +10,14 @@ import numpy as np
 
 from ...._interface.fused import ChainStep, encode_steps
 from ...._operators.attention import default_scale
-from ...._operators.kernels import MICROSOFT
+from ...._operators.kernels import MICROSOFT, narrow
 from ...._operators.microsoft import CacheStep, require_multi_head
 from ...._operators.numpy.group_query_attention import cache_extents
 from ...._operators.numpy.rotary import split_heads
 from ...._operators.numpy.scoring import BLOCK_SCORES, Band, score_blocks, unstretched
-from ...._operators.operands import narrow
+from ...._operators.operands import Sizes
 from ...recent import Places, recent_places
-from ..layout import Layout, Sizes
+from ..layout import Layout
 from ..memory import FLOAT32
 from ..native import decoding, rows
 from ..native.tasks import SCRATCH_FLOATS

@@ -10,9 +10,9 @@ import numpy as np
 
 from ...._interface.fused import DOMAIN
 from ...._operators.kernels import attributes_of
-from ...._operators.operands import Sizes, require_shape
+from ...._operators.operands import Sizes, ceil_div, require_shape
 from ...._operators.windows import Windows, conv_transpose_windows, conv_windows, sliding_windows
-from ..layout import Layout, ceil_div, collapse
+from ..layout import Layout, collapse
 from ..native import sources
 from ..native import windows as native
 from ..pool import Launch

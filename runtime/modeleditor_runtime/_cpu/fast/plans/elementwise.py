@@ -12,7 +12,8 @@ import numpy as np
 
 from ...._interface.fused import DOMAIN, FUSIBLE, ChainStep, decode_steps, encode_steps
 from ...._operators.kernels import MICROSOFT
-from ..layout import Layout, ceil_div, collapse
+from ...._operators.operands import ceil_div
+from ..layout import Layout, collapse
 from ..memory import FLOAT32
 from ..native import chain
 from ..pool import Launch

@@ -11,9 +11,9 @@ from ...._interface.fused import DOMAIN, ChainStep, encode_steps
 from ...._operators.kernels import MICROSOFT
 from ...._operators.numpy.fused import elementwise
 from ...._operators.numpy.packing import block_parameters
-from ...._operators.operands import require_rank
+from ...._operators.operands import ceil_div, require_rank
 from ...._operators.requirements import product_shape
-from ..layout import Layout, ceil_div
+from ..layout import Layout
 from ..memory import FLOAT32
 from ..native import matvec, sources
 from ..products import FEW_ROWS, MatrixProduct

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...._operators.kernels import MICROSOFT
 from ...._operators.numpy.normalization import EPSILON, SKIP_EPSILON
-from ...._operators.operands import axis_index
-from ..layout import Layout, ceil_div
+from ...._operators.operands import axis_index, ceil_div
+from ..layout import Layout
 from ..native import rows as native
 from ..pool import Launch
 from ..site import Plan, Site, double_bits, planner

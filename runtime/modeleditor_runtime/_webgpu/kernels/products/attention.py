@@ -9,8 +9,8 @@ from ...._errors import Unsupported
 from ...._operators.attention import default_scale, require_heads
 from ...device.batches import ELEMENT_WORK
 from ...shaders.elements import F32
-from ...tracing.builder import MAX_TRIPS, Builder, ceil_div
-from ...tracing.tensors import Tensor, View
+from ...tracing import Builder, Tensor, View, ceil_div
+from ...tracing.builder import MAX_TRIPS
 from ..map import reshape
 from ..rows import TEAM, team_options
 from .heads import bases, view_uniforms

@@ -13,8 +13,8 @@ from ...._operators.operands import require_shape
 from ...._operators.windows import conv_transpose_windows, conv_windows
 from ...device.batches import ELEMENT_WORK
 from ...shaders.elements import F32, DType
-from ...tracing.builder import MAX_TRIPS, Builder, ceil_div
-from ...tracing.tensors import Packed, Tensor, View
+from ...tracing import Builder, Packed, Tensor, View, ceil_div
+from ...tracing.builder import MAX_TRIPS
 from ...tracing.weights import Layout
 from ..fusion import Epilogue, chain
 from ..map import Operand, on_axis, reshape

@@ -8,8 +8,7 @@ from typing import Any
 from ...._operators.attention import rotary_pairs, shape_by_heads
 from ...._operators.microsoft import CacheStep
 from ...shaders.elements import DType
-from ...tracing.builder import Builder, ceil_div
-from ...tracing.tensors import Shape, Tensor, View
+from ...tracing import Builder, Shape, Tensor, View, ceil_div
 from ..map import reshape
 from .product import in_fours
 

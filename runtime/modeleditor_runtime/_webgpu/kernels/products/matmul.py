@@ -8,8 +8,7 @@ import numpy as np
 
 from ...._operators.requirements import product_shape
 from ...shaders.elements import F32, DType
-from ...tracing.builder import Builder, ceil_div
-from ...tracing.tensors import Packed, Shape, Tensor, View
+from ...tracing import Builder, Packed, Shape, Tensor, View, ceil_div
 from ...tracing.weights import Layout
 from ..fusion import PLAIN, Epilogue
 from ..map import Operand

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from ...device.tiles import Tiles, fitting
 from ...shaders.elements import F32, I32, U32, U64
-from ...tracing.builder import MAX_TRIPS, Builder, ceil_div
-from ...tracing.tensors import Tensor, View, coalesce
+from ...tracing import Builder, Tensor, View, ceil_div
+from ...tracing.builder import MAX_TRIPS
+from ...tracing.tensors import coalesce
 from ..fusion import PLAIN, Epilogue
 from ..reduce import Reduction, reduce
 
