@@ -13,7 +13,6 @@ import numpy as np
 
 from .._errors import OutOfMemory
 from .._forking import forks_waiting, let_forks_pass, no_fork
-from .._interface.node import Node
 from .._interface.provider import Executable, Partition, RunContext, on_host
 from .._operators.kernels import as_outputs, failure
 from .._operators.operands import read_only
@@ -148,7 +147,7 @@ class CpuExecutable(Executable):
 
         steps = self._steps.copy()
         for position in self._arithmetic:
-            if _reads_shape(self._nodes[position]):
+            if self._nodes[position].reads_only_shape:
                 steps[position] = observing(steps[position])
         return steps
 
@@ -177,20 +176,16 @@ def _reader(sources: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
     return itemgetter(slice(sources[0], sources[0] + 1) if sources else slice(0))
 
 
-def _reads_shape(node: Node) -> bool:
-    return node.op_type in ("Shape", "Size") and not node.domain
-
-
 def _remembered_positions(partition: Partition) -> set[int]:
     """The nodes whose results follow from the signature and from the shapes that guards check."""
     known = {*partition.constants, *partition.shape_inputs, ""}
     positions = set()
     for position, node in enumerate(partition.nodes):
-        if node.shape_arithmetic and (_reads_shape(node) or known.issuperset(node.inputs)):
+        if node.shape_arithmetic and (node.reads_only_shape or known.issuperset(node.inputs)):
             known.update(node.outputs)
             positions.add(position)
     # Guards alone would save nothing.
-    return set() if all(_reads_shape(partition.nodes[position]) for position in positions) else positions
+    return set() if all(partition.nodes[position].reads_only_shape for position in positions) else positions
 
 
 def _guard(shape: tuple[int, ...], result: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

@@ -75,7 +75,7 @@ class CpuProvider(Provider):
         weights = sum(getattr(constant, "nbytes", 0) for constant in partition.constants.values())
         always = self._resources.is_forced or weights >= _LARGE_MODEL_BYTES
         sites: list[Site] = []
-        changeable = in_users_memory(partition.constants)
+        constants, changeable = set(partition.constants), in_users_memory(partition.constants)
 
         def kernel_for(node: Node) -> Callable[..., Any]:
             if (node.domain, node.op_type) == ("", "SequenceInsert"):
@@ -84,19 +84,9 @@ class CpuProvider(Provider):
             planner = None if plain else PLANNERS.find(node)
             if planner is None or planner.decline(node):
                 return bind(node)
-            sites.append(
-                Site(
-                    node,
-                    planner,
-                    bind(node),
-                    plan_copy,
-                    self._resources,
-                    partition.constants,
-                    always,
-                    changeable,
-                )
-            )
-            return sites[-1].run
+            site = Site(node, planner, bind(node), plan_copy, self._resources, constants, always, changeable)
+            sites.append(site)
+            return site.run
 
         def release() -> None:
             for site in sites:

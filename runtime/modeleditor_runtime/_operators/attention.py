@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 import math
+from typing import Generic, NamedTuple, TypeVar
 
 from .operands import Shaped, Sizes, require_broadcast, require_rank, require_shape, with_axis
 
 SCORE_STAGES = dict(enumerate(("scaled", "capped", "masked", "weights")))
 """What Attention's last output shows, by qk_matmul_output_mode."""
+Scores = TypeVar("Scores")
+
+
+class Shown(NamedTuple, Generic[Scores]):
+    """Takes the scores at one of the `SCORE_STAGES`."""
+
+    stage: str
+    scores: Scores
+    outside: float = -math.inf
+    """What the masked scores show for the keys that a query's position hides."""
 
 
 def default_scale(head_size: int) -> float:

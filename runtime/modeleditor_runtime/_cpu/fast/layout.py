@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._operators.operands import Sizes
+from ..._operators.operands import Sizes, with_axis
 from .memory import FLOAT32
 
 
@@ -45,12 +45,8 @@ class Layout(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def is_dense(self) -> bool:
-        return self.strides == _row_major_strides(self.shape)
-
     def dense(self) -> Layout:
-        if not self.is_dense:
+        if self.strides != _row_major_strides(self.shape):
             raise NeedsCopy(self)
         return self
 
@@ -69,15 +65,8 @@ class Layout(NamedTuple):
         if outer < 1 or self.shape[axis] % outer:
             raise ValueError("the axis does not divide")
         inner, stride = self.shape[axis] // outer, self.strides[axis]
-        return self._replace(
-            shape=(*self.shape[:axis], outer, inner, *self.shape[axis + 1 :]),
-            strides=(
-                *self.strides[:axis],
-                stride * inner * (outer > 1),
-                stride * (inner > 1),
-                *self.strides[axis + 1 :],
-            ),
-        )
+        strides = with_axis(self.strides, axis, stride * inner * (outer > 1), stride * (inner > 1))
+        return self._replace(shape=with_axis(self.shape, axis, outer, inner), strides=strides)
 
     def swap(self, first: int = -2, second: int = -1) -> Layout:
         order = list(range(self.ndim))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,34 +45,32 @@ class Resources:
     """Those that serve any node of the same kind, so that repeated layers are planned once."""
 
 
+@dataclass(eq=False)
 class Site:
     """Called like the node's NumPy kernel, to which it leaves whatever no plan covers."""
 
-    def __init__(
-        self,
-        node: Node,
-        planner: Kernel,
-        definition: Plan,
-        plan_copy: Callable[[Site, Layout], Plan],
-        resources: Resources,
-        constants: Collection[str],
-        always: bool,
-        changeable: Collection[str] = (),
-    ) -> None:
-        """`changeable` names the constants that lie in the user's memory."""
-        self._changeable = [position for position, name in enumerate(node.inputs) if name in changeable]
+    node: Node
+    planner: Kernel
+    definition: Plan
+    plan_copy: Callable[[Site, Layout], Plan]
+    resources: Resources
+    constants: Collection[str]
+    always: bool
+    changeable: Collection[str] = ()
+    """The constants that lie in the user's memory."""
+
+    def __post_init__(self) -> None:
+        inputs, resources = self.node.inputs, self.resources
+        self._changeable = [position for position, name in enumerate(inputs) if name in self.changeable]
         self._pinned: dict[int, np.ndarray] = {}
-        self.node, self.definition, self.resources = node, definition, resources
         self.threads = resources.threads
         self.empty, self.allocator = resources.arena.empty, resources.arena.allocator
-        self._always = always
-        self._is_constant = [name in constants for name in node.inputs]
-        self._planner, self._plan_copy = planner, plan_copy
-        self._unplanned = planner.traits.get("unplanned", ())
+        self._is_constant = [name in self.constants for name in inputs]
+        self._unplanned = self.planner.traits.get("unplanned", ())
         self._varying = [
             position
-            for position, name in enumerate(node.inputs)
-            if name and name not in constants and position not in self._unplanned
+            for position, name in enumerate(inputs)
+            if name and name not in self.constants and position not in self._unplanned
         ]
         self._plans = recent_places(_PLANS_PER_NODE)
         self._derived: dict[Hashable, Any] = {}
@@ -104,7 +102,7 @@ class Site:
         return self.resources.vector_lanes or native_lanes()
 
     def is_worthwhile(self, work: int) -> bool:
-        return self._always or work >= _WORTH_COMPILING
+        return self.always or work >= _WORTH_COMPILING
 
     def may_pack(self, layout: Layout) -> bool:
         allowed = self.resources.pack_weights and layout.position >= 0 and self._is_constant[layout.position]
@@ -158,7 +156,7 @@ class Site:
     def _kind(self) -> Hashable:
         node = self.node
         outputs, attributes = tuple(map(bool, node.outputs)), tuple(node.attributes.items())
-        return node.domain, node.op_type, node.version, attributes, outputs, self._always, *self._is_constant
+        return node.domain, node.op_type, node.version, attributes, outputs, self.always, *self._is_constant
 
     def _plan(self, inputs: Sequence[Any]) -> Plan | None:
         arrays = [None if position in self._unplanned else x for position, x in enumerate(inputs)]
@@ -169,7 +167,7 @@ class Site:
             layouts = [None if x is None else Layout.of(x, position) for position, x in enumerate(arrays)]
             if inputs[0].dtype in HALF_TYPES and FLOAT32 not in types and not types >= HALF_TYPES:
                 return self._plan_widened(inputs, layouts)
-            if types == {FLOAT32} or self._planner.traits.get("mixed_types"):
+            if types == {FLOAT32} or self.planner.traits.get("mixed_types"):
                 return self._plan_with_copies(layouts)
         except ValueError:
             pass
@@ -178,24 +176,13 @@ class Site:
     def _plan_widened(self, inputs: Sequence[Any], layouts: list[Any]) -> Plan | None:
         """Half types run as float32. Widened weights are kept, and so are not packed as well."""
         half = inputs[0].dtype
-        as_given = self._planner.traits.get("as_given", ())
+        as_given = self.planner.traits.get("as_given", ())
         is_half = [x is not None and x.dtype == half and at not in as_given for at, x in enumerate(inputs)]
         keepers = [self.keeper(("widened", x.position), x) if x else _at_once for x in layouts]
         constants = {
             self.node.inputs[x.position] for x in layouts if x and x.dtype != half and self.may_pack(x)
         }
-        inner = self.derived(
-            "widened",
-            lambda: Site(
-                self.node,
-                self._planner,
-                self.definition,
-                self._plan_copy,
-                self.resources,
-                constants,
-                self._always,
-            ),
-        )
+        inner = self.derived("widened", lambda: replace(self, constants=constants, changeable=()))
 
         def widened(arrays: Sequence[Any]) -> list[Any]:
             operands = zip(arrays, keepers, is_half, strict=True)
@@ -211,7 +198,7 @@ class Site:
 
     def _plan_with_copies(self, layouts: list[Any]) -> Plan | None:
         try:
-            return self._planner.bind(self.node)(self, *layouts)
+            return self.planner.bind(self.node)(self, *layouts)
         except NeedsCopy as request:
             position, is_transposed = request.position, request.is_transposed
         source = layouts[position].swap() if is_transposed else layouts[position]
@@ -221,7 +208,7 @@ class Site:
         plan = self._plan_with_copies(layouts)
         if plan is None:
             return None
-        copy, keep = self._plan_copy(self, source), self.keeper(("copy", position), source)
+        copy, keep = self.plan_copy(self, source), self.keeper(("copy", position), source)
 
         def run(*inputs: Any) -> Any:
             x = inputs[position]

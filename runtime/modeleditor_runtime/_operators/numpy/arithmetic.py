@@ -34,10 +34,16 @@ def _binary(function: np.ufunc) -> Callable[..., Any]:
     return lambda a, b: function(a, b)
 
 
+def _variadic(function: np.ufunc) -> Callable[..., Any]:
+    return in_float32(lambda *operands: functools.reduce(function, operands))
+
+
 for _name, _function in _UNARY.items():
     operator(_name)(_unary(_function))
 for _name, _combine in _BINARY.items():
     operator(_name)(_binary(_combine))
+for _name, _combine in {"Max": np.maximum, "Min": np.minimum, "Sum": np.add}.items():
+    operator(_name)(_variadic(_combine))
 
 
 def _require_nonzero(dividend: Array, divisor: Array) -> None:
@@ -94,24 +100,6 @@ def bit_shift(x: Array, amount: Array, *, direction: str) -> Array:
         return np.where(in_range, np.left_shift(x, amount), 0)
     shifted = np.right_shift(x, amount)
     return shifted if x.dtype.kind == "i" else np.where(in_range, shifted, 0)
-
-
-@operator("Max")
-@in_float32
-def maximum(*operands: Array) -> Array:
-    return functools.reduce(np.maximum, operands)
-
-
-@operator("Min")
-@in_float32
-def minimum(*operands: Array) -> Array:
-    return functools.reduce(np.minimum, operands)
-
-
-@operator("Sum")
-@in_float32
-def add_all(*operands: Array) -> Array:
-    return functools.reduce(np.add, operands)
 
 
 @operator("Mean")

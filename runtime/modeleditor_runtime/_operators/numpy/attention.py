@@ -7,12 +7,12 @@ import functools
 import numpy as np
 
 from ..._interface.node import Node
-from ..attention import SCORE_STAGES, default_scale, key_reach, past_length, require_heads
+from ..attention import SCORE_STAGES, Shown, default_scale, key_reach, past_length, require_heads
 from ..kernels import MICROSOFT, attributes_of, in_float32, narrow, operator
 from ..microsoft import HIDDEN_SCORE, decline_multi_head_attention, padding_mask_shape, require_multi_head
 from ..operands import Array, choose, on_axis, require_shape
 from .rotary import merge_heads, split_heads
-from .scoring import Band, Scoring, Shown, attend
+from .scoring import Band, Scoring, attend
 
 Outputs = tuple[Array, Array, Array, Array | None]
 

@@ -7,13 +7,13 @@ import functools
 import numpy as np
 
 from ..._interface.node import Node
-from ..attention import default_scale
+from ..attention import Shown, default_scale
 from ..kernels import MICROSOFT, in_float32, operator
 from ..microsoft import CacheStep, cache_step, counts_from_first_position, decline_group_query_attention
 from ..operands import Array, require_rank, require_shape
 from .normalization import rms_normalization
 from .rotary import merge_heads, rotate_at, split_heads
-from .scoring import Band, Scoring, Shown, attend
+from .scoring import Band, Scoring, attend
 
 Extents = list[tuple[int, int]]
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..attention import require_heads
+from ..attention import Shown, require_heads
 from ..kernels import narrow
 from ..operands import Array, on_axis, require_broadcast
 from .reduction import largest
@@ -69,15 +68,6 @@ class Scoring(NamedTuple):
     """What a query that sees no key gives: zeros, or NaN."""
 
 
-class Shown(NamedTuple):
-    """Takes the scores when they are "scaled", "capped", "masked" or "weights"."""
-
-    stage: str
-    scores: Array
-    hidden: float = -math.inf
-    """What the masked scores show outside the band."""
-
-
 def score_blocks(outer: int, inner: int, queries: int, keys: int) -> Iterable[tuple[slice, ...]]:
     """Cuts the first three of these axes into blocks of about `BLOCK_SCORES`."""
     room = BLOCK_SCORES // max(keys, 1)
@@ -94,7 +84,12 @@ def score_blocks(outer: int, inner: int, queries: int, keys: int) -> Iterable[tu
 
 
 def attend(
-    q: Array, k: Array, v: Array, scoring: Scoring, bands: Band | Sequence[Band], shown: Shown | None = None
+    q: Array,
+    k: Array,
+    v: Array,
+    scoring: Scoring,
+    bands: Band | Sequence[Band],
+    shown: Shown[Array] | None = None,
 ) -> Array:
     """In the type of `q`. `bands` holds for all sequences, or lists each one's own."""
     require_heads(q, k, v)
@@ -129,7 +124,7 @@ def _part(x: Array | None, block: tuple[slice, ...]) -> Array | None:
 
 
 def _attend_block(
-    q: Array, k: Array, v: Array, rows: slice, band: Band, scoring: Scoring, shown: Shown | None
+    q: Array, k: Array, v: Array, rows: slice, band: Band, scoring: Scoring, shown: Shown[Array] | None
 ) -> Array:
     def show(stage: str) -> None:
         if shown and shown.stage == stage:
@@ -153,7 +148,7 @@ def _attend_block(
         np.copyto(scores, -np.inf, where=hidden)
     show("masked")
     if shown and shown.stage == "masked" and hidden is not None:
-        np.copyto(shown.scores, shown.hidden, "unsafe", hidden)
+        np.copyto(shown.scores, shown.outside, "unsafe", hidden)
     _softmax(scores, scoring)
     show("weights")
     y = weights.reshape(*grouped, weights.shape[3]) @ v[:, :, seen]

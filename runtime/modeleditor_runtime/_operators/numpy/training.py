@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ..kernels import in_float32, narrow, operator
+from ..kernels import attributes_of, in_float32, narrow, operator
 from ..operands import Array, require_one_of, require_shape, scalar
 from ..requirements import require_loss
 from .normalization import log_softmax
@@ -41,22 +42,16 @@ def negative_log_likelihood(
 
 @operator("SoftmaxCrossEntropyLoss")
 @in_float32
+@attributes_of(negative_log_likelihood)
 def softmax_cross_entropy(
-    x: Array,
-    labels: Array,
-    weights: Array | None = None,
-    *,
-    ignore_index: int | None = None,
-    reduction: str = "mean",
+    x: Array, labels: Array, weights: Array | None = None, **attributes: Any
 ) -> tuple[Array, Array]:
     logs = log_softmax(x, axis=1)
-    return negative_log_likelihood(
-        logs, labels, weights, ignore_index=ignore_index, reduction=reduction
-    ), logs
+    return negative_log_likelihood(logs, labels, weights, **attributes), logs
 
 
 def _for_each_tensor(
-    step: Callable[..., tuple[Array, ...]], inputs: Sequence[Array], kinds: int
+    step: Callable[..., tuple[Array, ...]], inputs: Sequence[Array], kinds: int, norm_coefficient: float
 ) -> tuple[Array, ...]:
     """Inputs and outputs are listed kind by kind: all the tensors, then all their gradients, and so on."""
     count, left = divmod(len(inputs), kinds)
@@ -64,7 +59,7 @@ def _for_each_tensor(
         raise ValueError(f"each optimised tensor needs {kinds} inputs, and {len(inputs)} are given")
     results = []
     for x, gradient, *states in (inputs[index::count] for index in range(count)):
-        results.append(step(x, gradient, *states))
+        results.append(step(x, norm_coefficient * x + gradient, *states))
         # Operands broadcast, but ONNX gives each result the shape of the input that it replaces.
         for new, old in zip(results[-1], (x, *states), strict=True):
             require_shape(old, "an optimised tensor or its state", np.shape(new))
@@ -79,11 +74,10 @@ def adagrad(
     pace = scalar(rate, "R") / (1 + scalar(count, "T") * decay_factor)
 
     def step(x: Array, gradient: Array, squares: Array) -> tuple[Array, ...]:
-        gradient = norm_coefficient * x + gradient
         squares = squares + gradient * gradient
         return x - pace * gradient / (np.sqrt(squares) + epsilon), squares
 
-    return _for_each_tensor(step, inputs, 3)
+    return _for_each_tensor(step, inputs, 3, norm_coefficient)
 
 
 @operator("Adam", domain=_TRAINING)
@@ -95,7 +89,6 @@ def adam(
     pace = scalar(rate, "R") * (math.sqrt(1 - beta**done) / (1 - alpha**done) if done > 0 else 1)
 
     def step(x: Array, gradient: Array, velocity: Array, squares: Array) -> tuple[Array, ...]:
-        gradient = norm_coefficient * x + gradient
         velocity = alpha * velocity + (1 - alpha) * gradient
         squares = beta * squares + (1 - beta) * gradient * gradient
         return (
@@ -104,7 +97,7 @@ def adam(
             squares,
         )
 
-    return _for_each_tensor(step, inputs, 4)
+    return _for_each_tensor(step, inputs, 4, norm_coefficient)
 
 
 @operator("Momentum", domain=_TRAINING)
@@ -115,8 +108,7 @@ def momentum(
     pace, gain = scalar(rate, "R"), beta if scalar(count, "T") > 0 else 1
 
     def step(x: Array, gradient: Array, velocity: Array) -> tuple[Array, ...]:
-        gradient = norm_coefficient * x + gradient
         velocity = alpha * velocity + gain * gradient
         return x - pace * (gradient + alpha * velocity if mode == "nesterov" else velocity), velocity
 
-    return _for_each_tensor(step, inputs, 3)
+    return _for_each_tensor(step, inputs, 3, norm_coefficient)

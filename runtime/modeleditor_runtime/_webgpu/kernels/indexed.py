@@ -18,6 +18,12 @@ def out_of_range(size: int) -> str:
     return f"an index is out of range for an axis of size {size}"
 
 
+def checked_positions(b: Builder, x: Operand, size: int, fault: str, *, from_end: bool = False) -> Tensor:
+    """As u32. Each must lie below `size` and, unless it may count `from_end`, not be negative."""
+    formula = typed(f"{'checked_index' if from_end else 'checked_position'}(index_T(x), u.size)", x.dtype)
+    return elementwise(b, formula, U32, {"x": x}, {"size": size}, fault=fault)
+
+
 def take(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """NumPy's `take`."""
     y = b.empty(x.dtype, with_axis(x.shape, axis, *indices.shape))

@@ -33,6 +33,10 @@ class Reduction(NamedTuple):
     finish: str = "a"
     """The result, from the final state `a` and `u.count`."""
 
+    def parameters(self) -> dict[str, Any]:
+        """The fields, as variables of a template."""
+        return {**self._asdict(), "state": ELEMENTS[self.state].wgsl}
+
 
 def reduce(
     b: Builder,
@@ -54,7 +58,7 @@ def reduce(
     uniforms = {**(uniforms or {}), "count": math.prod(x.shape[axis] for axis in axes), "outputs": outputs}
     if outputs and uniforms["count"] > MAX_ELEMENTS:
         raise OutOfMemory(f"{b.node}: it would reduce more than {MAX_ELEMENTS:,} elements to one")
-    reduced, first = sorted(axes), True
+    reduced = sorted(axes)
     while outputs:
         kept_sizes, (kept_strides,) = coalesce([x.shape[a] for a in kept], [[x.strides[a] for a in kept]])
         sizes, (strides,) = coalesce([x.shape[a] for a in reduced], [[x.strides[a] for a in reduced]])
@@ -84,13 +88,9 @@ def reduce(
             work=ELEMENT_WORK * outputs * length,
             team=team,
             nested=team == 1 and pieces == 1 and length > 0 and len(sizes) > 1,
-            state=ELEMENTS[reduction.state].wgsl,
-            identity=reduction.identity,
-            combine=reduction.combine,
-            lift=reduction.lift if first else "x",
-            finish=reduction.finish if pieces == 1 else "a",
+            **reduction._replace(finish=reduction.finish if pieces == 1 else "a").parameters(),
         )
         if pieces == 1:
             break
-        x, kept, reduced, first = target.view(), [0], [1], False
+        x, kept, reduced, reduction = target.view(), [0], [1], reduction._replace(lift="x")
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..device.batches import ELEMENT_WORK
-from ..shaders.elements import ELEMENTS, DType
+from ..shaders.elements import DType
 from ..tracing import Builder, Tensor, View, ceil_div
 from ..tracing.tensors import coalesce
 from .map import Operand, move_axis
@@ -75,9 +75,5 @@ def _dispatch(
         work=ELEMENT_WORK * x.size,
         block=_BLOCK,
         stores=stores,
-        state=ELEMENTS[reduction.state].wgsl,
-        identity=reduction.identity,
-        combine=reduction.combine,
-        lift=reduction.lift,
-        finish=reduction.finish,
+        **reduction.parameters(),
     )

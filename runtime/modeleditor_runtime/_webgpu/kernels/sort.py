@@ -31,22 +31,19 @@ def sort(b: Builder, x: Operand, key: str, count: int | None = None) -> View:
     return items.view().slice(len(rows), 0, count)
 
 
+def bisection(end: str, is_early: str) -> str:
+    """Statements that declare `low`: the first `middle` below `end` that is not early, or else `end`."""
+    return f"""
+      var low = 0u;
+      var high = {end};
+      while (low < high) {{
+        let middle = (low + high) >> 1u;
+        if ({is_early}) {{ low = middle + 1u; }} else {{ high = middle; }}
+      }}"""
+
+
 def count_below(b: Builder, ascending: Tensor, count: int) -> Tensor:
     """For each number up to `count`, exclusive, how many of a sorted u32 vector are below it."""
-    search = """
-      var low = 0u;
-      var high = u.length;
-      while (low < high) {
-        let middle = (low + high) >> 1u;
-        if (load_ascending(middle) < index) { low = middle + 1u; } else { high = middle; }
-      }"""
-    return elementwise(
-        b,
-        "low",
-        U32,
-        {},
-        {"length": ascending.size},
-        shape=[count],
-        statements=search,
-        tables={"ascending": ascending},
-    )
+    search = bisection("u.length", "load_ascending(middle) < index")
+    uniforms, tables = {"length": ascending.size}, {"ascending": ascending}
+    return elementwise(b, "low", U32, {}, uniforms, shape=[count], statements=search, tables=tables)

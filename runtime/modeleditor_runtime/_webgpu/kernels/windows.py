@@ -19,16 +19,17 @@ from .typed import computing_type, limits
 def window_maxima(b: Builder, x: View, windows: Windows) -> Tensor:
     dtype, rule = x.dtype, largest(x.dtype)
     if computing_type(dtype) != F32:
-        return reduce_windows(b, x, windows, rule, dtype, filled(b, np.array(limits(dtype)[0], dtype), ()))
+        return reduce_windows(b, x, windows, rule, dtype, limits(dtype)[0])
     if tuple(windows.padded) != x.shape[2:]:  # ranks can be padded without an infinity
         x, rule = elementwise(b, rule.lift, U32, {"x": x}).view(), rule._replace(lift="x")
-    return reduce_windows(b, x, windows, rule, dtype, zeros(b, x.dtype, ()))
+    return reduce_windows(b, x, windows, rule, dtype)
 
 
 def reduce_windows(
-    b: Builder, x: View, windows: Windows, rule: Reduction, dtype: DType, padding: View, **options: Any
+    b: Builder, x: View, windows: Windows, rule: Reduction, dtype: DType, fill: float = 0, **options: Any
 ) -> Tensor:
-    """`x` is [batch, channel, *spatial]. The options are those of `reduce`."""
+    """`x` is [batch, channel, *spatial], and is padded with `fill`. The options are those of `reduce`."""
+    padding = filled(b, np.array(fill, x.dtype), ()) if fill else zeros(b, x.dtype, ())
     x = pad_constant(b, x, (0, 0, *windows.before), (*x.shape[:2], *windows.padded), padding)
     between, within = (
         [stride * step for stride, step in zip(x.strides[2:], steps, strict=True)]

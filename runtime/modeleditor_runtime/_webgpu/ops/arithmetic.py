@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -161,24 +161,16 @@ def _fold(b: Builder, operands: Sequence[View], rule: Reduction) -> Tensor:
     return result
 
 
-@operator("Max", types=NUMBERS | {F64})
-def maximum(b: Builder, *operands: View) -> Tensor:
-    return _fold(b, operands, reductions.largest(operands[0].dtype))
+def _variadic(op_type: str, rule: Callable[[DType], Reduction], types: Collection[DType]) -> None:
+    @operator(op_type, types=types)
+    def apply(b: Builder, *operands: View) -> Tensor:
+        return _fold(b, operands, rule(operands[0].dtype))
 
 
-@operator("Min", types=NUMBERS | {F64})
-def minimum(b: Builder, *operands: View) -> Tensor:
-    return _fold(b, operands, reductions.smallest(operands[0].dtype))
-
-
-@operator("Sum", types=NUMBERS)
-def add_all(b: Builder, *operands: View) -> Tensor:
-    return _fold(b, operands, reductions.total(operands[0].dtype))
-
-
-@operator("Mean", types=FLOATS)
-def mean(b: Builder, *operands: View) -> Tensor:
-    return _fold(b, operands, reductions.mean(operands[0].dtype))
+_variadic("Max", reductions.largest, NUMBERS | {F64})
+_variadic("Min", reductions.smallest, NUMBERS | {F64})
+_variadic("Sum", reductions.total, NUMBERS)
+_variadic("Mean", reductions.mean, FLOATS)
 
 
 @operator("Clip", since=6, types=FLOATS)

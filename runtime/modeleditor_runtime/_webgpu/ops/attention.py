@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ..._operators import microsoft
-from ..._operators.attention import SCORE_STAGES, key_reach, past_length, require_heads
+from ..._operators.attention import SCORE_STAGES, Shown, key_reach, past_length, require_heads
 from ..._operators.kernels import attributes_of
 from ..._operators.operands import choose, require_shape
 from ..kernels.map import elementwise, reshape
 from ..kernels.padding import concatenate
-from ..kernels.products.attention import Scoring, Shown, attend
+from ..kernels.products.attention import Scoring, attend
 from ..kernels.products.heads import empty_heads, split_heads
 from ..shaders.elements import BOOL, F32, FLOATS, I32, I64, NUMBERS
 from ..tracing import Builder, Node, Tensor, View, operator

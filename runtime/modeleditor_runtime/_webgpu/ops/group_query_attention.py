@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ..._operators import microsoft
+from ..._operators.attention import Shown
 from ..._operators.operands import require_shape
 from ..kernels.map import elementwise
-from ..kernels.products.attention import Scoring, Shown, attend
+from ..kernels.products.attention import Scoring, attend
 from ..kernels.products.heads import empty_heads, grown_cache, rotate, split_heads
 from ..kernels.rows import normalize
 from ..shaders.elements import F32, FLOATS, I32, I64

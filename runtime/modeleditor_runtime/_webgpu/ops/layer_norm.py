@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from ..._operators.kernels import attributes_of
 from ..._operators.operands import axis_index, require_shape
 from ..kernels.map import elementwise
 from ..kernels.rows import normalize
@@ -54,29 +57,6 @@ def rms_normalization(
     return results[::2]
 
 
-def _add_and_normalize(
-    b: Builder,
-    node: Node,
-    terms: tuple[View, View, View | None],
-    scale: View,
-    shift: View | None,
-    epsilon: float,
-    center: bool,
-) -> tuple[Tensor | None, ...]:
-    x, skip, bias = terms
-    require_shape(bias, "bias", x.shape[-1:])
-    operands = {"x": x, "skip": skip} | ({} if bias is None else {"bias": bias})
-    total = elementwise(b, " + ".join(operands), F32, operands, shape=x.shape)
-    statistics = _statistics_type(node, slice(1, 3))
-    axis = axis_index(-1, x.ndim)
-    y, *moments = normalize(
-        b, total, axis, scale, shift, epsilon, center=center, dtype=x.dtype, statistics=statistics
-    )
-    if len(node.outputs) > 3 and x.dtype != F32:
-        total = elementwise(b, "total", x.dtype, {"total": total})
-    return (y, *moments, total) if moments else (y, None, None, total)
-
-
 @operator("SkipLayerNormalization", domain="com.microsoft", types=FLOATS)
 def skip_layer_normalization(
     b: Builder,
@@ -89,18 +69,22 @@ def skip_layer_normalization(
     epsilon: float = 1e-12,
     node: Node,
 ) -> tuple[Tensor | None, ...]:
-    return _add_and_normalize(b, node, (x, skip, bias), gamma, beta, epsilon, center=True)
+    require_shape(bias, "bias", x.shape[-1:])
+    operands = {"x": x, "skip": skip} | ({} if bias is None else {"bias": bias})
+    total = elementwise(b, " + ".join(operands), F32, operands, shape=x.shape)
+    statistics = _statistics_type(node, slice(1, 3))
+    axis, center = axis_index(-1, x.ndim), node.op_type == "SkipLayerNormalization"
+    y, *moments = normalize(
+        b, total, axis, gamma, beta, epsilon, center=center, dtype=x.dtype, statistics=statistics
+    )
+    if len(node.outputs) > 3 and x.dtype != F32:
+        total = elementwise(b, "total", x.dtype, {"total": total})
+    return (y, *moments, total) if moments else (y, None, None, total)
 
 
 @operator("SkipSimplifiedLayerNormalization", domain="com.microsoft", types=FLOATS)
+@attributes_of(skip_layer_normalization)
 def skip_rms_normalization(
-    b: Builder,
-    x: View,
-    skip: View,
-    gamma: View,
-    bias: View | None = None,
-    *,
-    epsilon: float = 1e-12,
-    node: Node,
+    b: Builder, x: View, skip: View, gamma: View, bias: View | None = None, **attributes: Any
 ) -> tuple[Tensor | None, ...]:
-    return _add_and_normalize(b, node, (x, skip, bias), gamma, None, epsilon, center=False)
+    return skip_layer_normalization(b, x, skip, gamma, None, bias, **attributes)

@@ -9,7 +9,7 @@ from ..._operators.operands import Ints, axis_index, axis_indices, require_one_o
 from ..._operators.requirements import channels_per_group
 from ..._operators.windows import sliding_windows
 from ..kernels import reductions
-from ..kernels.map import Operand, elementwise, on_axis, reshape, zeros
+from ..kernels.map import Operand, elementwise, on_axis, reshape
 from ..kernels.reduce import reduce
 from ..kernels.rows import normalize
 from ..kernels.windows import reduce_windows
@@ -140,9 +140,7 @@ def local_response_normalization(
     windows = sliding_windows(
         image.shape[2:], kernel_shape=(before + after + 1, 1), pads=(before, 0, after, 0)
     )
-    sums = reduce_windows(
-        b, image, windows, reductions.norm(2)._replace(finish="a"), F32_PAIR, zeros(b, x.dtype, ())
-    )
+    sums = reduce_windows(b, image, windows, reductions.norm(2)._replace(finish="a"), F32_PAIR)
     return elementwise(
         b,
         "damped(x, sums, u.bias, u.weight, u.beta)",

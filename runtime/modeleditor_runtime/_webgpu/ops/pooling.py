@@ -9,7 +9,7 @@ from ..._operators.kernels import attributes_of
 from ..._operators.operands import Sizes, int_list, require_rank, require_shape
 from ..._operators.windows import Windows, sliding_windows, transposed_windows
 from ..kernels import reductions
-from ..kernels.indexed import out_of_range, scatter_rows
+from ..kernels.indexed import checked_positions, out_of_range, scatter_rows
 from ..kernels.map import Ramp, elementwise, zeros
 from ..kernels.reduce import Reduction, reduce
 from ..kernels.typed import typed
@@ -37,7 +37,7 @@ def _places_of_maxima(b: Builder, x: View, windows: Windows, storage_order: int)
     formula = typed("vec4(key_T(x), ~index, number + 1u)", x.dtype)
     candidates = elementwise(b, formula, U32_QUAD, {"x": x}, ramps={"number": Ramp(strides)})
     best = Reduction(U32_QUAD, "vec4(0u)", "better_candidate(a, b)", finish="i64_from_i32(i32(a.w - 1u))")
-    return reduce_windows(b, candidates.view(), windows, best, I64, zeros(b, U32_QUAD, ()))
+    return reduce_windows(b, candidates.view(), windows, best, I64)
 
 
 @operator("AveragePool", types=FLOATS)
@@ -46,25 +46,15 @@ def average_pool(b: Builder, x: View, *, count_include_pad: int = 0, **attribute
     windows = sliding_windows(x.shape[2:], **attributes)
     counts = b.constant(windows.counts(bool(count_include_pad)).astype(U32))
     rule = reductions.mean(x.dtype, "load_counts(output % u.area)")
-    return reduce_windows(
-        b,
-        x,
-        windows,
-        rule,
-        x.dtype,
-        zeros(b, x.dtype, ()),
-        tables={"counts": counts},
-        uniforms={"area": counts.size},
-    )
+    tables, uniforms = {"counts": counts}, {"area": counts.size}
+    return reduce_windows(b, x, windows, rule, x.dtype, tables=tables, uniforms=uniforms)
 
 
 @operator("LpPool", since=2, types=FLOATS)
 @attributes_of(sliding_windows)
 def lp_pool(b: Builder, x: View, *, p: int = 2, **attributes: Any) -> Tensor:
     windows = sliding_windows(x.shape[2:], **attributes)
-    return reduce_windows(
-        b, x, windows, reductions.norm(p), x.dtype, zeros(b, x.dtype, ()), uniforms={"p": float(p)}
-    )
+    return reduce_windows(b, x, windows, reductions.norm(p), x.dtype, uniforms={"p": float(p)})
 
 
 def _whole_image(b: Builder, x: View, rule: Reduction, **uniforms: float) -> Tensor:
@@ -96,12 +86,5 @@ def max_unpool(
     windows = transposed_windows(x.shape[2:], kernel_shape=kernel_shape, pads=pads, strides=strides)
     shape = x.shape[:2] + windows.input if output_shape is None else int_list(output_shape)
     size = math.prod(shape)
-    places = elementwise(
-        b,
-        "checked_index(index_i64(x), u.size)",
-        U32,
-        {"x": indices},
-        {"size": size},
-        fault=out_of_range(size),
-    )
+    places = checked_positions(b, indices, size, out_of_range(size), from_end=True)
     return scatter_rows(b, zeros(b, x.dtype, [size, 1]), places, x).reshape(shape)

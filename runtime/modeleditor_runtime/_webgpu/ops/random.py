@@ -9,6 +9,7 @@ from ..kernels import reductions
 from ..kernels.map import Operand, Ramp, elementwise, filled, single
 from ..kernels.rows import softmax
 from ..kernels.scan import scan
+from ..kernels.sort import bisection
 from ..kernels.typed import converted, output_type
 from ..shaders.elements import BOOL, F32, F64, FLOATS, REALS, STORABLE, U32
 from ..tracing import Builder, Host, Node, Tensor, View, operator
@@ -73,14 +74,8 @@ def multinomial(
     if not classes and rows * sample_size:
         raise ValueError("there are no classes to draw from")
     chances = softmax(b, elementwise(b, "x", F32, {"x": logits}).view(), 1)
-    search = """
-      let drawn = random_uniform(key, index) * load_totals(line + u.classes - 1u);
-      var low = 0u;
-      var high = u.classes - 1u;
-      while (low < high) {
-        let middle = (low + high) >> 1u;
-        if (load_totals(line + middle) <= drawn) { low = middle + 1u; } else { high = middle; }
-      }"""
+    search = "let drawn = random_uniform(key, index) * load_totals(line + u.classes - 1u);"
+    search += bisection("u.classes - 1u", "load_totals(line + middle) <= drawn")
     return elementwise(
         b,
         converted("low", U32, output_type(node)),

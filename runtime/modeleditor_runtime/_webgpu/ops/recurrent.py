@@ -13,6 +13,7 @@ from ..._operators.operands import require_shape
 from ..._operators.recurrent import NamedActivation, recurrent_layer
 from ..kernels.activations import ACTIVATIONS, Activation
 from ..kernels.fusion import Epilogue
+from ..kernels.indexed import checked_positions
 from ..kernels.map import Operand, copy, elementwise, filled, map_into, move_axis, on_axis, zeros
 from ..kernels.products.matmul import matmul
 from ..shaders.elements import F32, F32_PAIR, FLOATS, I32, U32
@@ -139,14 +140,8 @@ def _unroll(
 def _checked_lengths(b: Builder, lengths: View | None, steps: int) -> Operand:
     if lengths is None:
         return filled(b, np.array(steps, U32), ())
-    return elementwise(
-        b,
-        "checked_position(x, u.steps + 1u)",
-        U32,
-        {"x": on_axis(b, lengths, 0, 2)},
-        {"steps": steps},
-        fault=f"sequence_lens must lie between 0 and {steps}",
-    )
+    fault = f"sequence_lens must lie between 0 and {steps}"
+    return checked_positions(b, on_axis(b, lengths, 0, 2), steps + 1, fault)
 
 
 @operator("RNN", since=7, types=_TYPES)

@@ -6,10 +6,10 @@ from typing import Any
 
 from ..._operators.operands import Ints, choose, require_rank, require_shape
 from ..kernels import reductions
+from ..kernels.indexed import checked_positions
 from ..kernels.loops import PIECE, accumulate
 from ..kernels.map import Operand, Ramp, coordinate, elementwise, on_axis
 from ..kernels.reduce import reduce
-from ..kernels.typed import typed
 from ..shaders.elements import F32, FLOATS, I64, U32
 from ..tracing import Builder, Node, Tensor, View, operator
 
@@ -65,14 +65,8 @@ def _pool_regions(
     )
     in_pieces = reductions.largest(U32)._replace(finish=f"(a + {PIECE - 1}u) / {PIECE}u")
     most = PIECE * int(b.read(reduce(b, counts, range(4), in_pieces, U32)))
-    operands["image"] = elementwise(
-        b,
-        typed("checked_position(index_T(x), u.batch)", images.dtype),
-        U32,
-        {"x": on_axis(b, images, 0, 4)},
-        {"batch": batch},
-        fault=f"a region names an image outside a batch of {batch}",
-    )
+    fault = f"a region names an image outside a batch of {batch}"
+    operands["image"] = checked_positions(b, on_axis(b, images, 0, 4), batch, fault)
     pooled = accumulate(
         b,
         reductions.largest(F32) if maximum else reductions.total(F32),

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ..._operators.kernels import attributes_of
 from ..._operators.operands import scalar, scalar_count
 from ..._operators.requirements import framing, transform_extent
 from ..kernels.fourier import LONGEST_PRECISE, transform, transform_precisely
@@ -61,17 +62,10 @@ def dft_by_attribute(
 
 
 @operator("DFT", since=20, types=FLOATS)
-def dft(
-    b: Builder,
-    x: View,
-    length: Host | None = None,
-    axis: Host | None = None,
-    *,
-    inverse: int = 0,
-    onesided: int = 0,
-) -> View:
+@attributes_of(dft_by_attribute)
+def dft(b: Builder, x: View, length: Host | None = None, axis: Host | None = None, **attributes: int) -> View:
     along = -2 if axis is None else scalar(axis, "axis")
-    return dft_by_attribute(b, x, length, axis=along, inverse=inverse, onesided=onesided)
+    return dft_by_attribute(b, x, length, axis=along, **attributes)
 
 
 @operator("STFT", types=FLOATS)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._errors import InvalidArgument
 from ..._interface.node import Node
+from ..._operators.kernels import evaluate
 from ..kernels.map import dense
 from ..shaders.elements import ELEMENTS, packed_size
 from ..tracing.builder import Builder, Dispatch
@@ -19,8 +20,6 @@ from ..tracing.recordings import Recordings, is_same_value, node_kind
 from ..tracing.registry import REGISTRY, Form, input_forms
 from ..tracing.tensors import Packed, Storage, Tensor, View
 from ..tracing.weights import Weight
-
-_READ_ONLY_THE_SHAPE = ("Shape", "Size")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +38,7 @@ class _Call:
 
 def _prepare(node: Node) -> _Call:
     if node.shape_arithmetic:
-        form: Form = "view" if node.op_type in _READ_ONLY_THE_SHAPE else "host"
+        form: Form = "view" if node.reads_only_shape else "host"
         return _Call(node, None, [form] * len(node.inputs))
     kernel = REGISTRY.find(node)
     assert kernel is not None
@@ -159,10 +158,8 @@ def _take(b: Builder, values: dict[str, Any], name: str, form: Form) -> Any:
 
 
 def _evaluate_on_host(node: Node, operands: Sequence[Any]) -> list[np.ndarray]:
-    from ..._operators.kernels import evaluate
-
     arrays: list[Any]
-    if node.op_type in _READ_ONLY_THE_SHAPE:
+    if node.reads_only_shape:
         arrays = [np.broadcast_to(np.False_, operands[0].shape)]
     else:
         arrays = [operand.value if isinstance(operand, Tensor) else operand for operand in operands]

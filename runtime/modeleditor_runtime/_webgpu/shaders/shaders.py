@@ -33,10 +33,6 @@ class Binding(NamedTuple):
     def type(self) -> str:
         return self.element.wgsl
 
-    @property
-    def category(self) -> str:
-        return self.element.category
-
 
 class ShaderKey(NamedTuple):
     """All that a shader's source depends on. Sizes are not among it."""

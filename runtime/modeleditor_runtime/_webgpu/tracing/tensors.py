@@ -37,8 +37,21 @@ class Storage:
         return self.memory is None and self.input_index is None and self.data is None
 
 
+class _Placeholder:
+    __slots__ = ()
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
 @dataclass(eq=False, slots=True)
-class Tensor:
+class Tensor(_Placeholder):
     """A contiguous, row-major tensor."""
 
     storage: Storage
@@ -48,14 +61,6 @@ class Tensor:
     """In ONNX's byte layout, which differs from a word per element for types narrower than 32 bits."""
     value: np.ndarray | None = None
     """The contents, if the plan knows them: shape arithmetic, and small weights."""
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
     @property
     def element(self) -> Element:
@@ -71,7 +76,7 @@ class Tensor:
 
 
 @dataclass(eq=False, slots=True)
-class View:
+class View(_Placeholder):
     """A strided window on a tensor, in elements. It costs nothing until something needs it contiguous."""
 
     base: Tensor
@@ -82,14 +87,6 @@ class View:
     @property
     def dtype(self) -> DType:
         return self.base.dtype
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
     @property
     def element(self) -> Element:

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from ...._errors import Unsupported
-from ...._operators.attention import default_scale, require_heads
+from ...._operators.attention import Shown, default_scale, require_heads
 from ...device.batches import ELEMENT_WORK
 from ...shaders.elements import F32
 from ...tracing import Builder, Tensor, View, ceil_div
@@ -44,17 +44,8 @@ class Scoring(NamedTuple):
     """What a query that sees no key gives: zeros, or NaN."""
 
 
-class Shown(NamedTuple):
-    """Takes the scores at one stage of attention/weights.wgsl."""
-
-    stage: str
-    scores: Tensor
-    outside: float = -math.inf
-    """What the masked scores show for the keys that a query's position hides."""
-
-
 def attend(
-    b: Builder, q: View, k: View, v: View, target: View, scoring: Scoring, shown: Shown | None = None
+    b: Builder, q: View, k: View, v: View, target: View, scoring: Scoring, shown: Shown[Tensor] | None = None
 ) -> None:
     require_heads(q, k, v)
     batch, heads, queries, size = q.shape

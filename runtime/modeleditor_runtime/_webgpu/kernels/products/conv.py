@@ -18,7 +18,8 @@ from ...tracing.builder import MAX_TRIPS
 from ...tracing.weights import Layout
 from ..fusion import Epilogue, chain
 from ..map import Operand, on_axis, reshape
-from ..reduce import Reduction, reduce
+from ..reduce import reduce
+from ..reductions import total
 from .matmul import matmul, matrix_source, swap_last_axes
 from .product import Source, product
 
@@ -122,4 +123,4 @@ def convolve_transposed(
         work=ELEMENT_WORK * math.prod(shape) * math.prod(reach),
         dilated=max(dilations) > 1,
     )
-    return result if pieces == 1 else reduce(b, result, [0], Reduction(F32, "0.0", "a + b"), x.dtype)
+    return result if pieces == 1 else reduce(b, result, [0], total(F32), x.dtype)

@@ -13,19 +13,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...device.tiles import Tiles, fitting
-from ...shaders.elements import F32, I32, U32, U64
 from ...tracing import Builder, Tensor, View, ceil_div
 from ...tracing.builder import MAX_TRIPS
 from ...tracing.tensors import coalesce
+from .. import reductions
 from ..fusion import PLAIN, Epilogue
-from ..reduce import Reduction, reduce
+from ..reduce import reduce
 
-_SUMS = {
-    "f32": Reduction(F32, "0.0", "a + b"),
-    "i32": Reduction(I32, "0", "a + b"),
-    "u32": Reduction(U32, "0u", "a + b"),
-    "vec2<u32>": Reduction(U64, "vec2(0u)", "add64(a, b)"),
-}
 _LONGEST_DEPTH = 16384
 _SHORT_SUM = 512
 _ENOUGH_WORKGROUPS = 32
@@ -96,7 +90,7 @@ def product(
     tap_piece = max(min(taps, most_taps), 1)
     pieces = [ceil_div(taps, tap_piece) or 1, ceil_div(depth, depth_piece) or 1]
     split = math.prod(pieces) > 1
-    total = _SUMS[target.element.wgsl]
+    total = reductions.total(target.dtype)
     y = b.empty(total.state, [math.prod(pieces), *target.shape]).view() if split else target
     fused = PLAIN if split else epilogue
 

@@ -14,7 +14,7 @@ fn run(thread: u32) {
   if (turned) {
     {% if positions is defined %}
     let given = load_positions(u.positions_offset + g0 * {{ positions_strides[0] }} + g2 * {{ positions_strides[1] }});
-    let position = {{ "i32_from_i64_clamped(given)" if positions.category == "int64" else "given" }};
+    let position = {{ "i32_from_i64_clamped(given)" if positions.element.category == "int64" else "given" }};
     var row = u32(position) + g2 * u.counting{{ " + select(0u, u.cache_rows, position < 0)" if wrapping }};
     {% if extents is defined %}
     if (row >= u.cache_rows && load_extents(2u * g0) + i32(g2) >= load_extents(2u * g0 + 1u)) { row = 0u; }

@@ -24,7 +24,7 @@ fn mask_at(batch: u32, head: u32, query: u32, key: u32) -> vec2<f32> {
   {% set strides = lists[name ~ "_strides"] %}
   let {{ name }} = load_{{ name }}(u.{{ name }}_offset + batch * {{ strides[0] }} + head * {{ strides[1] }}
     + query * {{ strides[2] }} + key * {{ strides[3] }});
-  {% if tensors[name].category == "bool" %}
+  {% if tensors[name].element.category == "bool" %}
   mask.y += select(-1.4e38, 0.0, {{ name }} != 0u);
   {% else %}
   mask += vec2({{ name }}, select(0.125 * {{ name }}, -1.4e38, is_minus_inf({{ name }})));
