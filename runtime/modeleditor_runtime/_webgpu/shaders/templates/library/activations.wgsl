@@ -2,8 +2,6 @@
 
 fn max_nan(a: f32, b: f32) -> f32 { return select(select(b, a, a > b), a, is_nan(a)); }
 
-fn min_nan(a: f32, b: f32) -> f32 { return select(select(b, a, a < b), a, is_nan(a)); }
-
 fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
 
 fn clip(x: f32, low: f32, high: f32) -> f32 { return keep_nan(x, min(max(x, low), high)); }
