@@ -17,6 +17,7 @@ AREAS = {
     "shared": (
         "_operators/numpy/*.py",
         "_operators/attention.py",
+        "_operators/kernels.py",
         "_operators/movement.py",
         "_operators/recurrent.py",
         "_operators/requirements.py",
