@@ -35,5 +35,5 @@ def test_a_provider_takes_its_own_choice_unless_the_brackets_make_it(
     backend = RuntimeBackend(provider, brackets)
     applied = backend.applicable(MODEL, BOTH)
     assert applied.changes() == ({} if brackets else options)
-    assert backend.providers(MODEL, applied) == [(provider, options)]
+    assert backend.providers(applied) == [(provider, options)]
     assert repr(options) in backend.script(MODEL, applied).opening[-1]

@@ -235,9 +235,7 @@ def test_deep_draws_new_cases_until_its_budget_is_spent(run, monkeypatch):
     ticking = type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
     monkeypatch.setattr(bench, "time", ticking)
     monkeypatch.setattr(suite, "time", ticking)
-    monkeypatch.setitem(
-        suite.PROFILES, "deep", dataclasses.replace(suite.PROFILES["deep"], cases=10, large=0)
-    )
+    monkeypatch.setitem(jobs.PROFILES, "deep", dataclasses.replace(jobs.PROFILES["deep"], cases=10, large=0))
     drawn, draw = [], jobs.draw
     monkeypatch.setattr(jobs, "draw", lambda origin: drawn.append(origin.index) or draw(origin))
     run("none", profile="deep", cases=None, seconds=60)

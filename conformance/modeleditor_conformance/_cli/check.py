@@ -5,10 +5,11 @@ from __future__ import annotations
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from . import options
 from .terminal import echo
 
 if TYPE_CHECKING:
@@ -29,20 +30,14 @@ def _parse_dims(context: click.Context, parameter: click.Parameter, texts: tuple
 
 @click.command("check")
 @click.argument("model", type=_FILE)
-@click.option("--target", "targets", multiple=True, metavar="T", help="A target; repeatable. Default: cpu.")
+@options.targets(help="A target; repeatable. Default: cpu.")
 @click.option("--inputs", type=_FILE, help="A .npz file of inputs. Those it lacks are made up.")
 @click.option(
     "--dim", "dims", multiple=True, callback=_parse_dims, metavar="NAME=N", help="Size a dimension."
 )
 @click.option("--against", type=_FILE, help="Another model, whose outputs must be the same.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For made-up inputs.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=600,
-    show_default=True,
-    help="Seconds for each run.",
-)
+@options.timeout(type=click.FloatRange(0, min_open=True), default=600, help="Seconds for each run.")
 @click.option(
     "--memory",
     type=click.IntRange(1),
@@ -50,24 +45,8 @@ def _parse_dims(context: click.Context, parameter: click.Parameter, texts: tuple
     show_default=True,
     help="MiB of intermediate values at a time.",
 )
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="check-report",
-    show_default=True,
-    help="Where the report goes.",
-)
-def command(
-    model: Path,
-    targets: tuple[str, ...],
-    inputs: Path | None,
-    dims: dict[str, int],
-    against: Path | None,
-    seed: int,
-    timeout: float,
-    memory: int,
-    out: Path,
-) -> None:
+@options.out(default="check-report")
+def command(model: Path, targets: tuple[str, ...], memory: int, out: Path, **same: Any) -> None:
     """Find the first node of MODEL that a target gets wrong.
 
     Exits with 0 if nothing is wrong, 1 if something is, and 2 if the check could not run.
@@ -86,13 +65,9 @@ def command(
         results = check(
             model,
             targets,
-            inputs=inputs,
-            dims=dims,
-            against=against,
-            seed=seed,
-            timeout=timeout,
             memory=memory * 2**20,
             progress=lambda step: status.update(Text(printable(step))),
+            **same,
         )
     results.runs[0].command = shlex.join(["modeleditor", *sys.argv[1:]])
     index = render_report(results, out)

@@ -13,6 +13,8 @@ from typing import Any
 
 import click
 
+from . import options
+
 DEFAULT_TARGETS = ("cpu", "webgpu")
 _DEEP_SECONDS = 3600.0
 _MOST_WORKERS_BY_DEFAULT = 8
@@ -42,7 +44,7 @@ def _gateways(workers: int | None, remotes: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @click.command("conformance")
-@click.option("--target", "targets", multiple=True, metavar="T", help="Repeatable. Default: cpu and webgpu.")
+@options.targets(help="Repeatable. Default: cpu and webgpu.")
 @click.option(
     "--op", "patterns", multiple=True, metavar="OP", help="Such as Conv, 'Reduce*' or graph. Repeatable."
 )
@@ -62,21 +64,9 @@ def _gateways(workers: int | None, remotes: tuple[str, ...]) -> tuple[str, ...]:
     "--baseline", type=click.Path(path_type=Path), metavar="DIR", help="The folder of known findings."
 )
 @click.option("--update-baseline", is_flag=True, help="Add the new findings to it, and drop the fixed.")
-@click.option("--fail-fast", is_flag=True, help="Stop searching at the first new finding.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86400, min_open=True),
-    default=30,
-    show_default=True,
-    help="Seconds for a case.",
-)
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="conformance-report",
-    show_default=True,
-    help="Where the report goes.",
-)
+@click.option("--fail-fast", "stop_at_first", is_flag=True, help="Stop searching at the first new finding.")
+@options.timeout(help="Seconds for a case.")
+@options.out(default="conformance-report")
 def command(out: Path, list_only: bool, **given: Any) -> None:
     """Test targets with generated models, shrink what fails, and write a report.
 
@@ -130,7 +120,6 @@ def _plan(
     budget: float | None,
     workers: int | None,
     remotes: tuple[str, ...],
-    fail_fast: bool,
     **same: Any,
 ) -> Any:
     from .._running.plan import Plan
@@ -144,6 +133,5 @@ def _plan(
         seed=seed if seed is not None else secrets.randbelow(10**9) if deep else 0,
         seconds=budget or (_DEEP_SECONDS if deep and same["cases"] is None else None),
         gateways=_gateways(workers, remotes),
-        stop_at_first=fail_fast,
         **same,
     )

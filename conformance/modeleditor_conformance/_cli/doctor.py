@@ -8,14 +8,14 @@ from importlib import metadata
 
 import click
 
+from . import options
 from .terminal import echo
 
 _PACKAGES = ("modeleditor", "onnx", "numpy", "wgpu", "hypothesis")
-_PROBE = '<ir_version: 10, opset_import: ["": 21]> probe (float[4] x) => (float[4] y) { y = Relu(x) }'
 
 
 @click.command("doctor")
-@click.option("--target", "targets", multiple=True, metavar="T", help="Try only this one. Repeatable.")
+@options.targets(help="Try only this one. Repeatable.")
 def command(targets: tuple[str, ...]) -> None:
     """List the WebGPU adapters, and run a small model on each target.
 
@@ -44,15 +44,15 @@ def command(targets: tuple[str, ...]) -> None:
 
 def _try_target(name: str) -> tuple[bool, str]:
     import numpy as np
-    import onnx.parser
 
     from .._cases.variants import identical
     from .._errors import TargetUnavailable
     from .._targets import open_target
+    from .._targets.backend import probe_model
 
     try:
         with open_target(name) as target:
-            outcome = target.run(onnx.parser.parse_model(_PROBE), {"x": np.array([-1, 1, 2, 3], np.float32)})
+            outcome = target.run(probe_model(4), {"x": np.array([-1, 1, 2, 3], np.float32)})
     except TargetUnavailable as error:
         return False, str(error).removeprefix(f"target {name} cannot start: ")
     if outcome.verdict is not None:

@@ -6,21 +6,14 @@ from pathlib import Path
 
 import click
 
+from . import options
 from .terminal import echo
 
 
 @click.command("replay")
 @click.argument("case", type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "--target", "targets", multiple=True, metavar="T", help="Repeatable. Default: the one that failed."
-)
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86400, min_open=True),
-    default=30,
-    show_default=True,
-    help="In seconds.",
-)
+@options.targets(help="Repeatable. Default: the one that failed.")
+@options.timeout(help="In seconds.")
 def command(case: Path, targets: tuple[str, ...], timeout: float) -> None:
     """Run CASE again: a finding's folder in a report, or its case.json.
 

@@ -20,11 +20,10 @@ from .._targets import Target, open_target
 class Settings:
     targets: tuple[str, ...]
     timeout: float
-    effort: int
+    profile: str
     seconds: float = math.inf
     """Time left. After it, searches draw no more cases and shrinking stops."""
     baselines: Mapping[str, Baseline] = field(default_factory=dict)
-    profile: str = ""
     stop_at_first: bool = False
     """Whether a search ends at the first failure that no baseline accounts for."""
 

@@ -79,10 +79,8 @@ def _note_failure(
             return known.finding.key
     # No deadline: a failure that is not cut down to its cause would get a key that no baseline lists.
     reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause()
-    identity, rank = (
-        (target.name, reduced.cause.key),
-        (reduced.size[0], not reduced.is_gross, reduced.size[1]),
-    )
+    identity = target.name, reduced.cause.key
+    rank = reduced.size[0], not reduced.is_gross, reduced.size[1]
     known = seen.get(identity)
     if known is None or rank < known.rank:
         # This stands in the report if the run ends before the shrinking.

@@ -184,9 +184,8 @@ class Shrink:
             return result if result.verdict == self.suspect.finding.verdict else None
 
         def shrinker(failure: Examination, isolated: bool = False) -> Shrinker:
-            return Shrinker(
-                target, failure, effort=bench.settings.effort, deadline=deadline, isolated=isolated
-            )
+            effort = PROFILES[bench.settings.profile].effort
+            return Shrinker(target, failure, effort=effort, deadline=deadline, isolated=isolated)
 
         subject = Subject(drawn.trial)
         failure = examine(target, subject)

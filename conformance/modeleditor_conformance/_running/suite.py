@@ -16,7 +16,7 @@ from modeleditor_reports import Finding, Results, Run, merge_results
 from modeleditor_reports.internal import DECLINED, FAILURES, JUDGED
 
 from .._errors import ConformanceError
-from .._findings.baselines import Baseline, Entry
+from .._findings.baselines import Baseline
 from .._findings.passes import CaseName
 from .._generators import labels
 from .._generators.possible import possible
@@ -24,7 +24,6 @@ from .._targets.catalogue import parse_spec
 from .bench import Bench, Product, Regression, Settings, Suspect
 from .jobs import RECHECKS_PAST_THE_BUDGET, Job, Recheck, Replay, Search, Shrink, carry_out
 from .plan import GRAPH_LABEL, Plan, case_counts, searches, select_labels
-from .profiles import PROFILES
 
 Progress = Callable[[str, int, int, int], None]  # stage, done, total, findings that no baseline lists
 
@@ -61,6 +60,13 @@ class Suite:
             planned=sorted({search.label for search in searches(plan, self.selected)}),
             facts={name: metadata.version(name) for name in ("modeleditor", "onnx", "numpy")}
             | {"python": platform.python_version(), "platform": platform.platform()},
+        )
+        self._settings = Settings(
+            self.targets,
+            plan.timeout,
+            plan.profile,
+            baselines=self.baselines,
+            stop_at_first=plan.stop_at_first,
         )
         self._progress = progress
         self._parts: list[Results] = []
@@ -151,11 +157,8 @@ class Suite:
                 if finding.status == "new":
                     finding.status, finding.note = "known", ACCEPTED
 
-    def _entry(self, target: str, key: str) -> Entry | None:
-        return self.baselines[target].find(key) if self.baselines else None
-
     def _as_listed(self, finding: Finding, key: str) -> Finding:
-        entry = self._entry(finding.target, key)
+        entry = self._settings.entry(finding.target, key)
         if entry is None or finding.status != "new":
             return dataclasses.replace(finding, key=key)
         return dataclasses.replace(finding, key=entry.key, status="known", note=entry.note)
@@ -166,12 +169,15 @@ class Suite:
             (target, key): regression
             for (target, key), regression in self._regressions.items()
             if (cause := regression.cause) is None
-            or self._entry(target, self._shrunk.get((target, cause), cause))
+            or self._settings.entry(target, self._shrunk.get((target, cause), cause))
         }
 
+    def _unlisted(self) -> list[tuple[str, str]]:
+        """The suspects that no baseline accounts for."""
+        return sorted(identity for identity in self._suspects if self._settings.entry(*identity) is None)
+
     def _news(self) -> int:
-        unlisted = sum(self._entry(*identity) is None for identity in self._suspects)
-        return unlisted + len(self._unexplained_regressions())
+        return len(self._unlisted()) + len(self._unexplained_regressions())
 
     def _rechecks(self) -> list[Recheck]:
         """Only the recorded cases can show that a known fault has grown, or that support is lost."""
@@ -197,11 +203,7 @@ class Suite:
         ]
 
     def _unexplained(self) -> list[Suspect]:
-        return [
-            suspect
-            for identity, suspect in sorted(self._suspects.items())
-            if identity not in self._shrunk and self._entry(*identity) is None
-        ]
+        return [self._suspects[identity] for identity in self._unlisted() if identity not in self._shrunk]
 
     def _found_enough(self) -> bool:
         return self.plan.stop_at_first and self._news() > 0
@@ -229,16 +231,7 @@ class Suite:
     def _carry_out(self, stage: str, jobs: Sequence[Job], seconds: float) -> None:
         if not jobs or (seconds <= 0 and isinstance(jobs[0], Shrink)):
             return
-        effort = PROFILES[self.plan.profile].effort
-        settings = Settings(
-            self.targets,
-            self.plan.timeout,
-            effort,
-            seconds,
-            self.baselines,
-            self.plan.profile,
-            self.plan.stop_at_first,
-        )
+        settings = dataclasses.replace(self._settings, seconds=seconds)
         done, total = 0, sum(map(_units, jobs))
 
         def receive(job: Job, product: Product) -> bool:

@@ -2,15 +2,6 @@
 
 from .backend import Backend, Outcome, Placement, Script
 from .catalogue import target_names
-from .workers.process import DEFAULT_TIMEOUT, Target, open_target
+from .workers.process import Target, open_target
 
-__all__ = [
-    "DEFAULT_TIMEOUT",
-    "Backend",
-    "Outcome",
-    "Placement",
-    "Script",
-    "Target",
-    "open_target",
-    "target_names",
-]
+__all__ = ["Backend", "Outcome", "Placement", "Script", "Target", "open_target", "target_names"]

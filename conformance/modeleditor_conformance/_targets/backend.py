@@ -59,11 +59,7 @@ class Script:
 
 
 class NotApplicable(Exception):
-    """The target documents that it cannot apply this field of the variation to this model."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.name = name
+    """The target documents that it cannot apply the named field of the variation to this model."""
 
 
 class Backend(ABC):
@@ -111,3 +107,11 @@ class Backend(ABC):
 
     def shut_down(self) -> None:  # noqa: B027 - optional
         """Free what the backend itself holds."""
+
+
+def probe_model(size: int = 1) -> ModelProto:
+    """`y = Relu(x)`, which any target that works can run."""
+    from onnx.parser import parse_model
+
+    graph = f"probe (float[{size}] x) => (float[{size}] y) {{ y = Relu(x) }}"
+    return parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')

@@ -7,13 +7,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-import onnx.parser
 from onnx import ModelProto, helper
 
 from ..._cases.trial import KERNEL_CHOICES, Feeds, Variation
 from ..._cases.variants import all_nodes, movable_weights
 from ..._errors import TargetUnavailable
-from ..backend import THREADS_VARIABLE, Placement, Refusal, Script
+from ..backend import THREADS_VARIABLE, Placement, Refusal, Script, probe_model
 from . import recipes
 from .sessions import Preparation, SessionBackend, forced_node_names
 
@@ -21,7 +20,6 @@ _CPU = "CPUExecutionProvider"
 _WEBGPU = "WebGpuExecutionProvider"
 _SOFTWARE_ADAPTER = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 _INSTALL = "pip install onnxruntime onnxruntime-ep-webgpu"
-_PROBE = '<ir_version: 10, opset_import: ["": 21]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
 _PACKED_TYPE = re.compile(r"\((bfloat16|float[468]|u?int[24]\b)")
 
 # onnxruntime reports most of its declared limits as plain failures, in these words.
@@ -55,7 +53,7 @@ class OrtBackend(SessionBackend):
         if self.library or self.provider not in onnxruntime.get_available_providers():
             self.device = self._plugin_device()
         # While one session lives, a provider keeps its device and its compiled shaders.
-        self.first_session = self.open(onnx.parser.parse_model(_PROBE), Variation(), Path())
+        self.first_session = self.open(probe_model(), Variation(), Path())
         if self.provider not in self.first_session.get_providers():
             raise TargetUnavailable(f"onnxruntime could not start {self.provider}")
 
@@ -150,12 +148,7 @@ class OrtBackend(SessionBackend):
         return "unsupported" if _DECLINED.search(str(error)) else super().classify(error)
 
     def script(self, model: ModelProto, variation: Variation) -> Script:
-        steps = self.steps(model, variation)
-        script = Script(
-            imports=["import onnxruntime as ort"],
-            opening=self.preparation_lines(model, variation),
-            helpers=[step.recipe for step in steps],
-        )
+        script = self.preparing_script(model, variation)
         is_path = variation.reload or variation.storage == "external"
         source = "model" if is_path else "model.SerializeToString()"
         options = self.provider_options(model, variation)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import re
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import onnx.parser
 from onnx import ModelProto, TensorProto
 
 import modeleditor_runtime as rt
@@ -17,11 +17,10 @@ from modeleditor_runtime.providers import find_provider, register_provider
 
 from ..._cases.trial import KERNEL_CHOICES, Feeds, Variation
 from ..._errors import TargetUnavailable
-from ..backend import THREADS_VARIABLE, NotApplicable, Placement, Refusal, Script
+from ..backend import THREADS_VARIABLE, NotApplicable, Placement, Refusal, Script, probe_model
 from . import recipes
 from .sessions import Preparation, SessionBackend, forced_node_names
 
-_PROBE = '<ir_version: 10, opset_import: ["": 21]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
 _ON_DEVICE = {
     *(TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BOOL),
     *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64),
@@ -51,9 +50,7 @@ class RuntimeBackend(SessionBackend):
         options = self.session_options(Variation())
         options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(self.provider != "cpu")))
         try:
-            session = rt.InferenceSession(
-                onnx.parser.parse_model(_PROBE), options, [(self.provider, self.options)]
-            )
+            session = rt.InferenceSession(probe_model(), options, [(self.provider, self.options)])
         except rt.FallbackDisabled:
             return {}
         except rt.Error as error:
@@ -82,7 +79,7 @@ class RuntimeBackend(SessionBackend):
             return variation.without("location")
         return variation.without("cpu_nodes") if variation.location == "captured" else variation
 
-    def providers(self, model: ModelProto, variation: Variation) -> list[tuple[str, dict[str, str]]]:
+    def providers(self, variation: Variation) -> list[tuple[str, dict[str, str]]]:
         capture = {"enable_graph_capture": "1"} if variation.location == "captured" else {}
         return [(self.provider, self._options(variation) | capture)]
 
@@ -112,20 +109,14 @@ class RuntimeBackend(SessionBackend):
             source = self.prepare(model, variation, options, folder)
         except rt.ContextNotSupported as error:
             raise NotApplicable("context") from error
-        try:
-            return rt.InferenceSession(source, options, self.providers(model, variation))
-        except rt.Error as error:
-            _raise_if_capture_refused(error, variation)
-            raise
+        with _unless_capture_is_refused(variation):
+            return rt.InferenceSession(source, options, self.providers(variation))
 
     def run(self, session: Any, feeds: Feeds, variation: Variation) -> list[Any]:
         if variation.location == "host":
             return super().run(session, feeds, variation)
-        try:
+        with _unless_capture_is_refused(variation):
             return recipes.run_on_device(session, feeds, self.provider)
-        except rt.Error as error:
-            _raise_if_capture_refused(error, variation)
-            raise
 
     def placement(self, session: Any, model: ModelProto, variation: Variation) -> list[Placement]:
         return [
@@ -140,11 +131,7 @@ class RuntimeBackend(SessionBackend):
         session.close()
 
     def script(self, model: ModelProto, variation: Variation) -> Script:
-        script = Script(
-            imports=["import modeleditor_runtime as rt"],
-            opening=self.preparation_lines(model, variation),
-            helpers=[step.recipe for step in self.steps(model, variation)],
-        )
+        script = self.preparing_script(model, variation)
         if self.provider_class:
             module, _, attribute = self.argument.partition(":")
             script.imports += ["import sys", "from modeleditor_runtime.providers import register_provider"]
@@ -156,9 +143,7 @@ class RuntimeBackend(SessionBackend):
         if variation.cpu_nodes:
             entry = f'"session.force_cpu_nodes", {_forced(model, variation)!r}'
             script.opening.insert(1, f"options.add_session_config_entry({entry})")
-        script.opening.append(
-            f"session = rt.InferenceSession(model, options, {self.providers(model, variation)!r})"
-        )
+        script.opening.append(f"session = rt.InferenceSession(model, options, {self.providers(variation)!r})")
         if variation.location != "host":
             script.helpers.append(recipes.run_on_device)
             script.run = "run_on_device(session, {feeds}, device)"
@@ -170,8 +155,12 @@ def _forced(model: ModelProto, variation: Variation) -> str:
     return "\n".join(forced_node_names(model, variation))
 
 
-def _raise_if_capture_refused(error: Exception, variation: Variation) -> None:
+@contextlib.contextmanager
+def _unless_capture_is_refused(variation: Variation) -> Iterator[None]:
     """Capture refuses control flow, nodes on the CPU and data-dependent shapes, and says so."""
-    refusal = isinstance(error, rt.Unsupported | rt.InvalidArgument | rt.Fail)
-    if variation.location == "captured" and refusal and re.search("captur", str(error), re.IGNORECASE):
-        raise NotApplicable("location") from error
+    try:
+        yield
+    except (rt.Unsupported, rt.InvalidArgument, rt.Fail) as error:
+        if variation.location == "captured" and "captur" in str(error).lower():
+            raise NotApplicable("location") from error
+        raise

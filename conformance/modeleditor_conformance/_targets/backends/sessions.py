@@ -12,7 +12,7 @@ from onnx import ModelProto
 
 from ..._cases.trial import Variation
 from ..._cases.variants import movable_weights
-from ..backend import Backend
+from ..backend import Backend, Script
 from . import recipes
 
 _LEVELS = {"all": "ORT_ENABLE_ALL", "basic": "ORT_ENABLE_BASIC", "none": "ORT_DISABLE_ALL"}
@@ -64,8 +64,8 @@ class SessionBackend(Backend):
             source, options = step.recipe(source, options, folder, *step.arguments)
         return source
 
-    def preparation_lines(self, model: ModelProto, variation: Variation) -> list[str]:
-        """The statements that stand for `session_options` and `prepare`."""
+    def preparing_script(self, model: ModelProto, variation: Variation) -> Script:
+        """The start of a script: what stands for `session_options` and `prepare`."""
         lines = [f"options = {self.alias}.SessionOptions()"]
         if variation.optimization != "all":
             level = f"{self.alias}.GraphOptimizationLevel.{_LEVELS[variation.optimization]}"
@@ -76,7 +76,8 @@ class SessionBackend(Backend):
         for step in steps:
             arguments = "".join(f", {argument!r}" for argument in step.arguments)
             lines.append(f"model, options = {step.recipe.__name__}(model, options, folder{arguments})")
-        return lines
+        imports = [f"import {self.api.__name__} as {self.alias}"]
+        return Script(lines, imports, helpers=[step.recipe for step in steps])
 
 
 def forced_node_names(model: ModelProto, variation: Variation) -> list[str]:

@@ -48,9 +48,8 @@ def execute(backend: Backend, trial: Trial, folder: Path) -> Outcome:
             cleanup.callback(_empty, folder)
             outcome = _run(backend, concrete, folder, cleanup)
     except NotApplicable as refusal:
-        return execute(
-            backend, dataclasses.replace(trial, variation=trial.variation.without(refusal.name)), folder
-        )
+        variation = trial.variation.without(*refusal.args)
+        return execute(backend, dataclasses.replace(trial, variation=variation), folder)
     except Exception as error:
         outcome = Outcome(verdict=backend.classify(error), message=f"{type(error).__name__}: {error}")
     outcome.variation = concrete.variation

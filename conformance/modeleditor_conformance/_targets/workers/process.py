@@ -56,7 +56,7 @@ class Target:
         self._environment = _environment(threads) | dict.fromkeys(("TMPDIR", "TEMP"), self._folder.name)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by close()
         try:
-            self._start()
+            self._ensure_started()
         except BaseException:
             self.close()
             raise
@@ -66,8 +66,7 @@ class Target:
 
     def attempt(self, trial: Trial, timeout: float | None = None) -> Outcome:
         seconds = timeout or self.timeout
-        if self._process is None:
-            self._start()
+        self._ensure_started()
         started = time.monotonic()
         try:
             outcome: Outcome = self._ask(("run", trial, seconds), seconds + _GRACE_SECONDS)
@@ -86,15 +85,11 @@ class Target:
 
     def script(self, trial: Trial) -> tuple[Trial, Script, Script]:
         """The trial as the target runs it, its script for that, and its script for earlier models."""
-        if self._process is None:
-            self._start()
+        self._ensure_started()
         try:
-            answer: tuple[Trial, Script, Script] = self._ask(
-                ("script", trial, _START_SECONDS), _START_SECONDS
-            )
+            return self._ask(("script", trial, _START_SECONDS), _START_SECONDS)
         except _Died as death:
             raise TargetUnavailable(f"target {self.name} wrote no script: {' '.join(death.args)}") from None
-        return answer
 
     def stop(self) -> None:
         """End the worker. The next run gets a fresh one."""
@@ -137,7 +132,9 @@ class Target:
             start_new_session=True,
         )
 
-    def _start(self) -> None:
+    def _ensure_started(self) -> None:
+        if self._process is not None:
+            return
         self.starts += 1
         self._process = self._spawn()
         try:

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx.parser
 from onnx import ModelProto
 
 from ...._cases.trial import Feeds, Variation
 from ...._cases.variants import movable_weights
 from ...._errors import TargetUnavailable
-from ...backend import Backend, Placement, Refusal, Script
+from ...backend import Backend, Placement, Refusal, Script, probe_model
 from .. import ort, recipes
 from . import standalone, tensors
 from .installation import PINNED_VERSION, prepare
@@ -23,7 +22,6 @@ from .page import Page, PageCrash, WebError, browser_flags
 
 _BUNDLES = {"wasm": "ort.wasm.min.mjs", "js": "ort.all.min.mjs", "native": "ort.webgpu.min.mjs"}
 _OPTIMIZATION_LEVELS = {"all": "all", "basic": "basic", "none": "disabled"}
-_CPU = "CPUExecutionProvider"
 _WEIGHTS_FILE = "weights.bin"
 
 _ALL_PLACED = re.compile(r"All nodes placed on \[(\w+)\]")
@@ -75,7 +73,7 @@ class WebBackend(Backend):
         self.facts, _ = self.page.call("start", {"bundle": _BUNDLES[self.build], "webgpu": self.webgpu})
         self._in_doubt = False
         # While one session lives, the provider keeps its device and its compiled shaders.
-        model = onnx.parser.parse_model(ort._PROBE)
+        model = probe_model()
         self._probe = self.open(model, Variation(), Path())
         if any(node.fell_back for node in self.placement(self._probe, model, Variation())):
             raise WebError("it runs even Relu on the CPU, or does not log where nodes run")
@@ -128,7 +126,7 @@ class WebBackend(Backend):
 
     def placement(self, session: _Session, model: ModelProto, variation: Variation) -> list[Placement]:
         if not self.webgpu:
-            return [Placement(node.name, node.op_type, _CPU) for node in model.graph.node]
+            return [Placement(node.name, node.op_type, ort._CPU) for node in model.graph.node]
         return read_placement(session.log, model)
 
     def classify(self, error: Exception) -> Refusal:
@@ -179,7 +177,7 @@ def read_placement(log: list[str], model: ModelProto) -> list[Placement]:
         return [Placement("", "the model", "an unknown provider", "no placement was logged", fell_back=True)]
     expected_on_cpu = ort._shape_arithmetic(model)
     return [
-        Placement(name, op_type, provider, fell_back=provider == _CPU and name not in expected_on_cpu)
+        Placement(name, op_type, provider, fell_back=provider == ort._CPU and name not in expected_on_cpu)
         for name, op_type, provider in placed
         if not op_type.startswith("Memcpy")
     ]
