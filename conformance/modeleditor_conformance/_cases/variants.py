@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ def copy_model(model: ModelProto) -> ModelProto:
     return copy
 
 
+@functools.cache
 def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 

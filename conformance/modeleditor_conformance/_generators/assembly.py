@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import onnx
 
 from .._cases.case import Case
+from .._cases.variants import tensors_of
 from .choices import Emphasis, Source
 from .draft import Draft, Generator
 from .symbolic import make_symbolic
@@ -42,25 +42,17 @@ def _build(generator: Generator, draft: Draft) -> onnx.ModelProto:
     with np.errstate(all="ignore"):
         generator.body(draft)
     model = draft.model.to_proto()
-    model.ir_version = _lowest_ir_version(draft.domain, draft.opset, draft.model.opsets[""])
+    lowest = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = max(lowest, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
     model.graph.ClearField("value_info")
     return model
-
-
-@functools.cache
-def _lowest_ir_version(domain: str, opset: int, default_opset: int) -> int:
-    imports = [onnx.helper.make_opsetid(domain, opset)]
-    if domain:
-        imports.append(onnx.helper.make_opsetid("", default_opset))
-    lowest = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-    return max(lowest, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
 
 
 def _add_symbolic_dimensions(
     generator: Generator, draft: Draft, model: onnx.ModelProto
 ) -> dict[str, Any] | None:
     """Repeat the same choices with other sizes. If only shapes change, both sets of feeds are valid."""
-    fed = {size for array in _arrays(draft.feeds.values()) for size in array.shape}
+    fed = {size for array in tensors_of(list(draft.feeds.values())) for size in array.shape}
     pinned = {size for array in draft.constants if array.dtype != np.int64 for size in array.shape}
     free = [index for index, size in enumerate(draft.sizes) if size in fed and size not in pinned]
     for grown in dict.fromkeys(frozenset(indices) for indices in (free[:2], free[:1], free[-1:]) if indices):
@@ -80,14 +72,6 @@ def _replay(history: list[int]) -> Source:
     return lambda count: min(next(choices, 0), count - 1)
 
 
-def _arrays(contents: Any) -> Iterator[np.ndarray]:
-    for content in contents:
-        if isinstance(content, np.ndarray):
-            yield content
-        elif isinstance(content, list):
-            yield from _arrays(content)
-
-
 def _features(draft: Draft, model: onnx.ModelProto, symbolic: bool) -> Iterator[str]:
     if symbolic:
         yield "symbolic"
@@ -97,7 +81,7 @@ def _features(draft: Draft, model: onnx.ModelProto, symbolic: bool) -> Iterator[
         yield "many-inputs"
     if any(array.nbytes >= _INLINED_BYTES for array in draft.constants):
         yield "weights"
-    arrays = [*_arrays(draft.feeds.values()), *draft.constants]
+    arrays = [*tensors_of(list(draft.feeds.values())), *draft.constants]
     if arrays:
         yield f"rank:{max(array.ndim for array in arrays)}"
     for array in arrays:

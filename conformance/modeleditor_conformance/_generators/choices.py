@@ -16,7 +16,7 @@ from .types import is_integer
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
-Source = Callable[[int], int]  # count -> an integer in [0, count)
+Source = Callable[[int], int]  # count -> an integer in [0, count), where 0 is the simplest choice
 
 SEEDS = 250
 ELEMENT_BUDGET = 1500
@@ -30,6 +30,10 @@ _RANKS = (0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 6)
 
 # Room for each of a type's edge values.
 _EDGE_ROWS = (33, 24, 31, 64, 47)
+
+
+def replaced(shape: Shape, axis: int, size: int) -> Shape:
+    return tuple(size if index == axis % len(shape) else old for index, old in enumerate(shape))
 
 
 @dataclass(frozen=True)

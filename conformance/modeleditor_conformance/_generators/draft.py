@@ -58,7 +58,6 @@ class Draft(Choices):
         self.constants: list[np.ndarray] = []
         self.dtype: np.dtype | None = None
         self.attributes: dict[str, Any] = {}
-        self._output_count = 0
 
     @property
     def _signature(self) -> _Signature:
@@ -105,17 +104,16 @@ class Draft(Choices):
     def fed(self, array: np.ndarray) -> Any:
         return self.feed(array, array.dtype, array.shape)
 
-    def feed(self, content: Any, declared_type: Any, shape: Sequence[int] | None = None) -> Any:
-        """Add a graph input of any kind: a tensor, a sequence, an optional or a map."""
-        name = f"x{len(self.feeds)}"
-        self.feeds[name] = content
-        return self.model.input(name, declared_type, shape)
+    def feed(
+        self, content: Any, declared_type: Any, shape: Sequence[int] | None = None, default: Any = None
+    ) -> Any:
+        """Add a graph input of any kind: a tensor, a sequence, an optional or a map.
 
-    def overridden(self, default: np.ndarray, content: np.ndarray) -> Any:
-        """An input whose initializer is only its default, and which is fed something else."""
+        A `default` becomes its initializer, which the fed `content` overrides.
+        """
         name = f"x{len(self.feeds)}"
         self.feeds[name] = content
-        return self.model.input(name, content.dtype, content.shape, default=default)
+        return self.model.input(name, declared_type, shape, default=default)
 
     def constant(self, content: Any, dtype: np.dtype | None = None) -> Any:
         array = np.asarray(content, dtype)
@@ -148,8 +146,7 @@ class Draft(Choices):
 
     def output(self, value: Any, rank: int | None = None) -> None:
         shape = [None] * rank if rank is not None and value.shape is None else None
-        self.model.output(value, name=f"y{self._output_count}", shape=shape)
-        self._output_count += 1
+        self.model.output(value, name=f"y{len(self.model.outputs)}", shape=shape)
 
     def _node(
         self, op_type: str, domain: str, inputs: Sequence[Operand], outputs: Any, named: dict[str, Any]

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import random
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from .._cases.case import Case
 from .._cases.trial import Storage, Trial, Variation
 from .assembly import assemble
-from .choices import Emphasis
+from .choices import Choices, Emphasis, Source
 from .registry import find_generator
-
-T = TypeVar("T")
-Source = Callable[[int], int]  # count -> an integer in [0, count), where 0 is the simplest choice
 
 _STORAGES: tuple[Storage, ...] = ("inline", "inline", "fed", "memory", "reference", "external", "mounted")
 _PLAIN_CASES = 10
@@ -81,12 +77,8 @@ def trial_of(case: Case, variation: Variation) -> Trial:
 
 def draw_variation(below: Source, case: Case) -> Variation:
     """Cheap properties are drawn often, and those that cost another session or files more rarely."""
-
-    def pick(options: Sequence[T]) -> T:
-        return options[below(len(options))]
-
-    def one_in(count: int) -> bool:
-        return below(count) == count - 1
+    choices = Choices(below, Emphasis())
+    pick, one_in = choices.pick, choices.one_in
 
     def with_kernels(variation: Variation, compiled: Any) -> Variation:
         # "auto" is one of the families, and which one depends on the adapter.

@@ -16,31 +16,21 @@ Body = Callable[[Draft], object]
 _GENERATORS: dict[str, Generator] = {}
 
 
-def generator(*op_types: str, domain: str = "", since: int = 7) -> Callable[[Body], Body]:
-    """Register a function that draws one node of any of these operators."""
-
-    def register(body: Body) -> Body:
-        for op_type in op_types:
-            _add(Generator(f"{domain}.{op_type}" if domain else op_type, body, op_type, domain, since))
-        return body
-
-    return register
-
-
-def graph_generator(label: str, *, since: int = 11) -> Callable[[Body], Body]:
-    """Register a function that draws a graph of several nodes."""
-
-    def register(body: Body) -> Body:
-        _add(Generator(label, body, since=since))
-        return body
-
-    return register
-
-
-def _add(entry: Generator) -> None:
+def register(entry: Generator) -> None:
     if entry.label in _GENERATORS:
         raise ValueError(f"{entry.label} has two generators")
     _GENERATORS[entry.label] = entry
+
+
+def generator(*op_types: str, domain: str = "", since: int = 7) -> Callable[[Body], Body]:
+    """Register a function that draws one node of any of these operators."""
+
+    def decorate(body: Body) -> Body:
+        for op_type in op_types:
+            register(Generator(f"{domain}.{op_type}" if domain else op_type, body, op_type, domain, since))
+        return body
+
+    return decorate
 
 
 @functools.cache

@@ -9,6 +9,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from .._cases.variants import is_float
+
 FLOAT16: np.dtype = np.dtype(np.float16)
 BFLOAT16: np.dtype = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: np.dtype = np.dtype(np.float32)
@@ -25,25 +27,17 @@ _BY_SCHEMA_NAME = {
     for name, code in onnx.TensorProto.DataType.items()
     if code != onnx.TensorProto.UNDEFINED
 }
-_CODES = {
-    dtype: onnx.TensorProto.DataType.Value(name[7:-1].upper()) for name, dtype in _BY_SCHEMA_NAME.items()
-}
 _COMMON = (INT32, INT64, FLOAT16, BOOL, UINT8, INT8, FLOAT64)
 
 
 def code(dtype: np.dtype) -> int:
     """The type's number in `TensorProto.DataType`."""
-    return _CODES[dtype]
+    return onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
 
 @functools.cache
 def type_name(dtype: np.dtype) -> str:
     return "string" if dtype == STRING else dtype.name
-
-
-@functools.cache
-def is_float(dtype: np.dtype) -> bool:
-    return "float" in dtype.name
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import ANY, FINITE
+from ..choices import replaced
 from ..types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, code, is_float
 from .graph import Graph, Value, dims, fusion
 
@@ -22,14 +23,11 @@ def elementwise_chain(graph: Graph) -> None:
             if form == 0:
                 values.append(graph.activation(values[-1]))
                 continue
-            other = (
-                case.pick(values)
-                if form == 1
-                else graph.number(case.pick((2, -0.5, 3)))
-                if form == 2
-                else None
-            )
-            if other is None:
+            if form == 1:
+                other = case.pick(values)
+            elif form == 2:
+                other = graph.number(case.pick((2, -0.5, 3)))
+            else:
                 other = case.weights(case.broadcastable(shape), graph.dtype)
             values.append(
                 graph.either_order(case.pick(("Add", "Mul", "Sub", "Max", "Min")), values[-1], other)
@@ -115,7 +113,7 @@ def cast_pair(graph: Graph) -> None:
         low, high = -(2**30), 2**30
     x = case.fed(case.array(case.shape(1, 3), graph.dtype, FINITE, low=low, high=high))
     for dtype in route[1:]:
-        x = graph.op("Cast", x, to=code(dtype))
+        x = graph.cast(x, dtype)
     if case.flag():
         graph.op("Abs", x)
 
@@ -179,7 +177,7 @@ def slices(graph: Graph) -> None:
     case, miss = graph.case, int(bool(graph.near_miss("overlap")))
     shape = case.shape(1, 4, empty=False, budget=100)
     axis = case.axis(len(shape))
-    x = graph.input([6 if index == axis % len(shape) else size for index, size in enumerate(shape)])
+    x = graph.input(replaced(shape, axis, 6))
     form = case.below(5)
     if form == 0:
         parts = [graph.op("Slice", x, [start], [start + 2 + miss], [axis]) for start in (0, 2, 4)]
@@ -244,7 +242,7 @@ def rounding(graph: Graph) -> None:
         numerator = case.fed(((whole + 0.5 * (form == 2)) * divisor).astype(graph.dtype))
         x = graph.op("Div", numerator, graph.parameter(np.asarray(divisor, graph.dtype)))
     kind = case.pick(("Floor", "Ceil", "Round", "Cast", "Gather"))
-    y = graph.op("Cast", x, to=code(INT64)) if kind in ("Cast", "Gather") else graph.op(kind, x)
+    y = graph.cast(x, INT64) if kind in ("Cast", "Gather") else graph.op(kind, x)
     if kind == "Gather":
         graph.op("Gather", graph.weight(43), y)
 
@@ -256,7 +254,9 @@ def constant_subgraph(graph: Graph) -> None:
     content = case.weights(shape, graph.dtype)
     overridden = graph.near_miss("overridden")
     source = constant = (
-        case.overridden(np.zeros_like(content), content) if overridden else case.constant(content)
+        case.feed(content, graph.dtype, shape, np.zeros_like(content))
+        if overridden
+        else case.constant(content)
     )
     for _ in range(case.between(1, 3)):
         steps = (
@@ -333,10 +333,8 @@ def shape_arithmetic(graph: Graph) -> None:
     size: Value = graph.op("Gather", shape, case.constant([axis]))
     form = case.below(5)
     if form == 0:
-        result, rank = (
-            graph.op("Reshape", x, graph.op("Concat", *(size, [-1])[:: case.pick((1, -1))], axis=0)),
-            2,
-        )
+        target = graph.op("Concat", *(size, [-1])[:: case.pick((1, -1))], axis=0)
+        result, rank = graph.op("Reshape", x, target), 2
     elif form == 1:
         result = graph.op("Slice", x, [0], graph.op("Div", graph.op("Add", size, [1]), [2]), [axis])
     elif form == 2:
@@ -346,5 +344,5 @@ def shape_arithmetic(graph: Graph) -> None:
     else:
         last = graph.op("Gather", shape, case.constant(-1))
         positions = graph.op("Range", case.constant(0), last, case.constant(1))
-        result = graph.op("Mul", x, graph.op("Cast", positions, to=code(graph.dtype)))
+        result = graph.op("Mul", x, graph.cast(positions, graph.dtype))
     graph.declare_rank(result, rank)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..operators.convolution import conv_layer
 from ..operators.linear import product_sizes
-from ..types import FLOAT16, FLOAT32, INT8, UINT8, code
+from ..types import FLOAT16, FLOAT32, INT8, UINT8
 from ..windows import spatial_rank
 from .graph import Graph, Value, dims, fusion
 
@@ -39,7 +39,7 @@ def _product(graph: Graph, *, square: bool = False) -> Value:
         "Gemm",
         graph.input((rows, inner)),
         graph.weight(*((columns, inner) if flipped else (inner, columns))),
-        graph.weight(columns) if case.flag() else None,
+        graph.bias(columns),
         transB=int(flipped),
         alpha=case.pick((None, None, 0.5)),
         beta=case.pick((None, None, 2.0)),
@@ -69,10 +69,8 @@ def matmul_scale(graph: Graph) -> None:
         return graph.either_order("Mul", x, factor) if case.flag() else graph.op("Div", x, factor)
 
     places = case.pick(("y", "a", "b", "ay", "aby"))
-    a, b = (
-        graph.input((rows, inner)),
-        graph.weight(inner, columns) if case.flag() else graph.input((inner, columns)),
-    )
+    a = graph.input((rows, inner))
+    b = graph.weight(inner, columns) if case.flag() else graph.input((inner, columns))
     y = graph.op("MatMul", scaled(a) if "a" in places else a, scaled(b) if "b" in places else b)
     if "y" in places:
         scaled(y)
@@ -108,7 +106,7 @@ def _convolution(graph: Graph, x: Value | None = None) -> Value:
         weights = (case.pick((2, 3, 4, 8)), dims(x)[1], *kernel)
         padding = case.pick((None, "pads", "SAME_UPPER", "VALID"))
         attributes = {"pads": [1] * 2 * len(kernel)} if padding == "pads" else {"auto_pad": padding}
-    bias = graph.weight(weights[0]) if case.flag() else None
+    bias = graph.bias(weights[0])
     return graph.op("Conv", x, graph.weight(*weights), bias, **attributes)
 
 
@@ -214,10 +212,8 @@ def quantized(graph: Graph) -> None:
             *parameters(case.pick((0.125, 0.03))),
         )
 
-    channels, kind = (
-        case.between(1, 5),
-        case.pick(("MatMul", "Conv", "Add", "Mul", "Relu", "MaxPool", "Transpose")),
-    )
+    channels = case.between(1, 5)
+    kind = case.pick(("MatMul", "Conv", "Add", "Mul", "Relu", "MaxPool", "Transpose"))
     x = dequantized(case.fed, case.size(2), channels, case.size(5), channels)
     shapes = {"MatMul": (channels, 4), "Conv": (3, channels, 1, 1), "Add": (channels,), "Mul": (channels,)}
     other = dequantized(case.constant, *shapes[kind]) if kind in shapes else None
@@ -237,7 +233,7 @@ def dynamic_quantized(graph: Graph) -> None:
     weights, weight_zero = (
         case.constant(case.integers(part, 0, 63, dtype)) for part in ((inner, columns), shape)
     )
-    product = graph.op("Cast", graph.op("MatMulInteger", codes, weights, zero, weight_zero), to=code(FLOAT32))
+    product = graph.cast(graph.op("MatMulInteger", codes, weights, zero, weight_zero), FLOAT32)
     y = graph.op(
         "Mul", product, graph.op("Mul", scale, case.constant(case.uniform(shape, 0.01, 0.1, FLOAT32)))
     )
@@ -250,4 +246,4 @@ def half_weights(graph: Graph) -> None:
     """Weights stored as float16 and widened for use."""
     case, (rows, inner, columns) = graph.case, product_sizes(graph.case, large=False)
     weights = case.constant(case.weights((inner, columns), FLOAT16))
-    graph.op("MatMul", graph.input((rows, inner)), graph.op("Cast", weights, to=code(FLOAT32)))
+    graph.op("MatMul", graph.input((rows, inner)), graph.cast(weights, FLOAT32))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import MODERATE
 from ..networks import ATTENTION, TOKENS
-from ..types import FLOAT16, FLOAT32, INT64, code
+from ..types import FLOAT16, FLOAT32, INT64
 from .graph import Graph, Value, dims, fusion
 
 
@@ -247,7 +247,7 @@ def _attention_mask(graph: Graph, batch: int, heads: int, queries: int, keys: in
         )
     kept = case.integers((batch, keys), 0, 1, INT64)
     kept[:, 0] = 1
-    mask = graph.op("Cast", graph.op("Unsqueeze", case.fed(kept), axes=[1, 2]), to=code(graph.dtype))
+    mask = graph.cast(graph.op("Unsqueeze", case.fed(kept), axes=[1, 2]), graph.dtype)
     lowest = case.pick((-10_000, float(np.finfo(graph.dtype).min)))
     return graph.op("Mul", graph.op("Sub", graph.number(1), mask), graph.number(lowest))
 
@@ -275,10 +275,8 @@ def attention(graph: Graph) -> None:
         return graph.op("Transpose", _reshaped(graph, source, [heads, size], dynamic), perm=order)
 
     two_steps = miss == "untransposed-keys" or case.one_in(4)
-    query, key = (
-        split_heads(x, [0, 2, 1, 3], True),
-        split_heads(memory, [0, 2, 1, 3] if two_steps else [0, 2, 3, 1]),
-    )
+    query = split_heads(x, [0, 2, 1, 3], True)
+    key = split_heads(memory, [0, 2, 1, 3] if two_steps else [0, 2, 3, 1])
     if two_steps and miss != "untransposed-keys":
         key = graph.op("Transpose", key, perm=[0, 1, 3, 2])
     scale = 0.3 if miss == "other-scale" else size**-0.5
@@ -287,12 +285,10 @@ def attention(graph: Graph) -> None:
         query = graph.op("Mul", query, graph.number(scale if place == "query" else math.sqrt(scale)))
         key = graph.op("Mul", key, graph.number(math.sqrt(scale))) if place == "both" else key
     scores = graph.op("MatMul", query, key)
-    if place in ("divide", "multiply"):
-        scores = (
-            graph.op("Div", scores, graph.number(1 / scale))
-            if place == "divide"
-            else graph.op("Mul", scores, graph.number(scale))
-        )
+    if place == "divide":
+        scores = graph.op("Div", scores, graph.number(1 / scale))
+    elif place == "multiply":
+        scores = graph.op("Mul", scores, graph.number(scale))
     if place == "late" or not case.one_in(3):
         scores = graph.either_order("Add", scores, _attention_mask(graph, batch, heads, queries, keys))
     if place == "late":

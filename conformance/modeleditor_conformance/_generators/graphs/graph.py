@@ -11,9 +11,9 @@ import modeleditor as me
 
 from ..arrays import TAME
 from ..choices import Shape
-from ..draft import Draft, Operand
-from ..registry import graph_generator
-from ..types import FLOAT16, FLOAT32, FLOAT64
+from ..draft import Draft, Generator, Operand
+from ..registry import register
+from ..types import FLOAT16, FLOAT32, FLOAT64, code
 
 Value = Any  # the editor's
 
@@ -61,6 +61,9 @@ class Graph:
     def either_order(self, op_type: str, left: Operand, right: Operand) -> Value:
         return self.op(op_type, right, left) if self.case.flag() else self.op(op_type, left, right)
 
+    def cast(self, x: Value, dtype: np.dtype) -> Value:
+        return self.op("Cast", x, to=code(dtype))
+
     def input(self, shape: Sequence[int], styles: Sequence[str] = (*TAME, "wide")) -> Value:
         return self.case.fed(self.case.array(shape, self.dtype, styles))
 
@@ -70,6 +73,10 @@ class Graph:
 
     def weight(self, *shape: int) -> Value:
         return self.parameter(self.case.weights(shape, self.dtype))
+
+    def bias(self, *shape: int) -> Value | None:
+        """A weight that is left out half the time."""
+        return self.weight(*shape) if self.case.flag() else None
 
     def number(self, value: float, shape: Shape = ()) -> Value:
         content = np.full(shape, value, self.dtype)
@@ -124,13 +131,13 @@ Pattern = Callable[[Graph], object]
 def fusion(name: str, *, since: int = 11, types: Sequence[np.dtype] = FLOATS) -> Callable[[Pattern], Pattern]:
     """Register a function that builds a pattern which optimisers rewrite."""
 
-    def register(pattern: Pattern) -> Pattern:
-        @graph_generator(f"fusion:{name}", since=since)
+    def decorate(pattern: Pattern) -> Pattern:
         def draw(case: Draft) -> None:
             graph = Graph(case, types)
             pattern(graph)
             graph.finish()
 
+        register(Generator(f"fusion:{name}", draw, since=since))
         return pattern
 
-    return register
+    return decorate

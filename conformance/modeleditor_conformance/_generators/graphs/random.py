@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..draft import Draft
-from ..registry import graph_generator
-from ..types import FLOAT32, INT32, INT64, code
+from ..draft import Draft, Generator
+from ..registry import register
+from ..types import FLOAT32, INT32, INT64
 from .graph import Graph, Value, dims
 
 MAX_NODES = 20
@@ -22,7 +22,7 @@ _STEPS: list[Step] = []
 
 
 def step(weight: int = 1, *, rank: int = 0, grows: bool = False) -> Callable[[Step], Step]:
-    def register(function: Step) -> Step:
+    def decorate(function: Step) -> Step:
         def guarded(graph: Graph, x: Value, earlier: list[Value]) -> Value | None:
             suits = len(dims(x)) >= rank and not (grows and math.prod(dims(x)) > _GROWTH_LIMIT)
             return function(graph, x, earlier) if suits else None
@@ -30,10 +30,9 @@ def step(weight: int = 1, *, rank: int = 0, grows: bool = False) -> Callable[[St
         _STEPS.extend([guarded] * weight)
         return function
 
-    return register
+    return decorate
 
 
-@graph_generator("graph")
 def random_graph(case: Draft) -> None:
     graph = Graph(case)
     values = [graph.input(case.shape(1, 5, empty=False, budget=400))]
@@ -47,6 +46,9 @@ def random_graph(case: Draft) -> None:
             result = function(graph, x, values)
             values.append(unary(graph, x, values) if result is None else result)
     graph.finish()
+
+
+register(Generator("graph", random_graph, since=11))
 
 
 @step(3)
@@ -107,9 +109,7 @@ def along_axis(graph: Graph, x: Value, earlier: list[Value]) -> Value:
     if kind == "CumSum":
         return graph.op(kind, x, case.constant(axis), reverse=case.below(2))
     if kind == "LayerNormalization" and case.opset >= 17:
-        return graph.op(
-            kind, x, graph.weight(dims(x)[-1]), graph.weight(dims(x)[-1]) if case.flag() else None
-        )
+        return graph.op(kind, x, graph.weight(dims(x)[-1]), graph.bias(dims(x)[-1]))
     return graph.op("Softmax" if kind == "LayerNormalization" else kind, x, axis=axis)
 
 
@@ -141,9 +141,7 @@ def window(graph: Graph, x: Value, earlier: list[Value]) -> Value:
     groups = shape[1] if case.one_in(4) else 1
     channels = groups if groups > 1 else case.pick((2, 3, 4, 8))
     weights = graph.weight(channels, shape[1] // groups, *[size] * rank)
-    return graph.op(
-        kind, x, weights, graph.weight(channels) if case.flag() else None, group=groups, **geometry
-    )
+    return graph.op(kind, x, weights, graph.bias(channels), group=groups, **geometry)
 
 
 @step(3, rank=2)
@@ -210,7 +208,7 @@ def jump(graph: Graph, x: Value, earlier: list[Value]) -> Value:
     kind = case.pick(("Floor", "Ceil", "Round", "Cast"))
     if kind != "Cast":
         return graph.op(kind, x)
-    return graph.op("Cast", graph.op("Cast", x, to=code(case.pick((INT32, INT64)))), to=code(graph.dtype))
+    return graph.cast(graph.cast(x, case.pick((INT32, INT64))), graph.dtype)
 
 
 @step(rank=1)
@@ -225,7 +223,7 @@ def pick_largest(graph: Graph, x: Value, earlier: list[Value]) -> Value:
 def use_shape(graph: Graph, x: Value, earlier: list[Value]) -> Value:
     """A size as a number, as a mean or a scale is exported."""
     size = graph.op("Gather", graph.op("Shape", x), graph.case.constant(graph.case.axis(len(dims(x)))))
-    return graph.op("Div", x, graph.op("Cast", size, to=code(graph.dtype)))
+    return graph.op("Div", x, graph.cast(size, graph.dtype))
 
 
 @step(2, rank=1, grows=True)
@@ -280,5 +278,5 @@ def conditional(graph: Graph, x: Value, earlier: list[Value]) -> Value:
 @step()
 def change_precision(graph: Graph, x: Value, earlier: list[Value]) -> Value:
     other = np.dtype(np.float16) if graph.dtype == FLOAT32 else FLOAT32
-    inside = graph.op("Abs", graph.op("Cast", graph.op("Tanh", x), to=code(other)))
-    return graph.op("Cast", inside, to=code(graph.dtype))
+    inside = graph.op("Abs", graph.cast(graph.op("Tanh", x), other))
+    return graph.cast(inside, graph.dtype)

@@ -5,12 +5,9 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
-from ..arrays import TAME
-from ..choices import Shape
-from ..draft import Draft
 from ..networks import ATTENTION
-from ..registry import generator
 from ..types import FLOAT32, code
+from . import TAME, Draft, Shape, generator
 
 HEAD_SIZES = (2, 4, 1, 3, 4, 8, 8, 16, 5, 32, 64)
 
@@ -29,11 +26,13 @@ def additive_mask(case: Draft, shape: Shape, dtype: np.dtype) -> np.ndarray:
     """Hides some keys in one of the ways that exporters write, but never a query's first or last."""
     visible = case.rng().random(shape) < 0.7
     visible[..., [0, -1]] = True
-    return np.where(visible, case.weights(shape, dtype), _hidden(case, dtype))
+    return _additive(case, visible, dtype)
 
 
-def _hidden(case: Draft, dtype: np.dtype) -> np.ndarray:
-    return np.asarray(case.pick((0, -10_000, -np.inf, ml_dtypes.finfo(dtype).min)), dtype)
+def _additive(case: Draft, visible: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    weights = case.weights(visible.shape, dtype)
+    hidden = np.asarray(case.pick((0, -10_000, -np.inf, ml_dtypes.finfo(dtype).min)), dtype)
+    return np.where(visible, weights, hidden)
 
 
 def _mask(case: Draft, scores: Shape, dtype: np.dtype) -> np.ndarray:
@@ -41,9 +40,7 @@ def _mask(case: Draft, scores: Shape, dtype: np.dtype) -> np.ndarray:
     visible = case.rng().random(shape) < 0.7
     if case.version < 24 or not case.one_in(4):  # otherwise a query may see nothing
         visible[..., 0] = True
-    if case.flag():
-        return visible
-    return np.where(visible, case.weights(shape, dtype), _hidden(case, dtype))
+    return visible if case.flag() else _additive(case, visible, dtype)
 
 
 @generator("Attention")

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import ANY, FINITE
-from ..draft import Draft
-from ..registry import generator
 from ..types import BOOL, STRING, bit_width, code, is_float, is_integer, limits
+from . import ANY, FINITE, Draft, generator
 from .elementwise import map_shape
 
 _INTEGER_TEXT = ("0", "1", "7", "42", "100", "127")

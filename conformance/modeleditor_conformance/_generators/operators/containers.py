@@ -9,11 +9,8 @@ import onnx
 
 import modeleditor as me
 
-from ..arrays import TAME
-from ..draft import Draft
-from ..registry import generator
 from ..types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT8, code
-from .movement import replaced
+from . import TAME, Draft, generator, replaced
 
 _ELEMENT_TYPES = (FLOAT32, INT32, INT64, FLOAT16, BOOL, UINT8, FLOAT64, STRING)
 

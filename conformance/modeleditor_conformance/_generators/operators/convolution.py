@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import ANY, MODERATE, ORDERED
-from ..choices import PAST_LOOP_LIMIT, Shape
-from ..draft import Draft
-from ..networks import CONVOLUTIONS, IMAGES, POOLS, TRANSPOSED_CONVOLUTIONS, Layer
-from ..registry import generator
+from ..networks import CONVOLUTIONS, POOLS, TRANSPOSED_CONVOLUTIONS, Layer
 from ..types import INT64, is_float, is_integer
 from ..windows import Window, draw_window, per_axis, spatial_rank
+from . import ANY, MODERATE, ORDERED, Draft, Shape, generator
 from .linear import factors
+from .normalization import image_shape
 
 # Input channels, output channels, groups and kernel size, as in image networks: fast paths begin here.
 _NETWORK_LAYERS = (
@@ -59,10 +57,8 @@ def conv_layer(case: Draft) -> tuple[Shape, Shape, dict[str, Any]]:
         return (case.size(2), inputs, *sizes), (outputs, inputs // groups, kernel, kernel), attributes
     window = draw_window(case, spatial_rank(case))
     groups, inputs, outputs = channel_groups(case)
-    shape, weights = (
-        (batch_size(case), groups * inputs, *window.sizes),
-        (groups * outputs, inputs, *window.kernel),
-    )
+    shape = (batch_size(case), groups * inputs, *window.sizes)
+    weights = (groups * outputs, inputs, *window.kernel)
     return shape, weights, window.attributes | {"group": groups if groups > 1 else None}
 
 
@@ -200,8 +196,7 @@ def pool(case: Draft) -> None:
 
 @generator("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def global_pool(case: Draft) -> None:
-    dtype = case.type()
-    shape = (1, 2, PAST_LOOP_LIMIT) if case.is_large() else case.shape(3, 5, empty=False, real=IMAGES)
+    dtype, shape = case.type(), image_shape(case)
     case.attribute("p", 1, 3)
     case.emit(case.array(shape, dtype, ORDERED))
 

@@ -6,12 +6,10 @@ import math
 
 import numpy as np
 
-from ..arrays import ANY, FINITE, MODERATE, TAME
-from ..choices import PAST_DISPATCH_LIMIT, Shape
-from ..draft import Draft
+from ..choices import PAST_DISPATCH_LIMIT
 from ..networks import ACTIVATIONS, TOKENS
-from ..registry import generator
 from ..types import BOOL, bit_width, is_float, is_integer, limits
+from . import ANY, FINITE, MODERATE, TAME, Draft, Shape, generator
 
 _DOMAINS = {
     "Acos": (-1, 1),

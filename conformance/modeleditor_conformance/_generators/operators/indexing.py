@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
-from ..arrays import ANY, MODERATE, TAME
-from ..choices import PAST_DISPATCH_LIMIT, Shape
-from ..draft import Draft
+from ..choices import PAST_DISPATCH_LIMIT
 from ..networks import CACHES, EMBEDDINGS, LOGITS, SEQUENCE_LENGTHS, TOKENS
-from ..registry import generator
 from ..types import BOOL, FLOAT32, INT64, is_float, is_integer, limits
-from .movement import replaced, tensor
+from . import ANY, MODERATE, TAME, Draft, Shape, generator, replaced
+from .movement import tensor
 
 
 def _index_type(case: Draft) -> np.dtype:

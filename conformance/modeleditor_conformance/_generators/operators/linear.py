@@ -7,12 +7,10 @@ import re
 
 import numpy as np
 
-from ..arrays import ANY, MODERATE
-from ..choices import PAST_LOOP_LIMIT, Shape
-from ..draft import Draft
+from ..choices import PAST_LOOP_LIMIT
 from ..networks import EQUATIONS, PRODUCTS
-from ..registry import generator
 from ..types import FLOAT32, is_float, limits
+from . import ANY, MODERATE, Draft, Shape, generator
 
 _TILED = (4, 8, 16, 32, 64, 31, 33, 63, 65, 96, 127, 128, 130)
 

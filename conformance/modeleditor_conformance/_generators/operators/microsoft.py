@@ -8,14 +8,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..arrays import MODERATE
-from ..choices import Shape
-from ..draft import Draft
 from ..networks import ATTENTION, EMBEDDINGS, PRODUCTS, TOKENS
-from ..registry import generator
 from ..types import FLOAT16, FLOAT32, INT32, UINT8
+from . import MODERATE, Draft, Shape, generator, replaced
 from .attention import HEAD_SIZES, additive_mask, key_length, rotation_tables
-from .movement import replaced
 from .normalization import EPSILONS, samples
 from .quantization import scales
 
@@ -182,13 +178,8 @@ def multi_head_attention(case: Draft) -> None:
     keys = key_length(case) if not causal and form != "packed" and case.flag() else queries
     value_size = case.pick(HEAD_SIZES) if form == "apart" and not past and case.one_in(3) else size
     if layer := case.real(ATTENTION):
-        batch, heads, size, value_size, queries = (
-            1,
-            min(layer.heads, 16),
-            layer.size,
-            layer.size,
-            layer.queries,
-        )
+        batch, heads, queries = 1, min(layer.heads, 16), layer.queries
+        size = value_size = layer.size
         form = case.pick(("apart", "apart", "apart" if causal else "cached")) if layer.past else form
         past = layer.past if form == "apart" else 0
         keys = queries + layer.past - past

@@ -9,10 +9,9 @@ import numpy as np
 
 import modeleditor as me
 
-from ..arrays import MODERATE, TAME, WORDS
-from ..draft import Draft
-from ..registry import generator
+from ..arrays import WORDS
 from ..types import FLOAT32, INT64, STRING, is_float
+from . import MODERATE, TAME, Draft, generator
 
 ML = "ai.onnx.ml"
 _SUFFIXES = {STRING: "string", INT64: "int64", FLOAT32: "float"}

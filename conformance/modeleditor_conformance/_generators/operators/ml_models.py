@@ -6,14 +6,12 @@ Classifiers have three or more classes. With two, runtimes follow conventions th
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import TAME
-from ..draft import Draft
-from ..registry import generator
 from ..types import FLOAT32, INT64, STRING, UINT8, is_float
+from . import TAME, Draft, generator
 from .ml_features import ML, distinct, numbers, rows
 
 _COMPARISONS = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
@@ -79,10 +77,8 @@ def svm_classifier(case: Draft) -> None:
     data, classes = rows(case, case.type("T1")), _classes(case, "classlabels_ints")
     counts = [case.between(1, 2) for _ in range(classes)]
     _kernel(case, sum(counts), data.shape[1])
-    coefficients, rho = (
-        _scores(case, sum(counts) * (classes - 1)),
-        _scores(case, classes * (classes - 1) // 2),
-    )
+    coefficients = _scores(case, sum(counts) * (classes - 1))
+    rho = _scores(case, classes * (classes - 1) // 2)
     _emit_classifier(case, data, vectors_per_class=counts, coefficients=coefficients, rho=rho)
 
 
@@ -107,6 +103,8 @@ def _tree(case: Draft, features: int, comparisons: int) -> list[_Split]:
             return ~(leaves - 1)
         threshold = case.pick((1.0, 0.0, 2.0, -1.0, 0.5, 3.0))
         split = _Split(case.below(features), case.below(comparisons), threshold, case.below(2), [])
+        # NaN differs from everything, so a split that sends it the other way would be ambiguous.
+        split.missing_is_true |= split.comparison == _COMPARISONS.index("BRANCH_NEQ")
         splits.append(split)
         position = len(splits) - 1
         split.children = [grow(depth + 1), grow(depth + 1)]
@@ -121,46 +119,36 @@ def _examples(case: Draft, dtype: np.dtype) -> np.ndarray:
     return rows(case, dtype, (*TAME[:4], "nan") if is_float(dtype) else TAME)
 
 
+class _Node(NamedTuple):
+    """One entry of each `nodes_` attribute of the older ensembles. The defaults are a leaf's."""
+
+    treeids: int
+    nodeids: int
+    featureids: int = 0
+    modes: str = "LEAF"
+    values: float = 0.0
+    truenodeids: int = 0
+    falsenodeids: int = 0
+    missing_value_tracks_true: int = 0
+
+
 @generator("TreeEnsembleRegressor", "TreeEnsembleClassifier", domain=ML)
 def tree_ensemble_by_node(case: Draft) -> None:
     classifies = case.op_type.endswith("Classifier")
     data = _examples(case, case.type("T1" if classifies else "T"))
     targets = _classes(case, "classlabels_int64s") if classifies else case.between(1, 3)
-    nodes: list[tuple[Any, ...]] = []
+    nodes: list[_Node] = []
     votes: list[tuple[int, int, int]] = []
     for tree in range(case.between(1, 4)):
         splits = _tree(case, data.shape[1], len(_COMPARISONS))
         for node, split in enumerate(splits):
-            branches = [child if child >= 0 else len(splits) + ~child for child in split.children]
-            # NaN differs from everything, so a split that sends it the other way would be ambiguous.
-            missing = split.missing_is_true or _COMPARISONS[split.comparison] == "BRANCH_NEQ"
-            nodes.append(
-                (
-                    tree,
-                    node,
-                    split.feature,
-                    _COMPARISONS[split.comparison],
-                    split.threshold,
-                    *branches,
-                    int(missing),
-                )
-            )
+            if_true, if_false = (child if child >= 0 else len(splits) + ~child for child in split.children)
+            mode, missing = _COMPARISONS[split.comparison], split.missing_is_true
+            nodes.append(_Node(tree, node, split.feature, mode, split.threshold, if_true, if_false, missing))
         for leaf in range(len(splits), 2 * len(splits) + 1):
-            nodes.append((tree, leaf, 0, "LEAF", 0.0, 0, 0, 0))
+            nodes.append(_Node(tree, leaf))
             votes += [(tree, leaf, target) for target in range(targets)]
-    names = (
-        "treeids",
-        "nodeids",
-        "featureids",
-        "modes",
-        "values",
-        "truenodeids",
-        "falsenodeids",
-        "missing_value_tracks_true",
-    )
-    case.attributes |= {
-        f"nodes_{name}": list(column) for name, column in zip(names, zip(*nodes, strict=True), strict=True)
-    }
+    case.attributes |= {f"nodes_{name}": [getattr(node, name) for node in nodes] for name in _Node._fields}
     prefix = "class" if classifies else "target"
     for name, column in zip(("treeids", "nodeids", "ids"), zip(*votes, strict=True), strict=True):
         case.attributes[f"{prefix}_{name}"] = list(column)
@@ -208,9 +196,7 @@ def tree_ensemble(case: Draft) -> None:
         nodes_featureids=[split.feature for split in splits],
         nodes_modes=np.array([split.comparison for split in splits], UINT8),
         nodes_splits=np.array([split.threshold for split in splits], dtype),
-        nodes_missing_value_tracks_true=[
-            int(split.missing_is_true or split.comparison == 5) for split in splits
-        ],
+        nodes_missing_value_tracks_true=[split.missing_is_true for split in splits],
         membership_values=np.array(members, dtype) if members else None,
         leaf_targetids=case.integers((leaves,), 0, targets - 1).tolist(),
         leaf_weights=case.weights((leaves,), dtype),

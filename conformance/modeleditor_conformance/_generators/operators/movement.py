@@ -8,22 +8,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..arrays import FINITE, TAME
-from ..choices import PAST_DISPATCH_LIMIT, Shape
-from ..draft import Draft
+from ..choices import PAST_DISPATCH_LIMIT
 from ..networks import ACTIVATIONS, IMAGES, RESIZED, SCORES, TOKENS
-from ..registry import generator
 from ..types import FLOAT32, INT32, INT64, STRING, code, is_float, is_integer, limits
+from . import FINITE, TAME, Draft, generator, replaced
 
 
 def tensor(case: Draft, low: int = 0, high: int = 6, **options: Any) -> np.ndarray:
     """Data of the operator's type `T`, in a shape drawn with these options."""
     dtype = case.type("T")
     return case.array(case.shape(low, high, **options), dtype)
-
-
-def replaced(shape: Shape, axis: int, size: int) -> Shape:
-    return tuple(size if index == axis % len(shape) else old for index, old in enumerate(shape))
 
 
 def _large_matrix(case: Draft) -> np.ndarray | None:

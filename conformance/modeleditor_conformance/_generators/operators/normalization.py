@@ -6,11 +6,9 @@ import math
 
 import numpy as np
 
-from ..arrays import MODERATE
-from ..choices import PAST_LOOP_LIMIT, Shape
-from ..draft import Draft
+from ..choices import PAST_LOOP_LIMIT
 from ..networks import IMAGES, TOKENS
-from ..registry import generator
+from . import MODERATE, Draft, Shape, generator
 from .reduction import reduced_shape
 
 EPSILONS = (1e-2, 1e-6, 1e-12, 1.0)
@@ -21,7 +19,7 @@ def samples(case: Draft, shape: Shape, dtype: np.dtype) -> np.ndarray:
     return case.array(shape, dtype, _STYLES)
 
 
-def _image_shape(case: Draft, low: int = 3) -> Shape:
+def image_shape(case: Draft, low: int = 3) -> Shape:
     return (1, 2, PAST_LOOP_LIMIT) if case.is_large() else case.shape(low, 5, empty=False, real=IMAGES)
 
 
@@ -44,7 +42,7 @@ def layer_norm(case: Draft) -> None:
 
 @generator("BatchNormalization")
 def batch_norm(case: Draft) -> None:
-    dtype, shape = case.type(), _image_shape(case, 2)
+    dtype, shape = case.type(), image_shape(case, 2)
     mixed = case.version >= 15 and case.one_in(6)
     scale_type, mean_type = (case.type("T1"), case.type("T2")) if mixed else (dtype, dtype)
     case.attribute("epsilon", *EPSILONS)
@@ -64,7 +62,7 @@ def batch_norm(case: Draft) -> None:
 
 @generator("InstanceNormalization", "GroupNormalization")
 def group_norm(case: Draft) -> None:
-    dtype, shape = case.type(), _image_shape(case)
+    dtype, shape = case.type(), image_shape(case)
     case.attribute("epsilon", *EPSILONS)
     if case.op_type == "GroupNormalization":
         groups = math.gcd(shape[1], 32) if case.is_real else case.pick((1, 2, 2, 3, 4))
@@ -95,7 +93,7 @@ def mean_variance_norm(case: Draft) -> None:
 
 @generator("LRN")
 def local_response_norm(case: Draft) -> None:
-    dtype, shape = case.type(), case.shape(4, 4, empty=False) if not case.one_in(4) else _image_shape(case)
+    dtype, shape = case.type(), case.shape(4, 4, empty=False) if not case.one_in(4) else image_shape(case)
     case.attribute("alpha", 1.0, 0.1)
     case.attribute("beta", 0.5, 1.0)
     case.attribute("bias", 2.0, 0.5)

@@ -7,15 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import FINITE, MODERATE
-from ..choices import Shape
-from ..draft import Draft
 from ..networks import ACTIVATIONS
-from ..registry import generator
 from ..types import FLOAT32, INT32, UINT8, code, is_float, is_integer, limits
+from . import FINITE, MODERATE, Draft, Shape, generator, replaced
 from .convolution import conv_shapes
 from .linear import matmul_shapes
-from .movement import replaced
 
 _CODES = ("counting", "small", "normal", "wide", "wide", "hundreds")  # as integers: up to the whole range
 
@@ -186,11 +182,8 @@ def pack(case: Draft) -> None:
 
 @generator("Unpack")
 def unpack(case: Draft) -> None:
-    dtype, shape, (radix, group, attributes) = (
-        case.type("TStorage"),
-        case.shape(1, 4, budget=400),
-        _packing(case),
-    )
+    dtype, shape = case.type("TStorage"), case.shape(1, 4, budget=400)
+    radix, group, attributes = _packing(case)
     axis = case.axis(len(shape)) if case.flag() else -1
     count, others = shape[axis], tuple(np.delete(shape, axis))
     width, word = (radix**group - 1).bit_length(), 8 * dtype.itemsize

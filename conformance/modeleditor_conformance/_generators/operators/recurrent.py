@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..choices import Shape
-from ..draft import Draft
 from ..networks import RECURRENT
-from ..registry import generator
 from ..types import INT32
+from . import Draft, Shape, generator
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _ACTIVATIONS_EACH_WAY = {"RNN": 1, "GRU": 2, "LSTM": 3}

@@ -7,12 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import ANY, FINITE, MODERATE, ORDERED, TAME
-from ..choices import PAST_LOOP_LIMIT, Shape
-from ..draft import Draft
+from ..choices import PAST_LOOP_LIMIT
 from ..networks import ROWS
-from ..registry import generator
 from ..types import INT64, is_float, is_integer, limits
+from . import ANY, FINITE, MODERATE, ORDERED, TAME, Draft, Shape, generator, replaced
 
 _MANY_ROWS = 65_535 + 70
 
@@ -93,12 +91,7 @@ def arg_extreme(case: Draft) -> None:
     axis = case.axis(len(shape), negative=case.version >= 11)
     case.attribute("keepdims", 0, 1)
     case.attribute("select_last_index", 1, 1, 0)
-    case.emit(case.array(_filled(shape, axis), dtype, ORDERED), axis=axis or None)
-
-
-def _filled(shape: Shape, axis: int) -> Shape:
-    """`shape`, with at least one element along `axis`."""
-    return tuple(max(size, 1) if index == axis % len(shape) else size for index, size in enumerate(shape))
+    case.emit(case.array(replaced(shape, axis, max(shape[axis], 1)), dtype, ORDERED), axis=axis or None)
 
 
 @generator("Softmax", "LogSoftmax", "Hardmax")
@@ -131,12 +124,12 @@ def log_cumulative(case: Draft) -> None:
 def top_k(case: Draft) -> None:
     dtype, shape = case.type(), reduced_shape(case)
     axis = None if case.one_in(3) else case.axis(len(shape), negative=case.version >= 11)
-    shape = _filled(shape, -1 if axis is None else axis)
-    length = shape[-1 if axis is None else axis]
+    position = -1 if axis is None else axis
+    length = max(shape[position], 1)
     k = min(case.pick((1, 5, 50, 300, 1000) if case.is_real else (1, 2, 3, 5, 17, 257)), length)
     case.attribute("largest", 0, 0, 1)
     case.attribute("sorted", 1)  # with 0, the order is not defined
-    data = case.array(shape, dtype, ORDERED)
+    data = case.array(replaced(shape, position, length), dtype, ORDERED)
     case.emit(data, axis=axis, outputs=2, rank=len(shape), **({"K": [k]} if case.has("K") else {"k": k}))
 
 

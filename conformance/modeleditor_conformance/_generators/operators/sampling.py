@@ -7,12 +7,9 @@ import math
 
 import numpy as np
 
-from ..arrays import MODERATE, TAME
-from ..choices import Shape
-from ..draft import Draft
 from ..networks import RESIZED
-from ..registry import generator
 from ..types import FLOAT32, is_float
+from . import MODERATE, TAME, Draft, Shape, generator
 
 _SCALES = (2.0, 1.0, 0.5, 1.5, 3.0, 0.75, 1.25, 0.6, 1.7, 0.25, 4.0)
 _REGIONS = ((0.25, 0.75), (0, 0.5), (-0.5, 1.25))
@@ -170,12 +167,9 @@ def non_max_suppression(case: Draft) -> None:
         boxes = boxes[:, [2, 1, 0, 3]]
     total = batch * classes * count
     scores = (case.rng().permutation(total) + 1).reshape(batch, classes, count) / total
+    limit = case.pick((3, 1, 100, 0))
     # Thresholds that no overlap or score equals.
-    limit, overlap, score = (
-        case.pick((3, 1, 100, 0)),
-        case.pick((0.4999, 0.1001, 0.7999)),
-        case.pick((0.3001, -1)),
-    )
+    overlap, score = case.pick((0.4999, 0.1001, 0.7999)), case.pick((0.3001, -1))
     case.emit(
         boxes.reshape(batch, count, 4).astype(FLOAT32),
         scores.astype(FLOAT32),

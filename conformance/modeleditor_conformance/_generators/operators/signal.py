@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import MODERATE
-from ..draft import Draft
-from ..registry import generator
 from ..types import FLOAT32, code, is_float
+from . import MODERATE, Draft, generator
 
 
 @generator("DFT")

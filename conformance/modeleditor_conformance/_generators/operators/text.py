@@ -7,9 +7,8 @@ import itertools
 import numpy as np
 
 from ..arrays import WORDS
-from ..draft import Draft
-from ..registry import generator
 from ..types import STRING
+from . import Draft, generator
 
 
 def _words(case: Draft, low: int = 0, *, empty: bool = True) -> np.ndarray:

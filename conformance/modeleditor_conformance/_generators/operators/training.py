@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..draft import Draft
-from ..registry import generator
+from . import Draft, generator
 
 
 @generator("Adagrad", "Adam", "Momentum", domain="ai.onnx.preview.training")
