@@ -48,8 +48,7 @@ def judge(expectation: Expectation, outputs: Sequence[Any], *, arithmetic: Arith
     # A result that agrees with the witnesses needs no second opinion.
     if (judgement.verdict != "wrong" and expectation.is_witnessed) or expectation.dispute is None:
         return judgement
-    ratio, offending, bounds = judgement.worst_ratio, judgement.offending, judgement.bounds
-    return Judgement("disputed", expectation.dispute, "", ratio, offending, bounds)
+    return dataclasses.replace(judgement, verdict="disputed", message=expectation.dispute, symptom="")
 
 
 def judge_estimates(names: Sequence[str], estimates: Sequence[Estimate], outputs: Sequence[Any]) -> Judgement:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 
-from .estimate import COMPUTING_FLOATS, FLOAT64, Array, magnitude
+from .estimate import COMPUTING_FLOATS, FLOAT64, OPEN, Array, Estimate, magnitude
 
 Arithmetic = Literal["ieee", "wgsl"]
 
@@ -71,3 +71,16 @@ def precision_of(dtype: np.dtype[Any] | None, arithmetic: Arithmetic) -> Precisi
         largest=float(limits.max),
         working_largest=float(working.max),
     )
+
+
+def as_wgsl_reads(given: Estimate) -> Estimate:
+    """A shader may flush a subnormal operand to zero, and assume that no operand is NaN or infinite."""
+    if not given.is_float or not isinstance(given.value, np.ndarray):
+        return given
+    size = np.abs(given.value)
+    subnormal = (size < precision_of(given.dtype, "wgsl").smallest_normal) & (size > 0)
+    special = ~np.isfinite(size)
+    if not subnormal.any() and not special.any():
+        return given
+    error = np.where(special, OPEN, given.error + np.where(subnormal, size, 0.0))
+    return replace(given, error=error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from . import definitions
-from .estimate import Array, Estimate, map_tensors
+from .estimate import Array, Estimate, distance, map_tensors
 from .evaluators import Evaluator, by_definition
 from .operation import Operation
 from .precision import Arithmetic, Precision, precision_of
@@ -82,6 +82,11 @@ class Site:
         for index, value in replacements.items():
             values[index] = map_tensors(np.asarray, value)
         return [map_tensors(np.asarray, result) for result in self.evaluator(node, values)]
+
+    def swing(self, moved: Callable[[int], Mapping[int, Any]]) -> Array:
+        """How far the result goes when the inputs are replaced by `moved(-1)` or by `moved(1)`."""
+        low, high = (distance(self.result, self.run(moved(sign))[0]) for sign in (-1, 1))
+        return np.maximum(low, high)
 
     def as_operator(self, op_type: str, version: int) -> Site:
         """Another operator's node, with these inputs and attributes."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from .bounds import rule_for
 from .estimate import FLOAT64, OPEN, Array, Estimate, element_type, map_tensors, open_where, widen
 from .operation import declared_type
-from .precision import precision_of
+from .precision import as_wgsl_reads, precision_of
 from .site import Site
 
 
@@ -31,7 +30,7 @@ def estimate_results(site: Site, *, bounded: bool = True) -> list[Estimate]:
             for result, dtype in zip(site.results, site.dtypes, strict=True)
         ]
     if site.arithmetic == "wgsl" and rule.computes:
-        site.inputs = [given and _as_wgsl_reads(given) for given in site.inputs]
+        site.inputs = [given and as_wgsl_reads(given) for given in site.inputs]
     errors = rule.bound(site)
     if not isinstance(errors, tuple):
         errors = (errors,) * len(results)
@@ -41,19 +40,6 @@ def estimate_results(site: Site, *, bounded: bool = True) -> list[Estimate]:
         )
         for result, dtype, error in zip(site.results, site.dtypes, errors, strict=False)
     ]
-
-
-def _as_wgsl_reads(given: Estimate) -> Estimate:
-    """A shader may flush a subnormal operand to zero, and assume that no operand is NaN or infinite."""
-    if not given.is_float or not isinstance(given.value, np.ndarray):
-        return given
-    size = np.abs(given.value)
-    subnormal = (size < precision_of(given.dtype, "wgsl").smallest_normal) & (size > 0)
-    special = ~np.isfinite(size)
-    if not subnormal.any() and not special.any():
-        return given
-    error = np.where(special, OPEN, given.error + np.where(subnormal, size, 0.0))
-    return dataclasses.replace(given, error=error)
 
 
 def _settle(site: Site, estimate: Estimate, error: Any, computes: bool) -> Estimate:

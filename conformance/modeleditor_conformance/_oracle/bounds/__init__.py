@@ -1,21 +1,15 @@
 """The error that each operator may make, one family to a module."""
 
-from . import (  # noqa: F401  (importing a family registers its rules)
-    arithmetic,
-    composites,
-    conversion,
-    functions,
-    movement,
-    normalization,
-    order,
-    probing,
-    resize,
-    signals,
-    sums,
-)
+import importlib
+import pkgutil
+
+from .probing import probe
 from .registry import RULES, Rule
 
-_DEFAULT = Rule(probing.probe)
+for _family in pkgutil.iter_modules(__path__):  # Importing a family registers its rules.
+    importlib.import_module(f"{__name__}.{_family.name}")
+
+_DEFAULT = Rule(probe)
 
 
 def rule_for(operator: str) -> Rule:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..estimate import Estimate, distance, integer_range, magnitude, open_where
+from ..precision import as_wgsl_reads
 from ..site import Site
 from . import wgsl
 from .registry import bound
@@ -188,10 +189,7 @@ def change_sign(site: Site) -> Any:
     (x,) = site.inputs
     if not x.is_float:
         return _wrapping(site, x.error)
-    if not site.precision.wgsl:
-        return x.error
-    subnormal = np.abs(x.value) < site.precision.smallest_normal
-    return open_where(~np.isfinite(x.value), x.error + np.where(subnormal, np.abs(x.value), 0.0))
+    return as_wgsl_reads(x).error if site.precision.wgsl else x.error
 
 
 @bound("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")

@@ -70,10 +70,7 @@ def determinant(site: Site) -> Any:
     # Elimination errs by a few roundings of a column's largest entry; Hadamard's inequality does the rest.
     entries = np.abs(x.value)
     slack = x.error + entries.max(-2, keepdims=True, initial=0) * (8 * size * precision.working_unit)
-    norms, slack_norms = (
-        np.linalg.norm(entries, axis=-2),
-        np.linalg.norm(np.broadcast_to(slack, entries.shape), axis=-2),
-    )
+    norms, slack_norms = (np.linalg.norm(part, axis=-2) for part in np.broadcast_arrays(entries, slack))
     volume, peak = norms.prod(-1), np.maximum(norms, 1).prod(-1)
     error = (norms + slack_norms).prod(-1) - volume + precision.rounding(site.result)
     # It may be the exponential of a sum of logarithms.
@@ -180,11 +177,9 @@ def local_response(site: Site) -> Any:
 def look_up(site: Site) -> Any:
     if not site.is_exact:
         return OPEN
-    return (
-        site.precision.rounding(site.result) * (site.inputs[0].dtype == np.float64)
-        if site.result.dtype.kind == "f"
-        else 0.0
-    )
+    if site.result.dtype.kind != "f":
+        return 0.0
+    return site.precision.rounding(site.result) * (site.inputs[0].dtype == np.float64)
 
 
 @bound("ai.onnx.ml.DictVectorizer")

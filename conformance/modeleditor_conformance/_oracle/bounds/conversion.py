@@ -8,17 +8,8 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from ..estimate import (
-    COMPUTING_FLOATS,
-    OPEN,
-    Array,
-    Estimate,
-    distance,
-    integer_range,
-    magnitude,
-    open_where,
-)
-from ..precision import precision_of
+from ..estimate import COMPUTING_FLOATS, OPEN, Array, Estimate, distance, integer_range, magnitude, open_where
+from ..precision import as_wgsl_reads, precision_of
 from ..site import Site
 from .registry import bound, in_declared_type
 
@@ -30,8 +21,7 @@ def _spread(site: Site, index: int, center: Array, slack: Any) -> Any:
     if not np.any(slack):
         return 0.0
     typed = {1: site.inputs[1].typed()} if site.node.op_type == "CastLike" else {}
-    low, high = (site.run({**typed, index: center + sign * slack})[0] for sign in (-1, 1))
-    return np.maximum(distance(site.result, low), distance(site.result, high)) + 0 * slack
+    return site.swing(lambda sign: {**typed, index: center + sign * slack}) + 0 * slack
 
 
 @bound("Cast", "CastLike", computes=False, substitutes=in_declared_type(1))
@@ -43,10 +33,7 @@ def cast(site: Site) -> Any:
         return open_where(x.error > 0) if integer_range(x.dtype) else OPEN
     if x.value.dtype.kind == "O":
         return _parsed(site, x)
-    error = x.error
-    if site.arithmetic == "wgsl" and x.is_float:
-        subnormal = np.abs(x.value) < precision_of(x.dtype, "wgsl").smallest_normal
-        error = open_where(~np.isfinite(x.value), error + np.where(subnormal, np.abs(x.value), 0.0))
+    error = as_wgsl_reads(x).error if site.arithmetic == "wgsl" else x.error
     if target.kind == "b":
         return open_where(np.isinf(error), 1.0 * ((error > 0) & (np.abs(x.real) <= error)))
     if limits := integer_range(target):
@@ -172,5 +159,4 @@ def requantize(site: Site) -> Any:
     relative = 8 * precision_of(scales[2].dtype, site.arithmetic).unit + sum(map(_relative_error, scales))
     # The zero point, up to 255, may be added before the rounding to an integer.
     relative += 512 * _FLOAT32_UNIT
-    low, high = (site.run({6: scales[2].real * (1 + sign * relative)})[0] for sign in (-1, 1))
-    return np.maximum(distance(site.result, low), distance(site.result, high))
+    return site.swing(lambda sign: {6: scales[2].real * (1 + sign * relative)})

@@ -181,8 +181,7 @@ def carried_by_ends(site: Site, x: Estimate) -> Any:
         return 0.0
     if not x.is_float:
         return open_where(x.error > 0)
-    low, high = (site.run({0: x.value + sign * x.error})[0] for sign in (-1, 1))
-    return np.maximum(distance(site.result, low), distance(site.result, high)) + 0 * x.error
+    return site.swing(lambda sign: {0: x.value + sign * x.error}) + 0 * x.error
 
 
 @bound(*FUNCTIONS)

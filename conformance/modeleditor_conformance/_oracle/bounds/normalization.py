@@ -160,9 +160,8 @@ def batch_normalization(site: Site) -> Any:
             rounding = stored.rounding(size, 3) + precision.rounding(size)
             running.append((weight * (old[1] + new[1] + rounding)).ravel())
         mean, variance = current
-    elif (
-        len(site.results) > 1
-    ):  # Before version 14, extra outputs ask for a training step that has no definition.
+    elif len(site.results) > 1:
+        # Before version 14, extra outputs ask for a training step that has no definition.
         return OPEN
     # Folded to x * a + b, with a and b rounded to the coarsest type among the inputs.
     coarsest = max(precision_of(given.dtype, site.arithmetic).unit for given in site.inputs)
@@ -175,32 +174,20 @@ def batch_normalization(site: Site) -> Any:
 def mean_variance_normalization(site: Site) -> Any:
     x, precision = _pair(site.inputs[0]), site.precision
     axes = tuple(site.attribute("axes")) or tuple(range(x[0].ndim))
-    mean, variance = _moments(x, axes, precision, centered=True)
-    if (
-        site.node.version < 29
-    ):  # The function body defines these as E[x * x] - E[x] ** 2, in the input's type.
-        squares = x[0] ** 2
-        variance = (
-            variance[0],
-            variance[1]
-            + precision.rounding(
-                _mean((squares, 0.0), axes, precision)[0], 4 + x[0].size / max(variance[0].size, 1)
-            ),
-        )
-        mean = (
-            mean[0],
-            open_where(
-                (squares > precision.largest).any(axes, keepdims=True), mean[1] + precision.rounding(mean[0])
-            ),
-        )
-    deviation = np.sqrt(variance[0])
-    lowest = variance[0] - variance[1]
-    deviation_error = deviation - np.sqrt(lowest if site.node.version < 29 else np.maximum(lowest, 0))
-    deviation_error = np.maximum(deviation_error, np.sqrt(variance[0] + variance[1]) - deviation)
+    (mean, mean_error), (variance, variance_error) = _moments(x, axes, precision, centered=True)
+    # The function body defines the older versions as E[x * x] - E[x] ** 2, in the input's type.
+    cancels = site.node.version < 29
+    if cancels:
+        squares, count = x[0] ** 2, x[0].size / max(variance.size, 1)
+        mean_square, _ = _mean((squares, 0.0), axes, precision)
+        variance_error = variance_error + precision.rounding(mean_square, 4 + count)
+        overflows = (squares > precision.largest).any(axes, keepdims=True)
+        mean_error = open_where(overflows, mean_error + precision.rounding(mean))
+    deviation, lowest = np.sqrt(variance), variance - variance_error
+    deviation_error = deviation - np.sqrt(lowest if cancels else np.maximum(lowest, 0))
+    deviation_error = np.maximum(deviation_error, np.sqrt(variance + variance_error) - deviation)
     divisor = deviation + site.attribute("epsilon", 1e-9)
-    error = quotient_error(
-        site.result, x[1] + mean[1], divisor, deviation_error + 1e-9 * (site.node.version < 29)
-    )
+    error = quotient_error(site.result, x[1] + mean_error, divisor, deviation_error + 1e-9 * cancels)
     return error + precision.rounding(site.result, 6)
 
 

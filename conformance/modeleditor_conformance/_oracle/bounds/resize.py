@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..definitions.resize import ROUNDINGS
 from ..estimate import OPEN, Array, distance, magnitude, open_where
 from ..site import Site
 from .registry import bound
@@ -56,9 +56,8 @@ def _scales(site: Site) -> list[float]:
         for axis, factor in zip(_axes(site), factors, strict=True):
             scales[axis] = factor
             # The product may be taken in float32, and land on the other side of a whole number.
-            site.shape_open |= math.floor(np.float32(factor * before[axis])) != math.floor(
-                factor * before[axis]
-            )
+            length = factor * before[axis]
+            site.shape_open |= math.floor(np.float32(length)) != math.floor(length)
         return scales
     policy = site.attribute("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
@@ -118,21 +117,13 @@ def _coordinates(site: Site, axis: int, scale: float) -> tuple[Array, Array]:
     return position, np.full(after, 0.0 if exact else 8 * unit * (before + np.abs(position).max()))
 
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
-}
-
-
 def _nearest(site: Site, coordinates: list[tuple[Array, Array]]) -> Any:
     """The range of the elements on both sides of each tie."""
     x = site.inputs[0]
     picks = []
     for size, (position, slack) in zip(x.value.shape, coordinates, strict=True):
         if mode := site.attribute("nearest_mode"):
-            ends = [_ROUNDINGS[mode](position + sign * slack) for sign in (-1, 1)]
+            ends = [ROUNDINGS[mode](position + sign * slack) for sign in (-1, 1)]
         else:  # Before version 11, nothing says which way a downsampled position is rounded.
             ends = [
                 np.floor(position - slack),

@@ -87,8 +87,6 @@ def mel_weights(site: Site) -> Any:
         }
         if not site.exact_apart_from(edges) or not np.array_equal(site.run(moved)[0], site.result):
             return OPEN
-    return (
-        magnitude(site.result) * 2.0**-22 + site.precision.rounding(site.result)
-        if site.result.dtype.kind == "f"
-        else 0.0
-    )
+    if site.result.dtype.kind != "f":
+        return 0.0
+    return magnitude(site.result) * 2.0**-22 + site.precision.rounding(site.result)

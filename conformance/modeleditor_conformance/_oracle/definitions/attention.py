@@ -77,11 +77,8 @@ def attention(
     if is_packed:
         q, k, v = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     if past_key is not None:
-        k, v, offset = (
-            np.concatenate([past_key, k], 2),
-            np.concatenate([past_value, v], 2),
-            np.array(past_key.shape[2]),
-        )
+        k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
+        offset = np.array(past_key.shape[2])
     keys = np.arange(k.shape[2])
     ends = len(keys) if lengths is None else lengths.reshape(-1, 1, 1, 1)
     if lengths is not None and past_key is None:

@@ -145,11 +145,8 @@ def group_query_attention(
     if key is None:
         q, k, v = np.split(split_heads(query, num_heads + 2 * kv_num_heads), [num_heads, -kv_num_heads], 1)
     else:
-        q, k, v = (
-            split_heads(query, num_heads),
-            split_heads(key, kv_num_heads),
-            split_heads(value, kv_num_heads),
-        )
+        q = split_heads(query, num_heads)
+        k, v = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     if q_norm_weight is not None:
         q = rms_normalization(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)[0]
         k = rms_normalization(k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)[0]

@@ -92,9 +92,8 @@ def svm_regressor(
     post_transform: str = "NONE",
     **kernel: Any,
 ) -> Array:
-    scores = (_similarities(x, **kernel) if n_supports else _examples(x)) @ np.array(coefficients)[
-        :, None
-    ] + rho
+    features = _similarities(x, **kernel) if n_supports else _examples(x)
+    scores = features @ np.array(coefficients)[:, None] + rho
     return _transformed(np.where(scores > 0, 1.0, -1.0) if one_class else scores, post_transform)
 
 

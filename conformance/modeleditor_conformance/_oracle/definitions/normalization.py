@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,18 +9,15 @@ import numpy as np
 
 from .elements import along
 from .movement import flatten
+from .reductions import mean_of
 from .registry import Array, define
 
 EPSILON = float(np.float32(1e-5))
 
 
-def _mean(x: Array, axes: tuple[int, ...]) -> Array:
-    return x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
-
-
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    mean = _mean(x, axes)
-    return mean, _mean(np.square(x - mean), axes)
+    mean = mean_of(x, axes)
+    return mean, mean_of(np.square(x - mean), axes)
 
 
 def _trailing(x: Array, axis: int) -> tuple[int, ...]:
@@ -41,7 +37,7 @@ def layer_normalization(
 def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
 ) -> tuple[Array, Array]:
-    inverse = 1 / np.sqrt(_mean(x * x, _trailing(x, axis)) + epsilon)
+    inverse = 1 / np.sqrt(mean_of(x * x, _trailing(x, axis)) + epsilon)
     return x * inverse * scale, inverse
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .elements import along, extremes, integers
+from .reductions import mean_of
 from .registry import Array, define
 from .windows import lay_out, windows_of
 
@@ -67,7 +68,7 @@ def global_max_pool(x: Array) -> Array:
 
 @define("GlobalAveragePool")
 def global_average_pool(x: Array) -> Array:
-    return x.sum(_last(x.ndim - 2), keepdims=True) / math.prod(x.shape[2:])
+    return mean_of(x, _last(x.ndim - 2))
 
 
 @define("GlobalLpPool")

@@ -63,11 +63,8 @@ def dynamic_quantize(x: Array) -> tuple[Array, Array, Array]:
 
 
 def _per_row(parameter: Any) -> Any:
-    return (
-        parameter[:, None]
-        if parameter is not None and parameter.ndim == 1 and parameter.size > 1
-        else parameter
-    )
+    is_vector = parameter is not None and parameter.ndim == 1 and parameter.size > 1
+    return parameter[:, None] if is_vector else parameter
 
 
 def _centered(x: Array, zero: Any) -> Array:

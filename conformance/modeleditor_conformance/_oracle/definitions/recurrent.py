@@ -50,20 +50,16 @@ class _Cell:
         return self.gate(0, x + h @ self.r.T + self.bias), c
 
     def gru(self, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        (xz, xr, xh), (rz, rr, rh), (bz, br, bh) = (
-            np.split(x, 3, 1),
-            np.split(self.r, 3),
-            np.split(self.bias, 3),
-        )
+        xz, xr, xh = np.split(x, 3, 1)
+        rz, rr, rh = np.split(self.r, 3)
+        bz, br, bh = np.split(self.bias, 3)
         update, reset = self.gate(0, xz + h @ rz.T + bz), self.gate(0, xr + h @ rr.T + br)
         recalled = reset * (h @ rh.T + bh) if self.linear_before_reset else (reset * h) @ rh.T + bh
         return (1 - update) * self.gate(1, xh + recalled) + update * h, c
 
     def lstm(self, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        (i, o, f, new), (pi, po, pf) = (
-            np.split(x + h @ self.r.T + self.bias, 4, 1),
-            np.split(self.peepholes, 3),
-        )
+        i, o, f, new = np.split(x + h @ self.r.T + self.bias, 4, 1)
+        pi, po, pf = np.split(self.peepholes, 3)
         admit = self.gate(0, i + pi * c)
         keep = 1 - admit if self.input_forget else self.gate(0, f + pf * c)
         c = keep * c + admit * self.gate(1, new)

@@ -20,14 +20,14 @@ def log_sum_exp(x: Array, axis: Any, keepdims: bool) -> Array:
     return result if keepdims else np.squeeze(result, axis)
 
 
-def _mean(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+def mean_of(x: Array, axis: tuple[int, ...], keepdims: bool = True) -> Array:
     return x.sum(axis, np.float64, keepdims=keepdims) / math.prod(x.shape[i] for i in axis)
 
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "ReduceSum": np.sum,
     "ReduceProd": np.prod,
-    "ReduceMean": _mean,
+    "ReduceMean": mean_of,
     "ReduceMax": lambda x, **over: np.max(x, initial=extremes(x.dtype)[0], **over),
     "ReduceMin": lambda x, **over: np.min(x, initial=extremes(x.dtype)[1], **over),
     "ReduceL1": lambda x, **over: np.sum(np.abs(x), **over),

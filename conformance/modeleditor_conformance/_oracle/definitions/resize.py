@@ -12,7 +12,7 @@ import numpy as np
 from .elements import along, extremes, integers
 from .registry import Array, define
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
@@ -110,7 +110,7 @@ def resize(
         if crops:
             outside = outside | along((source < 0) | (source > before - 1), axis, x.ndim)
         if mode == "nearest" or not after:
-            y = y.take(np.clip(_ROUNDINGS[nearest_mode](source), 0, before - 1).astype(int), axis)
+            y = y.take(np.clip(ROUNDINGS[nearest_mode](source), 0, before - 1).astype(int), axis)
         elif stretch > 1 or not np.array_equal(source, np.arange(before)):
             y = _blended(y, axis, source, weigh, stretch, exclude_outside)
     if y.dtype != x.dtype:
