@@ -142,6 +142,11 @@ def test_a_function_may_return_a_container_that_it_was_given(open_session, opset
     np.testing.assert_array_equal(open_session(model).run(None, {"x": given})[0], given, strict=True)
 
 
+def test_a_constant_has_one_output():
+    with pytest.raises(rt.InvalidGraph, match=r"Constant node .* has 2 outputs"):
+        rt.InferenceSession(parse("p, q = Constant<value_float = 1.0>() y = Add(x, q)"))
+
+
 def test_shapes_of_one_name_are_not_taken_for_equal(open_session):
     body = "p = Shape(x) q = Shape(z) same = Equal(p, q) y = Cast<to = 7>(same)"
     session = open_session(parse(body, "(float[n] x, float[n] z) => (int64[1] y)"))

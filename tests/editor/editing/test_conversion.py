@@ -154,3 +154,13 @@ def test_a_body_is_taken_in_float32_where_a_sum_on_the_way_overflows(run):
     model.convert_opset(21)
     assert not model.find("CausalConvWithState")
     assert run(model, x=np.float16([[[-10_000]]]))[0].tolist() == [[[0]]]
+
+
+def test_half_attention_keeps_scores_beyond_its_range(run):
+    model = me.Model(23)
+    x = model.input("x", np.float16, [1, 1, 2, 1])
+    y, _, _, _ = model.op.Attention(x, x, x, outputs=[True, False, False, False])
+    model.output(y, "y")
+    model.convert_opset(21)
+    assert not model.find("Attention")
+    assert run(model, x=np.float16([[[[300], [-400]]]]))[0].ravel().tolist() == [300, -400]

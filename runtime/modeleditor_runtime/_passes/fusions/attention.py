@@ -9,17 +9,17 @@ import onnx_ir as ir
 
 from ..rewriter import Rewriter
 from ..shapes import entries_of
-from .matching import Matcher, operands
+from .matching import Matcher, operands, permutation
 
-_HEADS_FIRST = (0, 2, 1, 3)
-_HEADS_FIRST_TRANSPOSED = (0, 2, 3, 1)
+_HEADS_FIRST = [0, 2, 1, 3]
+_HEADS_FIRST_TRANSPOSED = [0, 2, 3, 1]
 
 
 def fuse_attention(rewriter: Rewriter, graph: ir.Graph) -> None:
     match = Matcher(rewriter, graph)
     for merge in match.nodes("Reshape"):
         transpose = match.sole_producer(merge.inputs[0], "Transpose")
-        if transpose is None or _permutation(transpose) != _HEADS_FIRST or not _merges_heads(merge):
+        if transpose is None or permutation(transpose) != _HEADS_FIRST or not _merges_heads(merge):
             continue
         weighting = match.sole_producer(transpose.inputs[0], "MatMul")
         softmax = weighting and match.sole_producer(weighting.inputs[0], "Softmax")
@@ -71,10 +71,6 @@ def _fuse(rewriter: Rewriter, match: Matcher, merge: ir.Node, values: ir.Value, 
         return
 
 
-def _permutation(transpose: ir.Node) -> tuple[int, ...]:
-    return tuple(transpose.attributes.get_ints("perm", ()))
-
-
 def _unscaled(match: Matcher, value: ir.Value) -> tuple[ir.Value, float]:
     if product := match.with_scalar(value, "Mul"):
         return product
@@ -95,14 +91,10 @@ def _merges_heads(reshape: ir.Node) -> bool:
     return _regroups(reshape.outputs[0], operands(reshape)[0])
 
 
-def _heads(match: Matcher, value: ir.Value, permutation: tuple[int, ...]) -> tuple[ir.Value, int] | None:
+def _heads(match: Matcher, value: ir.Value, order: list[int]) -> tuple[ir.Value, int] | None:
     """The [batch, sequence, hidden] tensor that was split into this value, and the number of heads."""
     transpose = match.producer(value, "Transpose")
-    reshape = (
-        transpose
-        and _permutation(transpose) == permutation
-        and match.producer(transpose.inputs[0], "Reshape")
-    )
+    reshape = transpose and permutation(transpose) == order and match.producer(transpose.inputs[0], "Reshape")
     if not reshape or not _regroups(operands(reshape)[0], reshape.outputs[0]):
         return None
     return operands(reshape)[0], reshape.outputs[0].shape[2]  # type: ignore[index,return-value]

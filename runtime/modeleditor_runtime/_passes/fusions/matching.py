@@ -70,6 +70,13 @@ def other_operand(node: ir.Node, value: ir.Value) -> ir.Value:
     return second if first is value else first
 
 
+def permutation(node: ir.Node) -> list[int] | None:
+    shape = operands(node)[0].shape
+    if "perm" in node.attributes:
+        return list(node.attributes["perm"].value)
+    return None if shape is None else list(reversed(range(len(shape))))
+
+
 def is_private(value: ir.Value) -> bool:
     return len(value.uses()) == 1 and not value.is_graph_output()
 

@@ -6,14 +6,14 @@ import onnx_ir as ir
 
 from ..._interface.fused import DOMAIN, encode_steps
 from ..rewriter import Rewriter, remove_if_unused
-from .matching import Matcher, operands
+from .matching import Matcher, operands, permutation
 
 
 def merge_transposes(rewriter: Rewriter, graph: ir.Graph) -> None:
     match = Matcher(rewriter, graph)
     for node in match.nodes("Transpose"):
         earlier = match.producer(node.inputs[0], "Transpose")
-        first, second = earlier and _permutation(earlier), _permutation(node)
+        first, second = earlier and permutation(earlier), permutation(node)
         if not earlier or not first or not second:
             continue
         combined = [first[axis] for axis in second]
@@ -43,16 +43,9 @@ def absorb_transposes(rewriter: Rewriter, graph: ir.Graph) -> None:
         rewriter.substitute(node.outputs, [fused], before=node)
 
 
-def _permutation(node: ir.Node) -> list[int] | None:
-    shape = operands(node)[0].shape
-    if "perm" in node.attributes:
-        return list(node.attributes["perm"].value)
-    return None if shape is None else list(reversed(range(len(shape))))
-
-
 def _swapped_source(match: Matcher, value: ir.Value) -> ir.Value | None:
     transpose = match.producer(value, "Transpose")
-    order = transpose and _permutation(transpose)
+    order = transpose and permutation(transpose)
     if not transpose or not order or order != [*range(len(order) - 2), len(order) - 1, len(order) - 2]:
         return None
     return transpose.inputs[0]
