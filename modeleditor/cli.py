@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
-from modeleditor import Model, ModelError, diff, load
+from modeleditor import diff, load
 from modeleditor._files.saving import named_tensors
 from modeleditor._graph.graphs import all_graphs, fed_inputs
 from modeleditor._graph.specs import dtype_name, spec_of, spec_of_tensor
@@ -21,17 +21,6 @@ from modeleditor._terminal import printable
 
 _MODEL = click.Path(exists=True, dir_okay=False, path_type=Path)
 _STYLES = {"-": "red", "+": "green", "~": "yellow"}
-
-
-class _CouldNotRun(click.ClickException):
-    exit_code = 2
-
-
-def _load(path: Path) -> Model:
-    try:
-        return load(path)
-    except (ModelError, OSError) as error:
-        raise _CouldNotRun(str(error)) from None
 
 
 def _table(console: Console, headers: list[str], rows: Iterable[Iterable[object]]) -> None:
@@ -49,7 +38,7 @@ def _table(console: Console, headers: list[str], rows: Iterable[Iterable[object]
 )
 def inspect_command(path: Path, weights: int) -> None:
     """Show a model's inputs, outputs, operators and weight sizes."""
-    loaded, console = _load(path), Console()
+    loaded, console = load(path), Console()
     model = loaded._state.model
     counts = summary.operator_counts(model)
     sizes: Counter[str] = Counter()
@@ -87,7 +76,7 @@ def inspect_command(path: Path, weights: int) -> None:
 @click.argument("second", metavar="B", type=_MODEL)
 def diff_command(first: Path, second: Path) -> None:
     """List what differs between two models. Exits with 1 if anything does."""
-    lines = diff(_load(first), _load(second))
+    lines = diff(load(first), load(second))
     for line in lines:
         click.secho(printable(line), fg=_STYLES[line[0]])
     if lines:

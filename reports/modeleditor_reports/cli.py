@@ -7,13 +7,9 @@ from pathlib import Path
 import click
 
 from ._results.merging import merge_results
-from ._results.storage import ResultsError, read_results
+from ._results.storage import read_results
 from ._site.site import render_report
 from ._summary.overview import Overview
-
-
-class _CouldNotRun(click.ClickException):
-    exit_code = 2
 
 
 def _printable(text: str) -> str:
@@ -37,11 +33,8 @@ def report(results: tuple[Path, ...], out: Path, history: tuple[Path, ...]) -> N
 
     After writing the report, exits with 1 if they hold new findings, or else with 2 if they are incomplete.
     """
-    try:
-        merged = merge_results(map(read_results, results))
-        index = render_report(merged, out, history=history)
-    except (ResultsError, OSError) as error:
-        raise _CouldNotRun(_printable(str(error))) from error
+    merged = merge_results(map(read_results, results))
+    index = render_report(merged, out, history=history)
     overview = Overview(merged)
     for line in (overview.headline.text, *overview.cautions, *overview.remarks, f"Report: {index.resolve()}"):
         click.echo(_printable(line))

@@ -6,15 +6,11 @@ from pathlib import Path
 
 import click
 
-from ._errors import ContextNotSupported, Error
+from ._errors import ContextNotSupported
 from ._interface.catalogue import find_provider
 from ._options import SessionOptions
 from ._program.context.writing import ContextWriter
 from ._session.session import InferenceSession
-
-
-class _CouldNotRun(click.ClickException):
-    exit_code = 2
 
 
 @click.command("compile")
@@ -43,14 +39,11 @@ def compile_model(
     }
     for key, value in entries.items():
         options.add_session_config_entry(key, str(value))
-    try:
-        if find_provider(provider).context_source is None:
-            raise ContextNotSupported(f"provider {provider!r} cannot save a compiled context")
-        writer = ContextWriter.from_options(options, model)
-        with InferenceSession(model, options, [provider], enable_fallback=False) as session:
-            if all(entry.provider == "cpu" for entry in session.placement()):
-                raise ContextNotSupported(f"provider {provider!r} runs no node of {model}")
-    except (Error, OSError) as error:
-        raise _CouldNotRun(str(error)) from None
+    if find_provider(provider).context_source is None:
+        raise ContextNotSupported(f"provider {provider!r} cannot save a compiled context")
+    writer = ContextWriter.from_options(options, model)
+    with InferenceSession(model, options, [provider], enable_fallback=False) as session:
+        if all(entry.provider == "cpu" for entry in session.placement()):
+            raise ContextNotSupported(f"provider {provider!r} runs no node of {model}")
     assert writer is not None
     click.echo(writer.path)

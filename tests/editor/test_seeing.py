@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import modeleditor as me
-from modeleditor.cli import diff_command, inspect_command
+from modeleditor_conformance._cli import main
 
 
 def test_reprs(layer):
@@ -67,9 +67,9 @@ def test_commands(layer, tmp_path):
     layer.save(b)
     Path(cut).write_bytes(Path(a).read_bytes()[:50])
     runner = CliRunner()
-    shown = runner.invoke(inspect_command, [b]).output
+    shown = runner.invoke(main, ["inspect", b]).output
     assert all(text in shown for text in ("[red]x\\x1b[2J", "float32[batch, 8]", "MatMul", "128 bytes"))
-    results = [runner.invoke(diff_command, [a, other]) for other in (a, b, cut)]
+    results = [runner.invoke(main, ["diff", a, other]) for other in (a, b, cut)]
     assert [result.exit_code for result in results] == [0, 1, 2]
     assert "- input x" in results[1].output and "truncated" in results[2].output
 

@@ -12,10 +12,10 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
+from modeleditor_conformance._cli import main
 from modeleditor_reports import Graph, Node, Results, Run, read_results, render_report, write_results
 from modeleditor_reports._site.drawing import draw
 from modeleditor_reports._summary.paths import finding_folder
-from modeleditor_reports.cli import report
 
 
 def junit_outcomes(folder):
@@ -157,7 +157,7 @@ def test_the_command_merges_shards_and_exits_by_what_it_found(make_results, tmp_
 
     def run(*names):
         return CliRunner().invoke(
-            report, [*(str(tmp_path / name) for name in names), "--out", str(tmp_path / "out")]
+            main, ["report", *(str(tmp_path / name) for name in names), "--out", str(tmp_path / "out")]
         )
 
     assert run("0.json", "1.json").exit_code == 1

@@ -57,8 +57,9 @@ class _LazyGroup(click.Group):
 
             from modeleditor import ModelError
             from modeleditor_reports import ResultsError
+            from modeleditor_runtime import Error
 
-            if not isinstance(error, ConformanceError | ModelError | ResultsError | OSError):
+            if not isinstance(error, ConformanceError | Error | ModelError | ResultsError | OSError):
                 echo(traceback.format_exc(), err=True)
             raise CouldNotRun(as_text(str(error))) from error
 

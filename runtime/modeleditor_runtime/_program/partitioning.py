@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor.internal import subgraphs
+from modeleditor.internal import reads
 
 from .._graph.lowering import constant_of, value_type
 from .._graph.placement import Placed, is_control_flow
@@ -36,18 +36,6 @@ def build_program(
         program = builder.program(graph, [])
         on_failure.pop_all()
     return program, builder.members
-
-
-def outer_values(graphs: Iterable[ir.Graph]) -> list[ir.Value]:
-    """The values, constants aside, that the graphs read from the graphs around them."""
-    found: dict[ir.Value, None] = {}
-    for graph in graphs:
-        own = {*graph.inputs, *(value for node in graph for value in node.outputs)}
-        read = [value for node in graph for value in (*node.inputs, *outer_values(subgraphs(node)))]
-        found.update(
-            (v, None) for v in (*read, *graph.outputs) if v and v.const_value is None and v not in own
-        )
-    return list(found)
 
 
 def _names(values: Iterable[ir.Value | None]) -> tuple[str, ...]:
@@ -86,8 +74,7 @@ class _Builder:
 
     def _task(self, node: ir.Node, positions: Mapping[ir.Node | None, int]) -> Task:
         stands_alone = node in self.contexts or is_control_flow(node)
-        read = (*node.inputs, *outer_values(subgraphs(node))) if stands_alone else node.inputs
-        needs = [positions[producer] for v in read if v and (producer := v.producer()) in positions]
+        needs = [positions[producer] for v in reads(node) if (producer := v.producer()) in positions]
         if stands_alone:
             return Task(None, False, needs)
         return Task(self.placed[node].provider, self.placed[node].node.shape_arithmetic, needs)
@@ -139,7 +126,8 @@ class _Builder:
 
     def _control_flow(self, node: ir.Node) -> Step:
         entry = self.placed[node]
-        outer = outer_values(subgraphs(node))
+        inside = reads(node)[sum(value is not None for value in node.inputs) :]
+        outer = list(dict.fromkeys(value for value in inside if value.const_value is None))
         graphs = {name: value for name, value in entry.node.attributes.items() if isinstance(value, ir.Graph)}
         attributes = {name: value for name, value in entry.node.attributes.items() if name not in graphs}
         executable = ControlFlow(

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
-from .._errors import Error
 from .._interface.node import Node, ValueType
 from .._interface.provider import Partition, RunContext
 from .device.options import FAMILIES
@@ -84,23 +83,17 @@ def tune(adapter: int | None, family: str, size: int | None) -> None:
     """Find the fastest WebGPU tile sizes for this adapter. Later sessions use them."""
     from .provider import WebGpuProvider
 
+    provider = WebGpuProvider({"adapter_index": adapter, "kernel_family": family})
     try:
-        provider = WebGpuProvider({"adapter_index": adapter, "kernel_family": family})
-        try:
-            click.echo(
-                "Tuning the {kernel_family} kernels on {adapter} ({adapter_type})".format(
-                    **provider.describe()
-                )
-            )
-            candidates = [t for t in CANDIDATES[provider.tiles.family] if t.fits(provider.device.limits)]
-            seconds = measure(provider, candidates, size or _DEFAULT_SIZE[provider.tiles.family])
-        finally:
-            provider.close()
-        best = min(seconds, key=lambda tiles: seconds[tiles] * (_WORTHWHILE if tiles is candidates[0] else 1))
-        for tiles, taken in seconds.items():
-            click.echo(f"{'*' if tiles is best else ' '} {taken * 1000:9.2f} ms  {tiles}")
-        remember(provider.device.handle.adapter, best)
-    except (Error, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
-        raise SystemExit(2) from None
+        click.echo(
+            "Tuning the {kernel_family} kernels on {adapter} ({adapter_type})".format(**provider.describe())
+        )
+        candidates = [t for t in CANDIDATES[provider.tiles.family] if t.fits(provider.device.limits)]
+        seconds = measure(provider, candidates, size or _DEFAULT_SIZE[provider.tiles.family])
+    finally:
+        provider.close()
+    best = min(seconds, key=lambda tiles: seconds[tiles] * (_WORTHWHILE if tiles is candidates[0] else 1))
+    for tiles, taken in seconds.items():
+        click.echo(f"{'*' if tiles is best else ' '} {taken * 1000:9.2f} ms  {tiles}")
+    remember(provider.device.handle.adapter, best)
     click.echo(f"Saved in {tuning_file()}")

@@ -6,8 +6,8 @@ from small_models import WEIGHTS, X, linear, with_float64_middle
 
 import modeleditor as me
 import modeleditor_runtime as rt
+from modeleditor_conformance._cli import main
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
-from modeleditor_runtime.cli import compile_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::modeleditor_runtime.FallbackWarning")
 
@@ -154,7 +154,7 @@ def test_compile_command(tmp_path):
     linear().save(tmp_path / "m.onnx")
 
     def run(*arguments):
-        result = CliRunner().invoke(compile_model, [str(tmp_path / "m.onnx"), *arguments])
+        result = CliRunner().invoke(main, ["compile", str(tmp_path / "m.onnx"), *arguments])
         return result.exit_code, result.output
 
     assert run("--provider", "cpu") == (2, "Error: provider 'cpu' cannot save a compiled context\n")

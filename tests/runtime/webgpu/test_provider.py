@@ -10,10 +10,10 @@ from click.testing import CliRunner
 
 import modeleditor as me
 import modeleditor_runtime as rt
+from modeleditor_conformance._cli import main
 from modeleditor_runtime._webgpu.device import adapters, device, tiles
 from modeleditor_runtime._webgpu.device.options import Options
 from modeleditor_runtime._webgpu.provider import WebGpuProvider
-from modeleditor_runtime._webgpu.tuning import tune
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -117,7 +117,7 @@ def test_tune_remembers_its_choice(tmp_path, monkeypatch):
     only = tiles.Tiles("software", 4, 4, 1, 4)
     default = tiles.CANDIDATES["software"][0]
     monkeypatch.setitem(tiles.CANDIDATES, "software", [only])
-    result = CliRunner().invoke(tune, ["--family", "software", "--size", "40"])
+    result = CliRunner().invoke(main, ["tune", "--family", "software", "--size", "40"])
     assert result.exit_code == 0, result.output
     monkeypatch.setitem(tiles.CANDIDATES, "software", [default, only])
     assert WebGpuProvider({"kernel_family": "software"}).tiles == only
