@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from .._errors import Unsupported
+from .._errors import EPFail, Unsupported
 from .._interface.lineup import Lineup
 from .._interface.node import Node
 from .._interface.provider import Provider
@@ -126,5 +126,7 @@ def _choose(node: Node, providers: Lineup, forced_to_cpu: Collection[str]) -> Pl
         if reason is None:
             why = "forced to the CPU" if forced else "; ".join(refusals) or "claimed"
             return Placed(node, provider, why, fell_back=bool(refusals) and provider is providers.host)
+        if not (reason and isinstance(reason, str)):
+            raise EPFail(f"provider {provider.name!r}: decline must return None or a reason, not {reason!r}")
         refusals.append(f"{provider.name}: {reason}")
     raise Unsupported(f"no provider computes {node}: {'; '.join(refusals)}")

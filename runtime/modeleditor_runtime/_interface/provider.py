@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from modeleditor.internal import FIRST_DECIDING_INPUT
 
-from .._errors import ContextNotSupported, Fail, InvalidArgument, Unsupported
+from .._errors import ContextNotSupported, EPFail, Fail, InvalidArgument, Unsupported
 from .node import Node
 from .settings import read_settings
 
@@ -103,6 +103,22 @@ class Executable(ABC):
         """Free what the partition holds."""
 
 
+def results_of(
+    executable: Executable,
+    inputs: Sequence[Any],
+    keep: Collection[int],
+    context: RunContext,
+    names: Sequence[str],
+) -> Iterable[tuple[str, Any]]:
+    """Run it, and pair the results with their names."""
+    results = executable.run(inputs, keep, context)
+    if not isinstance(results, list | tuple) or len(results) != len(names):
+        raise EPFail(
+            f"{type(executable).__name__}.run must return a list with a result for each of {list(names)}"
+        )
+    return zip(names, results, strict=True)
+
+
 class Provider(ABC):
     """One session's use of a backend. What it claims it computes rightly; the rest it declines."""
 
@@ -166,7 +182,10 @@ class Provider(ABC):
         return {}
 
     def device_numbers(self) -> dict[str, int]:
-        """The `device_id` and `vendor_id` by which onnxruntime's interface may name its device."""
+        """The `device_id` and `vendor_id` by which onnxruntime's interface may name its device.
+
+        An upload without a session passes its `device_id` as an option, unless that is 0.
+        """
         return {}
 
     def upload(self, array: np.ndarray) -> DeviceTensor:

@@ -9,8 +9,9 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import math
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -38,7 +39,15 @@ class Kernel:
     def _keywords(self) -> dict[str, inspect.Parameter]:
         return {p.name: p for p in self.parameters if p.kind is p.KEYWORD_ONLY}
 
+    @functools.cached_property
+    def _most_inputs(self) -> float:
+        """Without positional parameters, the function makes the kernel from the attributes."""
+        kinds = [p.kind for p in self.parameters if p.kind < p.KEYWORD_ONLY]
+        return len(kinds) if kinds and inspect.Parameter.VAR_POSITIONAL not in kinds else math.inf
+
     def decline(self, node: Node) -> str | None:
+        if len(node.inputs) > self._most_inputs:
+            return f"input {len(node.inputs) - 1} is not supported"
         keywords = self._keywords
         if not any(p.kind is p.VAR_KEYWORD for p in self.parameters):
             for name in node.attributes:
@@ -58,8 +67,9 @@ class Kernel:
 class Registry:
     """One provider's kernels. With a `package`, every module in it is imported when one is first needed."""
 
-    def __init__(self, package: str = "") -> None:
-        self._package = package
+    def __init__(self, package: str = "", traits: Collection[str] = ()) -> None:
+        """`traits` are the further keywords that `operator` takes."""
+        self._package, self._traits = package, traits
         self._kernels: dict[tuple[str, str], dict[int, Kernel]] = {}
         self._loaded = not package
 
@@ -73,6 +83,8 @@ class Registry:
         **traits: Any,
     ) -> Callable[[Function], Function]:
         """Declare the kernel that serves from opset `since` until the next declaration."""
+        for name in traits.keys() - self._traits:
+            raise TypeError(f"operator() takes since, domain and declines, and no {name!r}")
 
         def register(function: Function) -> Function:
             versions = self._kernels.setdefault((domain, op_type), {})

@@ -30,7 +30,10 @@ def read_settings(
         if name not in declared:
             raise InvalidArgument(f"unknown {provider} option {key!r}; the options are {', '.join(declared)}")
         values[name] = read_option(f"{provider} option {key!r}", declared[name], value)
-    return settings(**values)
+    try:
+        return settings(**values)
+    except TypeError as error:
+        raise InvalidArgument(f"the {provider} options do not fit its Settings dataclass: {error}") from error
 
 
 def read_option(label: str, kind: Any, value: Any) -> Any:

@@ -23,7 +23,7 @@ from .._interface.node import Node
 from .._interface.registry import Function, Registry
 from .operands import Array, Ints
 
-REGISTRY = Registry(f"{__package__}.numpy")
+REGISTRY = Registry(f"{__package__}.numpy", ["prepared"])
 operator = REGISTRY.operator
 
 MICROSOFT = "com.microsoft"

@@ -20,6 +20,7 @@ from modeleditor.internal import (
 
 from .._errors import InvalidGraph
 from .._graph.lowering import OPSET, lower_node
+from .._interface.fused import DOMAIN
 from .._interface.lineup import Lineup
 from .._interface.node import Node
 from .budget import Budget
@@ -75,7 +76,7 @@ class Rewriter:
 
     def substitute(self, old: Sequence[ir.Value], nodes: Sequence[ir.Node], before: ir.Node) -> bool:
         """Let the last of `nodes` compute `old`, if the first provider claims them all."""
-        if any(self.providers.preferred.decline(self.lower(node)) for node in nodes):
+        if not all(map(self._is_claimed, nodes)):
             for node in nodes:
                 detach(node)
             return False
@@ -86,6 +87,13 @@ class Rewriter:
         for value in old:
             remove_if_unused(value.producer())
         return True
+
+    def _is_claimed(self, node: ir.Node) -> bool:
+        provider = self.providers.preferred
+        # Our own fused operators have no schema from which to work out their shapes.
+        return not (node.domain == DOMAIN and provider.fixed_shapes) and not provider.decline(
+            self.lower(node)
+        )
 
     def redirect(self, old: ir.Value, new: ir.Value) -> bool:
         """Point every use of `old` at `new`. False if `old` must stay, as a graph output of its own."""

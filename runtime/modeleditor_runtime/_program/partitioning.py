@@ -20,7 +20,7 @@ from .._passes.analysis import BODY_SHAPES
 from .control_flow import BodyTypes, ControlFlow
 from .program import Program, Step
 from .scheduling import Task, schedule
-from .specialising import compile_for_shapes
+from .specialising import compile_partition
 
 
 def build_program(
@@ -100,11 +100,7 @@ class _Builder:
                 _names(v for v, source in sources.items() if source and source.node.shape_arithmetic)
             ),
         )
-        executable = (
-            compile_for_shapes(provider, partition, nodes)
-            if provider.fixed_shapes
-            else provider.compile(partition)
-        )
+        executable = compile_partition(provider, partition, nodes)
         self.on_failure.callback(executable.close)
         is_cpu = provider is self.providers.host
         first = min(partition.nodes, key=lambda node: node.shape_arithmetic)

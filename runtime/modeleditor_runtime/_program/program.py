@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import Unsupported
-from .._interface.provider import DeviceTensor, Executable, Provider, RunContext, on_host
+from .._interface.provider import DeviceTensor, Executable, Provider, RunContext, on_host, results_of
 from .._interface.sequences import unshared
 
 
@@ -55,8 +55,9 @@ class Program(Executable):
             context.check_stop()
             if wanted:
                 stay = stay | {i for i, name in enumerate(step.outputs) if name in wanted}
-            results = step.executable.run([values[name] for name in step.inputs], stay, context)
-            values.update(zip(step.outputs, results, strict=True))
+            values.update(
+                results_of(step.executable, [values[n] for n in step.inputs], stay, context, step.outputs)
+            )
             values[""] = None
             for name in release:
                 del values[name]

@@ -16,23 +16,48 @@ from cachetools import LRUCache
 from modeleditor import ModelError
 from modeleditor.internal import Inference, as_tensor
 
-from .._errors import InvalidArgument, Unsupported
+from .._errors import EPFail, Error, InvalidArgument, Unsupported
 from .._forking import no_fork
 from .._graph.lowering import onnx_type_of, value_type
 from .._interface.node import Node, ValueType
-from .._interface.provider import DeviceTensor, Executable, Partition, Provider, RunContext, on_host
+from .._interface.provider import (
+    DeviceTensor,
+    Executable,
+    Partition,
+    Provider,
+    RunContext,
+    on_host,
+    results_of,
+)
 from .._operators.kernels import evaluate
 
 _SHAPES_KEPT = 16
 
 
-def compile_for_shapes(provider: Provider, partition: Partition, sources: Sequence[ir.Node]) -> Executable:
+def compile_partition(provider: Provider, partition: Partition, sources: Sequence[ir.Node]) -> Executable:
     """`sources` are the nodes that the partition's were made from."""
     nodes = partition.nodes
-    varies = _read_by_host(provider, nodes) - partition.constants.keys() or not _all_fixed(nodes)
-    if varies or any(node.shape_arithmetic for node in nodes):
+    if provider.fixed_shapes and (
+        _read_by_host(provider, nodes) - partition.constants.keys()
+        or not _all_fixed(nodes)
+        or any(node.shape_arithmetic for node in nodes)
+    ):
         return Specialiser(provider, partition, sources)
-    return provider.compile(partition)
+    return _compiled(provider, partition)
+
+
+def _compiled(provider: Provider, partition: Partition) -> Executable:
+    try:
+        executable = provider.compile(partition)
+    except Exception as error:
+        if not isinstance(error, Error):
+            error.add_note(
+                f"in provider {provider.name!r}, compiling the partition with {partition.nodes[0]}"
+            )
+        raise
+    if not isinstance(executable, Executable):
+        raise EPFail(f"provider {provider.name!r}: compile returned {executable!r}, which is no Executable")
+    return executable
 
 
 @dataclasses.dataclass(eq=False)
@@ -74,8 +99,9 @@ class Specialiser(Executable):
             if stage.executable is not None:
                 reads, makes = stage.partition.inputs, stage.partition.outputs
                 staying = {at for at, name in enumerate(makes) if name not in brought_back}
-                results = stage.executable.run([values[name] for name in reads], staying, context)
-                values.update(zip(makes, results, strict=True))
+                values.update(
+                    results_of(stage.executable, [values[n] for n in reads], staying, context, makes)
+                )
             start = stage.end
             values = {name: value for name, value in values.items() if self._last_read[name] >= start}
         return [values[name] for name in outputs]
@@ -134,6 +160,10 @@ class Specialiser(Executable):
             else:
                 node = dataclasses.replace(node, input_types=input_types, constants=constants)
                 nodes.append(_inferred(node, self._attributes[end]))
+                if reason := self._provider.decline(nodes[-1]):
+                    raise Unsupported(
+                        f"provider {self._provider.name!r} declines {node} for these inputs: {reason}"
+                    )
                 for name, output in zip(node.outputs, nodes[-1].output_types, strict=True):
                     if output is not None:
                         types[name] = output
@@ -149,7 +179,7 @@ class Specialiser(Executable):
             constants={name: known[name] for name in read if name in known},
         )
         wanted = {name: array for name, array in computed.items() if self._last_read.get(name, -1) >= end}
-        return _Stage(end, partition, self._provider.compile(partition) if nodes else None, wanted)
+        return _Stage(end, partition, _compiled(self._provider, partition) if nodes else None, wanted)
 
 
 def _read_by_host(provider: Provider, nodes: Sequence[Node]) -> set[str]:

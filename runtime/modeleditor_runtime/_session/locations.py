@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .._errors import InvalidArgument
+from .._errors import EPFail, InvalidArgument
 from .._graph.lowering import is_text
 from .._interface.catalogue import known_providers
 from .._interface.lineup import Lineup
@@ -32,6 +32,8 @@ def find_owner(device_type: str, started: Iterable[Provider] = ()) -> type[Provi
             if name in map(str.lower, (provider.location, provider.name, *provider.device_types)):
                 return provider
             locations[provider.location] = None
+        elif name == provider.name.lower():
+            raise InvalidArgument(f"provider {provider.name!r} declares no location for device memory")
     raise InvalidArgument(f"{device_type!r} is no tensor location; use one of {', '.join(locations)}")
 
 
@@ -61,4 +63,7 @@ def device_for(
 def upload(provider: Provider, array: np.ndarray) -> DeviceTensor:
     if is_text(array.dtype):
         raise InvalidArgument(f"a string tensor cannot live in {provider.location}")
-    return provider.upload(array)
+    tensor = provider.upload(array)
+    if getattr(tensor, "location", None) != provider.location:
+        raise EPFail(f"provider {provider.name!r}: upload must give a DeviceTensor whose location is its own")
+    return tensor

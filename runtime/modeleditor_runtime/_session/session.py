@@ -8,6 +8,8 @@ import functools
 import os
 import sys
 import threading
+import traceback
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
@@ -17,7 +19,7 @@ import numpy as np
 from modeleditor.internal import own_copy
 
 from .._config_keys import check_session_keys
-from .._errors import Fail
+from .._errors import Error, Fail
 from .._forking import no_fork
 from .._graph.loading import ModelSource, load_model, replace_initializers, source_path
 from .._graph.placement import NodePlacement
@@ -50,6 +52,7 @@ class InferenceSession:
         self._model_path = source_path(path_or_bytes)
         self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         self._lock = threading.Lock()
+        self._failures: weakref.WeakSet[Error] = weakref.WeakSet()
         self._config, self._threads = options._config, options.intra_op_num_threads
         self._may_change_provider = bool(int(enable_fallback)) and not options._flag(NO_FALLBACK)
         writer = ContextWriter.from_options(options, self._model_path)
@@ -95,8 +98,24 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The named outputs, or all. Those with a preferred location other than "cpu" come as `OrtValue`s."""
-        with self._span("model_run"):
-            return self._runner.run(output_names, input_feed, {}, run_options, self._profiler)
+        return self._run(output_names, input_feed, {}, run_options)
+
+    def _run(
+        self,
+        names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        bound: Mapping[str, Any],
+        options: RunOptions | None,
+    ) -> list[Any]:
+        try:
+            with self._span("model_run"):
+                return self._runner.run(names, feeds, bound, options, self._profiler)
+        except Error as error:
+            self._failures.add(error)  # its frames stay, for a debugger, until `close`
+            raise
+        except Exception as error:
+            _clear_frames(error)
+            raise
 
     def run_with_ort_values(
         self,
@@ -112,9 +131,7 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         iobinding._begin_run()
         bound = iobinding._outputs
-        with self._span("model_run"):
-            results = self._runner.run(list(bound), iobinding._inputs, bound, run_options, self._profiler)
-        iobinding._end_run(_as_ort_values(results))
+        iobinding._end_run(_as_ort_values(self._run(list(bound), iobinding._inputs, bound, run_options)))
 
     def run_async(
         self,
@@ -190,6 +207,8 @@ class InferenceSession:
         """Let go of weights and device memory, as soon as the runs in flight have ended."""
         with no_fork, self._lock:
             self._open = None
+            for error in list(self._failures):
+                _clear_frames(error)
 
     def __enter__(self) -> Self:
         return self
@@ -233,6 +252,13 @@ class InferenceSession:
 
 def _as_ort_values(results: Sequence[Any]) -> list[OrtValue]:
     return [result if isinstance(result, OrtValue) else OrtValue(result) for result in results]
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """A failed run's frames hold the weights for as long as anything holds its exception."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or (error.__context__ if error.__suppress_context__ else None)
 
 
 @functools.cache

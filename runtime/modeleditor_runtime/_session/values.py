@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -43,7 +44,7 @@ class OrtValue:
         array = np.asarray(numpy_obj)
         onnx_type_of(array.dtype)
         if provider := device_for(device_type, session._providers if session else None, device_id, vendor_id):
-            return cls(upload(provider, array))
+            return cls(upload(provider, array))._closing(None if session else provider)
         location = location_of(device_type)
         if location == PINNED and is_text(array.dtype):
             raise InvalidArgument("a string tensor cannot be pinned")
@@ -98,7 +99,14 @@ class OrtValue:
         owner = find_owner(_GPU_BUFFER)
         assert owner is not None
         provider = session._providers.owner(_GPU_BUFFER) if session else owner.for_buffer(buffer)
-        return cls._over_device_buffer(provider, buffer, element_type, shape)
+        value = cls._over_device_buffer(provider, buffer, element_type, shape)
+        return value._closing(None if session else provider)
+
+    def _closing(self, provider: Provider | None) -> Self:
+        """A provider that was started for this tensor alone ends with it."""
+        if provider is not None:
+            weakref.finalize(self._held, provider.close).atexit = False
+        return self
 
     @classmethod
     def _over_device_buffer(

@@ -42,6 +42,7 @@ class WebGpuProvider(Provider):
         self.tiles = tiles_for(self.device.handle.adapter, self.settings.kernel_family)
         self._arena = Arena(self.device.heap)
         self._weights: weakref.WeakSet[Weights] = weakref.WeakSet()
+        self._has_compiled = False
 
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:
@@ -73,6 +74,7 @@ class WebGpuProvider(Provider):
 
     def _executable(self, weights: Weights, *arguments: Any) -> GpuExecutable:
         self._weights.add(weights)
+        self._has_compiled = True
         return GpuExecutable(self.device, self.tiles, self._arena, weights, *arguments)
 
     def save_context(self, partitions: Mapping[str, Executable]) -> bytes:
@@ -105,7 +107,8 @@ class WebGpuProvider(Provider):
         return GpuTensor.wrap(self.device, buffer, np.dtype(dtype), tuple(map(int, shape)))
 
     def close(self) -> None:
-        self.device.release(self._free)
+        if self._has_compiled:  # After a mere upload, the pool's buffers serve the next one.
+            self.device.release(self._free)
 
     def _free(self) -> None:
         for weights in list(self._weights):

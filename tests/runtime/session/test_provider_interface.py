@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import pytest
-from toy_provider import EVENTS
+from toy_provider import EVENTS, Plan, Toy, ToyTensor
 
 import modeleditor as me
 import modeleditor_conformance as conformance
 import modeleditor_runtime as rt
+from modeleditor_runtime.providers import Registry
 
 RANDOM = np.random.default_rng(0)
 IMAGES = [RANDOM.normal(size=shape).astype(np.float32) for shape in [(1, 2, 5, 6), (3, 2, 8, 7)]]
@@ -149,3 +150,63 @@ def test_the_suite_finds_a_fault_of_its_location(monkeypatch):
     with conformance.open_target("toy_provider:Toy[fault=stale_upload]") as target:
         assert target.run(model, feeds).verdict is None
         assert "on the device" in target.run(model, feeds, conformance.Variation(location="device")).message
+
+
+@pytest.mark.parametrize("feeds", [{"x": np.ones(3, "f"), "sizes": [2, 2]}, {}])
+def test_close_frees_all_although_a_failed_runs_exception_lives(open_session, feeds):
+    model = parsed("(float[n] x, int64[2] sizes) => (float[a, b] y) { y = Reshape(x, sizes) }")
+    with pytest.raises((rt.Error, ValueError)) as caught, open_session(model, "toy") as session:
+        session.run(None, {"x": np.ones(4, "f"), "sizes": [2, 2]})
+        session.run(None, feeds)
+    assert caught.value.__traceback__ and (EVENTS["compile"], EVENTS["close"]) == (1, 1)
+
+
+def test_a_provider_started_for_an_upload_ends_with_the_tensor(monkeypatch):
+    monkeypatch.setattr(Toy, "close", lambda self: EVENTS.update(["provider closed"]))
+    with rt.OrtValue.ortvalue_from_numpy(IMAGES[0], "toy"):
+        assert not EVENTS["provider closed"]
+    assert EVENTS["provider closed"] == 1
+
+
+def test_fixed_shapes_are_never_lost_to_a_fusion(open_session):
+    text = "(float[n, 2] x) => (float[n, 2] y) { a = Mul(x, x)  b = Relu(a)  y = Softmax(b) }"
+    open_session(parsed(text), "omnivore").run(None, {"x": [[1, 1]]})
+    assert EVENTS["compile"] == 1
+
+
+def test_a_value_that_becomes_constant_can_still_be_declined(open_session, monkeypatch):
+    monkeypatch.setattr(
+        Toy, "decline", lambda self, node: "no 1" if 1 in node.constants.get("s", []) else None
+    )
+    session = open_session(parsed("(float[n] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }"), "toy")
+    with pytest.raises(rt.Unsupported, match=r"declines Reshape.*no 1"):
+        session.run(None, {"x": [1, 2], "s": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "mistake", "message"),
+    [
+        (Plan, "run", lambda *_: np.ones((1, 2), "f"), r"Plan.run must return a list.*'y'"),
+        (Plan, "run", lambda *_: [], r"Plan.run must return a list.*'y'"),
+        (Toy, "compile", lambda *_: None, "'toy': compile returned None"),
+        (Toy, "compile", lambda *_: 1 / 0, "'toy', compiling the partition with Add"),
+        (Toy, "decline", lambda *_: False, "None or a reason, not False"),
+        (Toy, "location", None, "'toy' declares no location"),
+        (ToyTensor, "location", "elsewhere", "whose location is its own"),
+    ],
+)
+def test_a_providers_mistake_is_named(open_session, monkeypatch, owner, name, mistake, message):
+    monkeypatch.setattr(owner, name, mistake)
+    with pytest.raises((rt.Error, ZeroDivisionError), match=message):
+        session = open_session(parsed("(float[n] x) => (float[n] y) { y = Add(x, x) }"), "toy")
+        session.run(None, {"x": rt.OrtValue.ortvalue_from_numpy(np.ones(2, "f"), "toy")})
+
+
+def test_a_registry_claims_only_what_a_signature_takes(open_session, monkeypatch):
+    operators = Registry()
+    with pytest.raises(TypeError, match="no 'decline'"):
+        operators.operator("Clip", decline=str)
+    operators.operator("Clip")(lambda x: x)
+    monkeypatch.setattr(Toy, "decline", lambda self, node: operators.decline(node))
+    with pytest.raises(rt.FallbackDisabled, match="input 1 is not supported"):
+        open_session(parsed("(float[2] x, float low) => (float[2] y) { y = Clip(x, low) }"), "toy")

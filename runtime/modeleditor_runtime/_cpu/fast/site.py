@@ -19,7 +19,7 @@ from .layout import Layout, NeedsCopy
 from .memory import FLOAT32, Arena
 from .pool import Launch, shared_pool
 
-PLANNERS = Registry(f"{__package__}.plans")
+PLANNERS = Registry(f"{__package__}.plans", ["unplanned", "mixed_types", "as_given"])
 planner = PLANNERS.operator
 
 Plan = Callable[..., Any]

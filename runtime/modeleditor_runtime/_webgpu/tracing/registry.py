@@ -19,7 +19,7 @@ from ..._interface.node import Node
 from ..._interface.registry import Kernel, Registry
 from ..shaders.elements import STORABLE
 
-REGISTRY = Registry("modeleditor_runtime._webgpu.ops")
+REGISTRY = Registry("modeleditor_runtime._webgpu.ops", ["types", "reads_back", "packs"])
 operator = REGISTRY.operator
 
 Form = Literal["host", "view", "tensor"]
