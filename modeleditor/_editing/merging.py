@@ -12,8 +12,8 @@ from modeleditor._building.functions import register
 from modeleditor._building.propagation import Propagation
 from modeleditor._building.state import State
 from modeleditor._editing import interface, wiring
-from modeleditor._editing.conversion import convert_opset
 from modeleditor._editing.grafting import graft
+from modeleditor._editing.opsets.conversion import convert_opset
 from modeleditor._editing.sizes.search import effect_of_feeding
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import Copier, all_values, fed_inputs, model_nodes, walk

@@ -10,7 +10,8 @@ from typing import Any
 from modeleditor._building.building import Builder
 from modeleditor._building.handles import Node, Subgraph, Value
 from modeleditor._building.state import State
-from modeleditor._editing import conversion, grafting, interface, wiring
+from modeleditor._editing import grafting, interface, wiring
+from modeleditor._editing.opsets import conversion
 from modeleditor._editing.patterns import Match, Pattern, match_at
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import all_values, node_label, walk

@@ -12,9 +12,9 @@ from modeleditor._building.handles import Value
 from modeleditor._building.literals import make_attribute
 from modeleditor._building.propagation import Propagation
 from modeleditor._editing import grafting, wiring
-from modeleditor._editing.definitions import DEFINITIONS
-from modeleditor._editing.node_draft import NodeDraft, require
-from modeleditor._editing.opset_changes import DOWN, UP, count_axes_from_the_front
+from modeleditor._editing.opsets.changes import DOWN, UP, count_axes_from_the_front
+from modeleditor._editing.opsets.definitions import DEFINITIONS
+from modeleditor._editing.opsets.node_draft import NodeDraft, require
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import node_label, root_graphs, walk
 from modeleditor._graph.schemas import (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from modeleditor._building.handles import Value
-from modeleditor._editing.node_draft import NodeDraft, known_dtype, require
+from modeleditor._editing.opsets.node_draft import NodeDraft, known_dtype, require
 from modeleditor._errors import ModelError
 from modeleditor._graph.specs import spec_of
 from modeleditor._inference.call import FIRST_DECIDING_INPUT

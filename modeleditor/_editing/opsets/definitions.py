@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor._building.handles import Value
-from modeleditor._editing.node_draft import NodeDraft, known_dtype, require
+from modeleditor._editing.opsets.node_draft import NodeDraft, known_dtype, require
 
 
 def _cast(value: Value, dtype: Any) -> Value:

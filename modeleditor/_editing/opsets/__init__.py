@@ -1,0 +1,1 @@
+"""Moving a model to another opset, and to the IR version that goes with it."""
