@@ -19,7 +19,6 @@ from modeleditor._graph.graphs import all_values, subgraphs
 from modeleditor._graph.specs import Spec, conflicts, ir_shape, ir_type, spec_of, spec_of_tensor
 from modeleditor._inference.constants import constant_of
 from modeleditor._inference.provenance import is_vague
-from modeleditor._inference.validation import suggestion
 
 
 def position_among(values: Sequence[ir.Value], value: ir.Value, role: str) -> int:
@@ -128,22 +127,6 @@ def forget_sizes(state: State, changes: Propagation, effect: Effect) -> None:
         for value in all_values(state.model.functions[identifier].graph):
             if value.const_value is None and value.shape is not None:
                 state.set_spec(value, Spec(spec_of(value).kind, (None,) * len(value.shape)))
-
-
-def fix_dimension(state: State, changes: Propagation, name: str, size: int) -> None:
-    values = [(value, spec_of(value)) for value in all_values(state.graph)]
-    names = {dim for _, spec in values for dim in spec.dims or () if isinstance(dim, str)}
-    if name not in names:
-        hint = suggestion(str(name), names) or f"; it has {sorted(names)[:20]}"
-        raise ModelError(f"The model has no dimension named {name!r}{hint}")
-    changes.only_refines = True
-    for value, spec in values:
-        if spec.dims is not None and name in spec.dims:
-            fixed = Spec(spec.kind, tuple(size if dim == name else dim for dim in spec.dims))
-            require_default_fits(value, fixed)
-            changes.retype(value, fixed, stale=False)
-            if (producer := value.producer()) is not None:
-                changes.mark(producer, stale=False)
 
 
 def set_initializer(builder: Builder, changes: Propagation, value: ir.Value, data: Any) -> None:

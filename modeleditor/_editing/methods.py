@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from modeleditor._building.building import Builder
@@ -16,7 +16,7 @@ from modeleditor._editing.patterns import Match, Pattern, match_at
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import all_values, node_label, walk
 from modeleditor._graph.specs import UNKNOWN, Spec, spec_of
-from modeleditor._graph.types import ShapeLike, as_dim, as_dims, to_spec
+from modeleditor._graph.types import ShapeLike, as_dims, to_spec
 
 
 def _named_like(name: str | None, pattern: str | None) -> bool:
@@ -206,23 +206,6 @@ class Editable:
                 self._builder, changes, item, Value(self._builder, item).astype(dtype)._ir, uses=()
             )
         return Value(self._builder, self._state.graph.outputs[position])
-
-    def fix_dimension(self, name: str, size: int) -> None:
-        """Give a named dimension one size, wherever it appears."""
-        fixed = as_dim(size)
-        if not isinstance(fixed, int):
-            raise ModelError(f"A fixed dimension is a size of 0 or more, not {size!r}")
-        with self._builder.editing() as changes:
-            interface.fix_dimension(self._state, changes, name, fixed)
-
-    def free_dimension(self, value: Value | str, axis: int, name: str) -> None:
-        """Let one axis of an input take any size, under a name. Refused where the old size is built in."""
-        dims: Sequence[Any] = spec_of(self._builder.value(value)).dims or ()
-        if not -len(dims) <= axis < len(dims):
-            raise ModelError(f"The axis {axis} is out of range for {self.value(value)!r}")  # type: ignore[arg-type]
-        self.retype_input(
-            value, shape=[name if index == axis % len(dims) else dim for index, dim in enumerate(dims)]
-        )
 
     def convert_opset(self, version: int, domain: str = "") -> None:
         """Move to a newer or older opset. A node that cannot keep its meaning there is an error."""

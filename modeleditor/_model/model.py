@@ -20,6 +20,7 @@ from modeleditor._building.operators import Domain, MicrosoftOperators, MlOperat
 from modeleditor._building.state import State, require_text
 from modeleditor._editing import extraction, interface, merging
 from modeleditor._editing.methods import Editable
+from modeleditor._editing.sizes.methods import Resizable
 from modeleditor._errors import ModelError
 from modeleditor._files import interchange
 from modeleditor._files.files import StrPath
@@ -44,7 +45,7 @@ from modeleditor._model import summary
 _OLDEST_IR_VERSION = 10  # for a new model: the first with metadata on nodes and values
 
 
-class Model(Editable):
+class Model(Resizable, Editable):
     """An ONNX model that is checked as it is built and edited. `model.op` holds the operators."""
 
     op: OnnxOperators
