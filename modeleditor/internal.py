@@ -42,5 +42,24 @@ from modeleditor._inference.bodies import has_body, schema_function
 from modeleditor._inference.call import FIRST_DECIDING_INPUT
 from modeleditor._inference.constants import MAX_CONSTANT_SIZE, Elements, constant_attribute
 from modeleditor._inference.engine import Inference, infer_graph
-from modeleditor._model.model import snapshot
+from modeleditor._model.model import simplify_with, snapshot
+from modeleditor._rewrites.budget import Budget
+from modeleditor._rewrites.folding import Folder, drop_identity
+from modeleditor._rewrites.matching import FUSED_TYPES, Matcher, operands, other_operand, permutation, scalar
+from modeleditor._rewrites.rewriter import OPSET, Rewriter, UniqueNames, detach, remove_if_unused
+from modeleditor._rewrites.rules.batch_norm import batch_norm
+from modeleditor._rewrites.rules.duplicates import merge_duplicates
+from modeleditor._rewrites.rules.gelu import gelu
+from modeleditor._rewrites.rules.normalisation import layer_norm, rms_norm
+from modeleditor._rewrites.rules.transposes import transpose_merging
+from modeleditor._rewrites.shapes import ShapeTracker, entries_of, user_dimension
+from modeleditor._rewrites.simplifying.rounds import SIMPLIFY_RULES
+from modeleditor._rewrites.values import (
+    array_of,
+    as_text,
+    constant_array,
+    is_random,
+    numpy_type,
+    static_shape,
+)
 from modeleditor._terminal import printable

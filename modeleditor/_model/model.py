@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, overload
 
@@ -41,6 +42,8 @@ from modeleditor._inference import checking
 from modeleditor._inference.declaring import declarations
 from modeleditor._inference.engine import infer_graph
 from modeleditor._model import summary
+from modeleditor._rewrites.rewriter import Evaluator
+from modeleditor._rewrites.simplifying.rounds import simplify
 
 _OLDEST_IR_VERSION = 10  # for a new model: the first with metadata on nodes and values
 
@@ -326,6 +329,17 @@ class Model(Resizable, Editable):
 def snapshot(model: Model) -> ir.Model:
     """What a session runs: a clone that later edits do not reach."""
     return densify_constants(Copier().model(model._state.arrange()))
+
+
+def simplify_with(model: Model, evaluator: Evaluator, skip: Collection[str]) -> tuple[Model, Counter[str]]:
+    """A simplified copy that saves all its types, and how often each rule fired."""
+    result, fired = simplify(_state_of(model).arrange(), model._builder.describe, evaluator, skip)
+    made = Model._around(result)
+    made._state.declared = {
+        value: ir.TypeAndShape(value.type, value.shape) for value in all_values(result.graph)
+    }
+    made._had_external_data = model._had_external_data
+    return made, fired
 
 
 def _state_of(other: Model) -> State:

@@ -1,5 +1,8 @@
 """What the sibling packages use beyond the public names. It promises users nothing."""
 
-from ._graph.lowering import array_of, lower_node, numpy_type
+from modeleditor.internal import SIMPLIFY_RULES, array_of, numpy_type
+
+from ._graph.lowering import lower_node
 from ._interface.settings import declared_options
 from ._operators import kernels
+from ._simplifying import simplified

@@ -30,7 +30,7 @@ from modeleditor_runtime import _passes
 from modeleditor_runtime._cpu.provider import CpuProvider
 from modeleditor_runtime._interface import catalogue as _providers
 from modeleditor_runtime._operators import kernels
-from modeleditor_runtime._passes.rewriter import Rewriter
+from modeleditor_runtime._passes.rewriter import SessionRewriter
 from modeleditor_runtime.providers import Executable, Provider, register_provider
 
 CASES = int(os.environ.get("MODELEDITOR_SHAPE_CASES", 800))
@@ -197,7 +197,7 @@ def faults(model, feeds, must_run, counts):
     loaded = edited._state.model
     yield from contradictions("the editor", loaded.graph, shapes, counts)
     yield from partial_knowledge_faults(loaded, feeds | results, counts)
-    rewriter = Rewriter(read_ir(model), feeds, [CpuProvider({})], ())
+    rewriter = SessionRewriter(read_ir(model), feeds, [CpuProvider({})], ())
     _passes.run_passes(rewriter, ["constant_folding"], fuse_in_bodies=True)
     yield from contradictions("the runtime", rewriter.model.graph, shapes, counts)
     measurable = find_signature("Shape", "", loaded.opset_imports[""]).inputs[0].types

@@ -2,48 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor.internal import find_schema
+from modeleditor.internal import OPSET, array_of, as_text, find_schema, numpy_type, static_shape
 
 from .._errors import InvalidArgument
 from .._interface.node import Node, ValueType
-
-OPSET = "modeleditor.opset"
-"""For a node that a pass wrote in another opset than the model's: the key in its `meta`, and in its
-metadata in a context model."""
+from .._operators import kernels
 
 _UNKNOWN = ValueType()
-
-
-def array_of(tensor: ir.TensorProtocol) -> np.ndarray:
-    array = tensor.numpy()
-    if tensor.dtype != ir.DataType.STRING:
-        return array
-    # NumPy's fixed-width bytes drop trailing NULs, so prefer the tensor's own list.
-    items = tensor.string_data() if isinstance(tensor, ir.StringTensor) else array.ravel().tolist()
-    return np.array([_text(item) for item in items], dtype=object).reshape(array.shape)
-
-
-def constant_of(value: ir.Value | None) -> np.ndarray | None:
-    return None if value is None or value.const_value is None else array_of(value.const_value)
-
-
-def static_shape(value: ir.Value) -> tuple[int | None, ...] | None:
-    shape = value.shape
-    return None if shape is None else tuple([d if type(d) is int else None for d in shape.dims])
-
-
-@functools.cache
-def numpy_type(dtype: ir.DataType | None) -> np.dtype[Any] | None:
-    if dtype is None or dtype == ir.DataType.UNDEFINED:
-        return None
-    return np.dtype(object) if dtype == ir.DataType.STRING else dtype.numpy()
 
 
 def is_text(dtype: np.dtype[Any]) -> bool:
@@ -94,6 +65,14 @@ def lower_node(node: ir.Node, opsets: Mapping[str, int]) -> Node:
     )
 
 
+def find_kernel(node: ir.Node, opsets: Mapping[str, int]) -> Callable[[Sequence[Any]], list[Any]] | None:
+    """The plain NumPy kernel that folds a node."""
+    lowered = lower_node(node, opsets)
+    if kernels.REGISTRY.decline(lowered):
+        return None
+    return lambda inputs: kernels.evaluate(lowered, inputs[: len(lowered.inputs)])
+
+
 class _Arrays(Mapping[str, np.ndarray]):
     """Few constants are ever looked at, and a packed or sparse one is costly to read."""
 
@@ -117,10 +96,6 @@ def _present(values: Sequence[ir.Value | None]) -> list[ir.Value | None]:
     return present
 
 
-def _text(item: str | bytes) -> str:
-    return item if isinstance(item, str) else item.decode(errors="surrogateescape")
-
-
 def _attribute(attribute: ir.Attr) -> Any:
     match attribute.type:
         case ir.AttributeType.TENSOR:
@@ -128,9 +103,9 @@ def _attribute(attribute: ir.Attr) -> Any:
         case ir.AttributeType.TENSORS:
             return tuple(map(array_of, attribute.value))
         case ir.AttributeType.STRING:
-            return _text(attribute.value)
+            return as_text(attribute.value)
         case ir.AttributeType.STRINGS:
-            return tuple(map(_text, attribute.value))
+            return tuple(map(as_text, attribute.value))
         case ir.AttributeType.INTS | ir.AttributeType.FLOATS:
             return tuple(attribute.value)
     return attribute.value

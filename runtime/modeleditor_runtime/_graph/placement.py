@@ -9,16 +9,15 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from modeleditor.internal import is_random
+
 from .._errors import Unsupported
 from .._interface.lineup import Lineup
 from .._interface.node import Node
 from .._interface.provider import Provider
-from .lowering import constant_of, lower_node
+from .lowering import lower_node
 
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
-_RANDOM = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 _SMALL_ELEMENTS = 64
 
 
@@ -52,13 +51,6 @@ def is_control_flow(node: ir.Node) -> bool:
 
 def is_context(node: ir.Node) -> bool:
     return node.op_type == "EPContext" and node.domain == "com.microsoft"
-
-
-def is_random(node: ir.Node) -> bool:
-    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
-        training = constant_of(node.inputs[2])
-        return training is None or bool(training.any())
-    return node.op_type in _RANDOM and not node.domain
 
 
 def place(

@@ -6,28 +6,32 @@ from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
-from modeleditor.internal import all_graphs
+from modeleditor.internal import (
+    all_graphs,
+    batch_norm,
+    gelu,
+    layer_norm,
+    merge_duplicates,
+    rms_norm,
+    transpose_merging,
+)
 
 from .analysis import Analysis
 from .fusions.attention import fuse_attention
-from .fusions.batch_norm import fold_batch_norm
-from .fusions.duplicates import merge_duplicates
 from .fusions.elementwise import fuse_chains, fuse_epilogues
-from .fusions.gelu import fuse_gelu
-from .fusions.normalisation import fuse_layer_norm, fuse_rms_norm
 from .fusions.projections import merge_projections
-from .fusions.transposes import absorb_transposes, merge_transposes
-from .rewriter import Rewriter
+from .fusions.transposes import absorb_transposes
+from .rewriter import SessionRewriter
 
 _BASIC = ("constant_folding", "identity_removal")
-_FUSIONS: dict[str, Callable[[Rewriter, ir.Graph], None]] = {
+_FUSIONS: dict[str, Callable[[SessionRewriter, ir.Graph], object]] = {
     "duplicate_removal": merge_duplicates,
-    "transpose_merging": merge_transposes,
-    "layer_norm": fuse_layer_norm,
-    "rms_norm": fuse_rms_norm,
-    "gelu": fuse_gelu,
+    "transpose_merging": transpose_merging.sweep,
+    "layer_norm": layer_norm.sweep,
+    "rms_norm": rms_norm.sweep,
+    "gelu": gelu.sweep,
     "attention": fuse_attention,
-    "batch_norm": fold_batch_norm,
+    "batch_norm": batch_norm.sweep,
     "parallel_projections": merge_projections,
     "transpose_absorption": absorb_transposes,
     "epilogue": fuse_epilogues,
@@ -43,7 +47,7 @@ def passes_at(level: int) -> tuple[str, ...]:
     return ((), _BASIC, NAMES)[min(level, 2)]
 
 
-def run_passes(rewriter: Rewriter, passes: Collection[str], *, fuse_in_bodies: bool) -> None:
+def run_passes(rewriter: SessionRewriter, passes: Collection[str], *, fuse_in_bodies: bool) -> None:
     Analysis(rewriter, passes).run()
     main = rewriter.model.graph
     for graph in all_graphs(main) if fuse_in_bodies else [main]:

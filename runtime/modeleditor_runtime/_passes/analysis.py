@@ -12,24 +12,29 @@ import onnx_ir as ir
 
 from modeleditor import ModelError
 from modeleditor.internal import (
+    OPSET,
     Copier,
+    Folder,
     Inference,
+    ShapeTracker,
+    constant_array,
+    drop_identity,
     either,
     find_schema,
     has_body,
     ir_shape,
     node_label,
+    remove_if_unused,
     schema_function,
     spec_of,
+    static_shape,
     subgraphs,
 )
 
 from .._errors import InvalidGraph, Unsupported
-from .._graph.lowering import OPSET, constant_of, static_shape
 from .._graph.placement import is_context, is_control_flow, place
-from . import folding, functions
-from .rewriter import Rewriter, remove_if_unused
-from .shapes import ShapeTracker
+from . import functions
+from .rewriter import SessionRewriter
 
 BODY_SHAPES = "body_shapes"
 """Key in `ir.Graph.meta` of a Loop's or Scan's body: the shapes of its inputs and of its outputs, as the
@@ -44,12 +49,12 @@ class _InferenceInOwnOpsets(Inference):
 
 
 class Analysis:
-    def __init__(self, rewriter: Rewriter, passes: Collection[str]) -> None:
+    def __init__(self, rewriter: SessionRewriter, passes: Collection[str]) -> None:
         self._rewriter = rewriter
         self._folds = "constant_folding" in passes
         self._drops_identities = "identity_removal" in passes
         self._shapes = ShapeTracker(rewriter)
-        self._folder = folding.Folder(rewriter)
+        self._folder = Folder(rewriter)
         self._inference = _InferenceInOwnOpsets(rewriter.opsets)
         self._editor = _InferenceInOwnOpsets(rewriter.opsets, rewriter.model.functions, strict=False)
 
@@ -83,7 +88,7 @@ class Analysis:
         if node.op_type not in ("Shape", "Size"):
             self._folder.supply(node)
         self._infer(node, certain)
-        if self._drops_identities and folding.drop_identity(rewriter, node):
+        if self._drops_identities and drop_identity(rewriter, node):
             return
         if node.op_type == "Reshape" and not node.domain:
             self._shapes.refine_reshape(node, rewrite=self._folds)
@@ -151,7 +156,7 @@ class Analysis:
             if name not in node.attributes:
                 raise InvalidGraph(f"{node_label(node)} has no {name}")
         self._folder.supply(node)
-        condition = constant_of(node.inputs[0]) if node.op_type == "If" and self._folds else None
+        condition = constant_array(node.inputs[0]) if node.op_type == "If" and self._folds else None
         if condition is not None and condition.size == 1:
             branch = node.attributes["then_branch" if condition.item() else "else_branch"].value
             functions.inline_branch(self._rewriter, node, branch)

@@ -13,23 +13,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from modeleditor.internal import Copier, constant_attribute, with_header
+from modeleditor.internal import OPSET, Copier, UniqueNames, constant_attribute, with_header
 
 from .._errors import InvalidGraph
-from .._graph.lowering import OPSET
-
-
-class UniqueNames:
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._counter = itertools.count()
-
-    def unique(self, wanted: str | None) -> str:
-        name = wanted
-        while not name or name in self._taken:
-            name = f"{wanted}_{next(self._counter)}"
-        self._taken.add(name)
-        return name
 
 
 def node_name(node: ir.Node, index: int) -> str:

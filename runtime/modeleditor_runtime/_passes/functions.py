@@ -6,16 +6,18 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from modeleditor.internal import detach, remove_if_unused
+
 from .._errors import InvalidGraph
 from .copying import WorkingCopier
-from .rewriter import Rewriter, detach, remove_if_unused
+from .rewriter import SessionRewriter
 
 _LONGEST_PREFIX = 512
 _IDENTITY_OF_CONTAINERS = 16  # the first opset in which it takes both sequences and optionals
 
 
 def instantiate(
-    rewriter: Rewriter, call: ir.Node, function: ir.Function, arguments: Sequence[ir.Value | None]
+    rewriter: SessionRewriter, call: ir.Node, function: ir.Function, arguments: Sequence[ir.Value | None]
 ) -> tuple[list[ir.Node], list[ir.Value | None]]:
     """A copy of the function's nodes that reads `arguments`, and its results."""
     if len(arguments) > len(function.inputs) or len(call.outputs) > len(function.outputs):
@@ -31,11 +33,11 @@ def instantiate(
     return copier.nodes(function), [copier.values[output] for output in function.outputs]
 
 
-def inline(rewriter: Rewriter, call: ir.Node, function: ir.Function) -> None:
+def inline(rewriter: SessionRewriter, call: ir.Node, function: ir.Function) -> None:
     splice(rewriter, call, *instantiate(rewriter, call, function, call.inputs))
 
 
-def inline_branch(rewriter: Rewriter, node: ir.Node, branch: ir.Graph) -> None:
+def inline_branch(rewriter: SessionRewriter, node: ir.Node, branch: ir.Graph) -> None:
     copier = WorkingCopier(rewriter.names)
     nodes = copier.nodes(branch)
     results = [copier.values.get(output, output) for output in branch.outputs]
@@ -46,7 +48,7 @@ def inline_branch(rewriter: Rewriter, node: ir.Node, branch: ir.Graph) -> None:
 
 
 def splice(
-    rewriter: Rewriter, old: ir.Node, nodes: list[ir.Node], results: Sequence[ir.Value | None]
+    rewriter: SessionRewriter, old: ir.Node, nodes: list[ir.Node], results: Sequence[ir.Value | None]
 ) -> None:
     """Put `nodes` in the place of `old`, after it, so that a walk over the graph meets them next."""
     assert old.graph is not None

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor.internal import reads
+from modeleditor.internal import constant_array, reads
 
-from .._graph.lowering import constant_of, value_type
+from .._graph.lowering import value_type
 from .._graph.placement import Placed, is_control_flow
 from .._interface.lineup import Lineup
 from .._interface.provider import Executable, Partition, Provider
@@ -43,7 +43,7 @@ def _names(values: Iterable[ir.Value | None]) -> tuple[str, ...]:
 
 
 def _constants(values: Iterable[ir.Value | None]) -> dict[str, np.ndarray]:
-    return {v.name: array for v in values if v and v.name and (array := constant_of(v)) is not None}
+    return {v.name: array for v in values if v and v.name and (array := constant_array(v)) is not None}
 
 
 @dataclasses.dataclass

@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from modeleditor.internal import numpy_type
+
 from .._errors import InvalidArgument
-from .._graph.lowering import is_text, numpy_type, onnx_type_of
+from .._graph.lowering import is_text, onnx_type_of
 from .._interface.raw import from_bytes, to_bytes
 
 

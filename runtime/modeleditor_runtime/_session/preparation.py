@@ -9,17 +9,17 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from modeleditor.internal import printable, release_graph
+from modeleditor.internal import is_random, printable, release_graph
 
 from .. import _passes
 from .._errors import FallbackDisabled, FallbackWarning, InvalidArgument
-from .._graph.placement import NodePlacement, is_random, place
+from .._graph.placement import NodePlacement, place
 from .._interface.lineup import Lineup
 from .._interface.provider import Provider
 from .._log import INFO, VERBOSE, log
 from .._options import SessionOptions
 from .._passes.copying import node_name
-from .._passes.rewriter import Rewriter
+from .._passes.rewriter import SessionRewriter
 from .._program.context.reading import load_contexts
 from .._program.context.writing import ContextWriter
 from .._program.control_flow import ControlFlow
@@ -48,7 +48,7 @@ class Prepared:
         forced = _forced_nodes(providers, options)
         if forced and (unknown := forced - {node_name(n, i) for i, n in enumerate(source.graph.all_nodes())}):
             raise InvalidArgument(f"force_cpu_nodes names nodes that the model lacks: {sorted(unknown)}")
-        rewriter = Rewriter(source, overridden, providers, forced)
+        rewriter = SessionRewriter(source, overridden, providers, forced)
         model, graph = rewriter.model, rewriter.model.graph
         # A context model holds bodies as plain ONNX, so they must stay free of our fused operators.
         _passes.run_passes(rewriter, _enabled_passes(options), fuse_in_bodies=writer is None)

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor.internal import kind_of, type_string
+from modeleditor.internal import entries_of, kind_of, type_string, user_dimension
 
 from .._errors import InvalidArgument
 from .._graph.lowering import value_type
 from .._interface.node import ValueType
 from .._interface.provider import DeviceTensor
-from .._passes.shapes import entries_of, user_dimension
 from .values import OrtValue
 
 

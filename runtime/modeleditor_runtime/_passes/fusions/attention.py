@@ -7,15 +7,15 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..rewriter import Rewriter
-from ..shapes import entries_of
-from .matching import Matcher, operands, permutation
+from modeleditor.internal import Matcher, entries_of, operands, permutation
+
+from ..rewriter import SessionRewriter
 
 _HEADS_FIRST = [0, 2, 1, 3]
 _HEADS_FIRST_TRANSPOSED = [0, 2, 3, 1]
 
 
-def fuse_attention(rewriter: Rewriter, graph: ir.Graph) -> None:
+def fuse_attention(rewriter: SessionRewriter, graph: ir.Graph) -> None:
     match = Matcher(rewriter, graph)
     for merge in match.nodes("Reshape"):
         transpose = match.sole_producer(merge.inputs[0], "Transpose")
@@ -31,7 +31,9 @@ def fuse_attention(rewriter: Rewriter, graph: ir.Graph) -> None:
             _fuse(rewriter, match, merge, operands(weighting)[1], softmax)
 
 
-def _fuse(rewriter: Rewriter, match: Matcher, merge: ir.Node, values: ir.Value, softmax: ir.Node) -> None:
+def _fuse(
+    rewriter: SessionRewriter, match: Matcher, merge: ir.Node, values: ir.Value, softmax: ir.Node
+) -> None:
     logits = operands(softmax)[0]
     addition = match.sole_producer(logits, "Add")
     readings = [operands(addition), operands(addition)[::-1]] if addition else [[logits]]
@@ -108,7 +110,7 @@ def _mask_fits(mask: ir.Value, scores: ir.Value) -> bool:
     return spans_keys and all(own == 1 or size != 1 for own, size in pairs)
 
 
-def _to_rank_four(rewriter: Rewriter, mask: ir.Value, name: str | None) -> ir.Node:
+def _to_rank_four(rewriter: SessionRewriter, mask: ir.Value, name: str | None) -> ir.Node:
     assert mask.shape is not None
     missing = 4 - len(mask.shape)
     result = ir.Value(name=mask.name, type=mask.type, shape=ir.Shape([*[1] * missing, *mask.shape]))

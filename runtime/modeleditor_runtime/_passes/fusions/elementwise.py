@@ -7,9 +7,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from modeleditor.internal import FUSED_TYPES, Matcher, operands, scalar
+
 from ..._interface.fused import DOMAIN, FUSIBLE, ChainStep, encode_steps
-from ..rewriter import Rewriter
-from .matching import FUSED_TYPES, Matcher, operands, scalar
+from ..rewriter import SessionRewriter
 
 _MAX_STEPS = 16
 _MAX_OPERANDS = 4
@@ -18,7 +19,7 @@ _MAX_OPERANDS = 4
 _Operation = tuple[str, Sequence[ir.Value], dict[str, Any]]
 
 
-def fuse_epilogues(rewriter: Rewriter, graph: ir.Graph) -> None:
+def fuse_epilogues(rewriter: SessionRewriter, graph: ir.Graph) -> None:
     match = Matcher(rewriter, graph)
     for root in reversed(list(match.nodes(*FUSIBLE, "Pow"))):
         chain = _chain(match, root)
@@ -33,7 +34,7 @@ def fuse_epilogues(rewriter: Rewriter, graph: ir.Graph) -> None:
                 break
 
 
-def fuse_chains(rewriter: Rewriter, graph: ir.Graph) -> None:
+def fuse_chains(rewriter: SessionRewriter, graph: ir.Graph) -> None:
     match = Matcher(rewriter, graph)
     for root in reversed(list(match.nodes(*FUSIBLE, "Pow"))):
         chain = _chain(match, root)
@@ -108,7 +109,7 @@ def _steps(registers: Sequence[ir.Value], operations: dict[ir.Value, _Operation]
 
 
 def _fuse_anchor(
-    rewriter: Rewriter, anchor: ir.Node, chain: dict[ir.Node, _Operation], root: ir.Node
+    rewriter: SessionRewriter, anchor: ir.Node, chain: dict[ir.Node, _Operation], root: ir.Node
 ) -> bool:
     product = anchor.outputs[0]
     extras = [value for value in _inputs(chain) if value is not product]

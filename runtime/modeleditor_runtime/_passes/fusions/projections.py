@@ -5,20 +5,20 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..._graph.lowering import constant_of
-from ..rewriter import Rewriter
-from .matching import Matcher, operands, other_operand
+from modeleditor.internal import Matcher, constant_array, operands, other_operand
+
+from ..rewriter import SessionRewriter
 
 # Merging copies the weights, and only small products gain from it.
 _MAX_GROUP_BYTES = 4 << 20
 _MAX_TOTAL_BYTES = 64 << 20
 
 
-def merge_projections(rewriter: Rewriter, graph: ir.Graph) -> None:
+def merge_projections(rewriter: SessionRewriter, graph: ir.Graph) -> None:
     match = Matcher(rewriter, graph)
     groups: dict[tuple[ir.Value, int], list[tuple[ir.Node, np.ndarray]]] = {}
     for node in match.nodes("MatMul"):
-        x, weights = operands(node)[0], constant_of(node.inputs[1])
+        x, weights = operands(node)[0], constant_array(node.inputs[1])
         if weights is not None and weights.ndim == 2 and weights.size:
             groups.setdefault((x, len(weights)), []).append((node, weights))
     for group in groups.values():
@@ -28,7 +28,9 @@ def merge_projections(rewriter: Rewriter, graph: ir.Graph) -> None:
             _merge(rewriter, match, [node for node, _ in group], [weights for _, weights in group])
 
 
-def _merge(rewriter: Rewriter, match: Matcher, products: list[ir.Node], matrices: list[np.ndarray]) -> None:
+def _merge(
+    rewriter: SessionRewriter, match: Matcher, products: list[ir.Node], matrices: list[np.ndarray]
+) -> None:
     first, widths = products[0], [matrix.shape[1] for matrix in matrices]
     results = [node.outputs[0] for node in products]
     shape = results[0].shape and ir.Shape([*results[0].shape[:-1], sum(widths)])
@@ -60,5 +62,5 @@ def _merge(rewriter: Rewriter, match: Matcher, products: list[ir.Node], matrices
 
 def _biased(match: Matcher, product: ir.Value, width: int) -> tuple[ir.Value, np.ndarray] | None:
     addition = match.sole_consumer(product, "Add")
-    bias = constant_of(other_operand(addition, product)) if addition else None
+    bias = constant_array(other_operand(addition, product)) if addition else None
     return (addition.outputs[0], bias) if addition and bias is not None and bias.shape == (width,) else None

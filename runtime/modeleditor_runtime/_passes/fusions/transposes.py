@@ -1,30 +1,16 @@
-"""Merges consecutive transposes, and absorbs those that a matrix product can do as it reads."""
+"""Absorbs the transposes that a matrix product can do as it reads."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
+from modeleditor.internal import Matcher, operands, permutation
+
 from ..._interface.fused import DOMAIN, encode_steps
-from ..rewriter import Rewriter, remove_if_unused
-from .matching import Matcher, operands, permutation
+from ..rewriter import SessionRewriter
 
 
-def merge_transposes(rewriter: Rewriter, graph: ir.Graph) -> None:
-    match = Matcher(rewriter, graph)
-    for node in match.nodes("Transpose"):
-        earlier = match.producer(node.inputs[0], "Transpose")
-        first, second = earlier and permutation(earlier), permutation(node)
-        if not earlier or not first or not second:
-            continue
-        combined = [first[axis] for axis in second]
-        if combined != sorted(combined) or not rewriter.redirect(node.outputs[0], operands(earlier)[0]):
-            node.replace_input_with(0, earlier.inputs[0])
-            node.attributes["perm"] = ir.AttrInt64s("perm", combined)
-        remove_if_unused(node)
-        remove_if_unused(earlier)
-
-
-def absorb_transposes(rewriter: Rewriter, graph: ir.Graph) -> None:
+def absorb_transposes(rewriter: SessionRewriter, graph: ir.Graph) -> None:
     match = Matcher(rewriter, graph)
     for node in match.nodes("MatMul"):
         factors = operands(node)

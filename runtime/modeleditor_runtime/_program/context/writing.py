@@ -12,15 +12,13 @@ from pathlib import Path
 import onnx_ir as ir
 
 from modeleditor import ModelFileError
-from modeleditor.internal import Companion, write_ir
+from modeleditor.internal import OPSET, Companion, detach, write_ir
 
 from ..._errors import ContextNotSupported, InvalidArgument, Unsupported
-from ..._graph.lowering import OPSET
 from ..._graph.placement import is_context
 from ..._interface.provider import Provider
 from ..._options import SessionOptions
 from ..._passes.analysis import BODY_SHAPES
-from ..._passes.rewriter import detach
 from ..program import Program, Step
 from ..specialising import Specialiser
 from .reading import DIGEST_NOTE

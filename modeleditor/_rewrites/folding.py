@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from modeleditor.internal import FIRST_DECIDING_INPUT, MAX_CONSTANT_SIZE, is_used, walk
-
-from .._graph.lowering import constant_of
-from .._graph.placement import is_random
-from .._operators import kernels
-from .budget import Cost, cost_of, element_count
-from .rewriter import Rewriter, remove_if_unused
+from modeleditor._graph.graphs import is_used, walk
+from modeleditor._inference.call import FIRST_DECIDING_INPUT
+from modeleditor._inference.constants import MAX_CONSTANT_SIZE
+from modeleditor._rewrites.budget import Cost, cost_of, element_count
+from modeleditor._rewrites.rewriter import Rewriter, remove_if_unused
+from modeleditor._rewrites.values import constant_array, is_random
 
 
 class Folder:
@@ -75,11 +74,11 @@ class Folder:
         budget, operands = self._rewriter.budget, [value for value in node.inputs if value is not None]
         if any(value.const_value is None for value in operands):
             return False
-        lowered = self._rewriter.lower(node)
-        if kernels.REGISTRY.decline(lowered) or not budget.spend(cost):
+        kernel = self._rewriter.may_fold(node) and self._rewriter.evaluator(node, self._rewriter.opsets)
+        if not kernel or not budget.spend(cost):
             return False
         try:
-            results = kernels.evaluate(lowered, [constant_of(v) for v in node.inputs[: len(lowered.inputs)]])
+            results = kernel(list(map(constant_array, node.inputs)))
         except Exception:
             # It may stand in a branch that is never taken. If it is, the run reports the error.
             return False

@@ -7,25 +7,26 @@ import math
 import ml_dtypes
 import onnx_ir as ir
 
-from ..rewriter import Rewriter
-from .matching import Matcher, operands
+from modeleditor._rewrites.matching import FUSED_TYPES, Matcher, operands, rule
 
 _CUBIC_COEFFICIENT = 0.044715
 _DEEPEST_PRODUCT = 3
 
 
-def fuse_gelu(rewriter: Rewriter, graph: ir.Graph) -> None:
-    match = Matcher(rewriter, graph)
-    for node in match.nodes("Mul", "Div"):
-        factors, coefficient = _product(match, node.outputs[0])
-        if len(factors) != 2 or coefficient != 0.5:
-            continue
-        for x, gate in (factors, factors[::-1]):
-            if approximation := _gate_kind(match, gate, x):
-                attributes = {"approximate": approximation}
-                fused = rewriter.node("Gelu", [x], attributes, like=node.outputs, name=node.name, opset=20)
-                rewriter.substitute(node.outputs, [fused], before=node)
-                break
+@rule("Mul", "Div")
+def gelu(match: Matcher, node: ir.Node) -> bool:
+    """x/2 * (1 + erf(x/sqrt 2)) or its tanh form, in float32 or float16, with constants right to the last bit."""
+    if node.outputs[0].dtype not in FUSED_TYPES:
+        return False
+    factors, coefficient = _product(match, node.outputs[0])
+    if len(factors) != 2 or coefficient != 0.5:
+        return False
+    for x, gate in (factors, factors[::-1]):
+        if approximation := _gate_kind(match, gate, x):
+            attributes = {"approximate": approximation}
+            fused = match.rewriter.node("Gelu", [x], attributes, like=node.outputs, name=node.name, opset=20)
+            return match.rewriter.substitute(node.outputs, [fused], before=node)
+    return False
 
 
 def _product(match: Matcher, value: ir.Value, depth: int = 0) -> tuple[list[ir.Value], float]:

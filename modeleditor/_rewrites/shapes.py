@@ -12,9 +12,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor.internal import Elements, Spec, refine, set_spec, spec_of
-
-from .rewriter import Rewriter, remove_if_unused
+from modeleditor._graph.specs import Spec, refine, set_spec, spec_of
+from modeleditor._inference.constants import Elements
+from modeleditor._rewrites.rewriter import Rewriter, remove_if_unused
 
 Entry = int | str | None
 _MARK = "#"

@@ -5,26 +5,25 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..._graph.lowering import constant_of
-from ..budget import Cost
-from ..rewriter import Rewriter
-from .matching import Matcher, operands, other_operand, scalar
+from modeleditor._rewrites.matching import FUSED_TYPES, Matcher, operands, other_operand, rule, scalar
+from modeleditor._rewrites.values import constant_array
 
 
-def fuse_layer_norm(rewriter: Rewriter, graph: ir.Graph) -> None:
-    match = Matcher(rewriter, graph)
-    for node in match.nodes("Div", "Mul"):
-        found = _normalised(match, node)
-        centring = found and match.producer(found[0], "Sub")
-        if found and centring and _mean_of(match, centring.inputs[1]) is centring.inputs[0]:
-            _replace(rewriter, match, node, "LayerNormalization", operands(centring)[0], found[1])
+@rule("Div", "Mul")
+def layer_norm(match: Matcher, node: ir.Node) -> bool:
+    """As `rms_norm`, of x - mean(x). A following scale and bias of the axis's size are taken in."""
+    found = _normalised(match, node)
+    centring = found and match.producer(found[0], "Sub")
+    if not found or not centring or _mean_of(match, centring.inputs[1]) is not centring.inputs[0]:
+        return False
+    return _replace(match, node, "LayerNormalization", operands(centring)[0], found[1])
 
 
-def fuse_rms_norm(rewriter: Rewriter, graph: ir.Graph) -> None:
-    match = Matcher(rewriter, graph)
-    for node in match.nodes("Div", "Mul"):
-        if found := _normalised(match, node):
-            _replace(rewriter, match, node, "RMSNormalization", *found)
+@rule("Div", "Mul")
+def rms_norm(match: Matcher, node: ir.Node) -> bool:
+    """x / sqrt(mean(x^2) + epsilon) over a last axis of fixed size, with a positive epsilon."""
+    found = _normalised(match, node)
+    return found is not None and _replace(match, node, "RMSNormalization", *found)
 
 
 def _normalised(match: Matcher, node: ir.Node) -> tuple[ir.Value, float] | None:
@@ -55,19 +54,17 @@ def _mean_of(match: Matcher, value: ir.Value | None) -> ir.Value | None:
     if node is None or not node.attributes.get_int("keepdims", 1):
         return None
     x, *rest = operands(node)
-    axes = constant_of(rest[0]) if rest else node.attributes.get_ints("axes")
+    axes = constant_array(rest[0]) if rest else node.attributes.get_ints("axes")
     if axes is None or x.shape is None or list(np.ravel(axes)) not in ([-1], [len(x.shape) - 1]):
         return None
     return x
 
 
-def _replace(
-    rewriter: Rewriter, match: Matcher, last: ir.Node, op_type: str, x: ir.Value, epsilon: float
-) -> None:
-    assert x.shape is not None and x.dtype is not None
-    width = x.shape[-1]
-    if not isinstance(width, int) or not width:
-        return
+def _replace(match: Matcher, last: ir.Node, op_type: str, x: ir.Value, epsilon: float) -> bool:
+    assert x.shape is not None
+    rewriter, width = match.rewriter, x.shape[-1]
+    if not isinstance(width, int) or not width or x.dtype is None or x.dtype not in FUSED_TYPES:
+        return False
     name = last.name
     parameters: dict[str, ir.Value | None] = {"Mul": None}
     for step in ("Mul", "Add") if op_type == "LayerNormalization" else ("Mul",):
@@ -76,11 +73,11 @@ def _replace(
         if following and parameter and parameter.shape == ir.Shape([width]):
             parameters[step], last = parameter, following
     if parameters["Mul"] is None:
-        if not rewriter.budget.spend(Cost(width * x.dtype.numpy().itemsize)):
-            return
+        if not rewriter.may_store(width * x.dtype.numpy().itemsize):
+            return False
         parameters["Mul"] = rewriter.constant(np.ones(width, x.dtype.numpy()), "scale")
     attributes = {"axis": -1, "epsilon": epsilon}
     fused = rewriter.node(
         op_type, [x, *parameters.values()], attributes, like=last.outputs, name=name, opset=23
     )
-    rewriter.substitute(last.outputs, [fused], before=last)
+    return rewriter.substitute(last.outputs, [fused], before=last)

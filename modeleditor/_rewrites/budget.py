@@ -1,4 +1,4 @@
-"""How much the passes may compute and hold. What does not fit is left for the run."""
+"""How much rewrites may compute and hold. What does not fit is left for the run."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from modeleditor.internal import SparseTensor
-
-from .._graph.lowering import numpy_type, static_shape
+from modeleditor._graph.storage import SparseTensor
+from modeleditor._rewrites.values import numpy_type, static_shape
 
 _BYTES, _BYTES_PER_STORED_BYTE = 32 << 20, 16
 _WORK, _WORK_PER_STORED_BYTE = 1 << 26, 64

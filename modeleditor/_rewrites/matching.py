@@ -1,28 +1,29 @@
-"""Small questions that fusion patterns ask of the graph."""
+"""Small questions that rules ask of the graph."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from ..._graph.lowering import constant_of
-from ..rewriter import Rewriter
+from modeleditor._rewrites.rewriter import Rewriter
+from modeleditor._rewrites.values import constant_array
 
 FUSED_TYPES = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16})
 
 
 class Matcher:
-    """Sees the standard nodes of one graph, apart from those forced to the CPU."""
+    """Sees the standard nodes of one graph, as far as the rewriter lets them change."""
 
     def __init__(self, rewriter: Rewriter, graph: ir.Graph) -> None:
-        self._rewriter, self._graph = rewriter, graph
+        self.rewriter, self._graph = rewriter, graph
 
     def accepts(self, node: ir.Node) -> bool:
         # Before opset 7, broadcasting followed other rules.
-        modern = self._rewriter.opsets.get("", 0) >= 7
-        return modern and node.graph is self._graph and node.name not in self._rewriter.forced_to_cpu
+        modern = self.rewriter.opsets.get("", 0) >= 7
+        return modern and node.graph is self._graph and self.rewriter.may_change(node)
 
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
         """Those of these operators that give a float type worth fusing. The graph may change meanwhile."""
@@ -61,6 +62,24 @@ class Matcher:
         return product.inputs[0] if product and product.inputs[0] is product.inputs[1] else None
 
 
+class Rule(NamedTuple):
+    """Tried on each node of some operators. It returns whether it has changed the graph."""
+
+    name: str
+    op_types: tuple[str, ...]
+    apply: Callable[[Any, ir.Node], bool]
+
+    def sweep(self, rewriter: Rewriter, graph: ir.Graph) -> None:
+        match = Matcher(rewriter, graph)
+        for node in match.nodes(*self.op_types):
+            self.apply(match, node)
+
+
+def rule(*op_types: str) -> Callable[[Callable[[Any, ir.Node], bool]], Rule]:
+    """Makes a rule that is named after its function."""
+    return lambda apply: Rule(apply.__name__, op_types, apply)
+
+
 def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
@@ -83,7 +102,7 @@ def is_private(value: ir.Value) -> bool:
 
 def scalar(value: ir.Value | None, *, beside: ir.Value) -> float | None:
     """The number in a finite one-element constant that does not raise the rank of `beside`."""
-    array = constant_of(value)
+    array = constant_array(value)
     if array is None or array.size != 1 or array.ndim > (0 if beside.shape is None else len(beside.shape)):
         return None
     number = float(array.item())

@@ -6,22 +6,23 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from ..._graph.lowering import constant_of
-from ..._graph.placement import is_random
-from ..rewriter import Rewriter, remove_if_unused
+from modeleditor._rewrites.rewriter import Rewriter, remove_if_unused
+from modeleditor._rewrites.values import constant_array, is_random
 
 _COMPARED_ELEMENTS = 16
 _PLAIN = frozenset(ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS"))
 
 
-def merge_duplicates(rewriter: Rewriter, graph: ir.Graph) -> None:
+def merge_duplicates(rewriter: Rewriter, graph: ir.Graph) -> int:
+    """Standard nodes with equal attributes and inputs, unless they are random or give a graph output."""
+    merged = 0
     seen: dict[Hashable, ir.Node] = {}
     for node in graph:
         attributes = node.attributes.values()
         if (
             node.domain
             or is_random(node)
-            or node.name in rewriter.forced_to_cpu
+            or not rewriter.may_change(node)
             or any(a.type not in _PLAIN for a in attributes)
         ):
             continue
@@ -38,11 +39,13 @@ def merge_duplicates(rewriter: Rewriter, graph: ir.Graph) -> None:
             for old, new in zip(node.outputs, first.outputs, strict=True):
                 rewriter.redirect(old, new)
             remove_if_unused(node)
+            merged += 1
+    return merged
 
 
 def _identity(value: ir.Value | None) -> Hashable:
     """Exporters write each small constant afresh for each use."""
     if value is None or value.const_value is None or value.const_value.size > _COMPARED_ELEMENTS:
         return value
-    array = constant_of(value)
+    array = constant_array(value)
     return value if array is None or array.dtype.hasobject else (array.dtype, array.shape, array.tobytes())

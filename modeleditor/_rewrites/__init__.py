@@ -1,0 +1,1 @@
+"""Rewrites that keep a model's results: those that sessions share, and the simplifier."""

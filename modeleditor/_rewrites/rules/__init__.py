@@ -1,0 +1,1 @@
+"""One function for each rule, and one file for each family."""

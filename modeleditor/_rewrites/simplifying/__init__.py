@@ -1,0 +1,1 @@
+"""Applies every rule to a copy of a model, until none fires."""
