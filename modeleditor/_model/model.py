@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, overload
 
@@ -20,6 +21,7 @@ from modeleditor._building.operators import Domain, MicrosoftOperators, MlOperat
 from modeleditor._building.state import State, require_text
 from modeleditor._editing import extraction, interface, merging
 from modeleditor._editing.methods import Editable
+from modeleditor._editing.sizes.methods import Resizable
 from modeleditor._errors import ModelError
 from modeleditor._files import interchange
 from modeleditor._files.files import StrPath
@@ -40,11 +42,13 @@ from modeleditor._inference import checking
 from modeleditor._inference.declaring import declarations
 from modeleditor._inference.engine import infer_graph
 from modeleditor._model import summary
+from modeleditor._rewrites.rewriter import Evaluator
+from modeleditor._rewrites.simplifying.rounds import simplify
 
 _OLDEST_IR_VERSION = 10  # for a new model: the first with metadata on nodes and values
 
 
-class Model(Editable):
+class Model(Resizable, Editable):
     """An ONNX model that is checked as it is built and edited. `model.op` holds the operators."""
 
     op: OnnxOperators
@@ -325,6 +329,17 @@ class Model(Editable):
 def snapshot(model: Model) -> ir.Model:
     """What a session runs: a clone that later edits do not reach."""
     return densify_constants(Copier().model(model._state.arrange()))
+
+
+def simplify_with(model: Model, evaluator: Evaluator, skip: Collection[str]) -> tuple[Model, Counter[str]]:
+    """A simplified copy that saves all its types, and how often each rule fired."""
+    result, fired = simplify(_state_of(model).arrange(), model._builder.describe, evaluator, skip)
+    made = Model._around(result)
+    made._state.declared = {
+        value: ir.TypeAndShape(value.type, value.shape) for value in all_values(result.graph)
+    }
+    made._had_external_data = model._had_external_data
+    return made, fired
 
 
 def _state_of(other: Model) -> State:
