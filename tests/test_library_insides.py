@@ -24,6 +24,7 @@ ROOT = Path(__file__).parents[1]
         (r"hypothesis\.internal", "choices.py"),
         (r"dsession|nodemanager", "distribution.py"),
         (r"__basicsize__|map\(id, arrays", "tasks.py"),
+        (r"RequestHandlerClass", "viewing.py"),
     ],
 )
 def test_one_file_knows_them(pattern, file):

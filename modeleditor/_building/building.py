@@ -20,8 +20,6 @@ from modeleditor._graph.schemas import (
     Signature,
     default_version,
     find_signature,
-    latest_version,
-    operator_names,
 )
 from modeleditor._graph.specs import Spec, conflicts, refine, set_spec, spec_of, spec_of_tensor
 from modeleditor._graph.storage import as_tensor
@@ -29,7 +27,7 @@ from modeleditor._graph.types import to_spec
 from modeleditor._inference import control_flow
 from modeleditor._inference.call import Call, input_spec
 from modeleditor._inference.engine import NodeError
-from modeleditor._inference.validation import missing_operator, suggestion
+from modeleditor._inference.validation import keyword_hint, operator_fault, suggestion
 
 
 class Builder:
@@ -188,9 +186,9 @@ class Builder:
         version = model.opset_imports[domain]
         signature = find_signature(op_type, domain, version)
         if signature is None or signature.deprecated:
-            miscased = op_type.lower() in map(str.lower, operator_names(domain))
-            if (latest_version(domain) or miscased) and (domain, op_type, "") not in model.functions:
-                raise NodeError(missing_operator(op_type, domain, version))
+            is_function = (domain, op_type, "") in model.functions
+            if not is_function and (fault := operator_fault(op_type, domain, version)):
+                raise NodeError(fault)
             return None
         return signature
 
@@ -211,9 +209,8 @@ class Builder:
             if signature is not None and key not in types:
                 names = [parameter.name for parameter in signature.inputs if not parameter.variadic]
                 if key not in names:
-                    raise ModelError(
-                        f"it has no attribute or input {key!r}{suggestion(key, [*types, *names])}"
-                    )
+                    hint = keyword_hint(signature, key, [*types, *names])
+                    raise ModelError(f"it has no attribute or input {key!r}{hint}")
                 if names.index(key) < positional:
                     raise ModelError(f"the input {key!r} is given twice")
                 arguments += [None] * (names.index(key) + 1 - len(arguments))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
 from modeleditor._building import arithmetic, indexing
+from modeleditor._building.read_only import ListView, MappingView, NodeInputs, NodeOutputs, ReadOnlyError
 from modeleditor._building.state import Journal, require_text
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import subgraphs
@@ -52,10 +52,22 @@ class Metadata(MutableMapping[str, str]):
 
 class _Handle(Generic[_Ir]):
     __slots__ = ("_builder", "_ir")
+    _builder: Builder
+    _ir: _Ir
+    _CHANGED_BY: ClassVar[dict[str, str]]
 
     def __init__(self, builder: Builder, item: _Ir) -> None:
-        self._builder = builder
-        self._ir: _Ir = item
+        object.__setattr__(self, "_builder", builder)
+        object.__setattr__(self, "_ir", item)
+
+    if not TYPE_CHECKING:  # a type checker would then accept any assignment
+
+        def __setattr__(self, name: str, content: object) -> None:
+            if not name.startswith("_"):
+                calls = {"metadata": "metadata[key] = text", **self._CHANGED_BY}
+                call = calls.get(name, "the model's methods, through which every change goes")
+                raise ReadOnlyError(f"{name!r} of {self.name!r} cannot be assigned; use {call}")
+            object.__setattr__(self, name, content)
 
     @property
     def name(self) -> str:
@@ -85,6 +97,17 @@ class Value(_Handle[ir.Value]):
 
     __slots__ = ()
     __array_ufunc__ = None  # so that `array + value` comes to __radd__
+    _CHANGED_BY: ClassVar = {
+        "name": "model.rename(value, name)",
+        "shape": "model.retype_input(value, shape=), fix_dimension() or free_dimension() on an input, "
+        "from which the others follow, or model.output(value, shape=) to declare an output's",
+        **dict.fromkeys(
+            ("dtype", "type"), "model.retype_input(), model.retype_output(), or value.astype() for a Cast"
+        ),
+        **dict.fromkeys(("values", "const_value", "data", "numpy"), "model.set_initializer(value, array)"),
+        **dict.fromkeys(("producer", "is_constant"), "model.replace(value, new)"),
+        "consumers": "model.rewire(node, input, value)",
+    }
 
     @property
     def type(self) -> Type | None:
@@ -132,6 +155,12 @@ class Value(_Handle[ir.Value]):
     def __getitem__(self, key: Any) -> Value:
         return indexing.index(self._builder, self, key)
 
+    def __setitem__(self, key: Any, content: Any) -> NoReturn:
+        raise ReadOnlyError(
+            f"The elements of {self.name!r} cannot be assigned; use model.set_initializer(value, array) "
+            "for a weight, or op.Where or op.ScatterND for a new value"
+        )
+
     def __neg__(self) -> Value:
         return self._builder.op("Neg", self)
 
@@ -175,6 +204,13 @@ class Node(_Handle[ir.Node]):
     """One use of an operator."""
 
     __slots__ = ()
+    _CHANGED_BY: ClassVar = {
+        "name": "model.rename(node, name)",
+        **dict.fromkeys(("op_type", "op", "domain"), "model.replace(node, model.op.Other)"),
+        "inputs": "model.rewire(node, input, value)",
+        **dict.fromkeys(("outputs", "output"), "model.replace(value, new) or model.rename(value, name)"),
+        **dict.fromkeys(("attributes", "attrs"), "model.set_attributes(node, name=content)"),
+    }
 
     @property
     def op_type(self) -> str:
@@ -187,12 +223,12 @@ class Node(_Handle[ir.Node]):
     @property
     def inputs(self) -> tuple[Any, ...]:
         """Values, with None for an omitted input."""
-        return tuple(None if value is None else Value(self._builder, value) for value in self._ir.inputs)
+        return NodeInputs(None if value is None else Value(self._builder, value) for value in self._ir.inputs)
 
     @property
     def outputs(self) -> tuple[Any, ...]:
         """Values, with None for an omitted output."""
-        return tuple(Value(self._builder, value) if value.name else None for value in self._ir.outputs)
+        return NodeOutputs(Value(self._builder, value) if value.name else None for value in self._ir.outputs)
 
     @property
     def output(self) -> Value:
@@ -202,7 +238,11 @@ class Node(_Handle[ir.Node]):
     @property
     def attributes(self) -> Mapping[str, Any]:
         """Those that the node sets: numbers, strings, arrays, types, `Subgraph`s, and tuples of these."""
-        return MappingProxyType({name: self._show(a.value) for name, a in self._ir.attributes.items()})
+        return MappingView(
+            {name: self._show(a.value) for name, a in self._ir.attributes.items()},
+            "A node's attributes cannot be changed in place; use model.set_attributes(node, name=content), "
+            "where None removes one",
+        )
 
     @property
     def parent(self) -> Node | None:
@@ -231,19 +271,24 @@ class Subgraph(_Handle[ir.Graph]):
     """A branch or loop body, found in its node's `attributes`."""
 
     __slots__ = ()
+    _CHANGED_BY: ClassVar = {
+        "inputs": "model.replace() on the node that holds the subgraph",
+        "outputs": "model.replace(value, new)",
+        "nodes": "model.inside(subgraph) with model.op, model.replace() or model.remove()",
+    }
 
     @property
     def inputs(self) -> list[Value]:
-        return [Value(self._builder, value) for value in self._ir.inputs]
+        return ListView((Value(self._builder, v) for v in self._ir.inputs), self._CHANGED_BY["inputs"])
 
     @property
     def outputs(self) -> list[Value]:
-        return [Value(self._builder, value) for value in self._ir.outputs]
+        return ListView((Value(self._builder, v) for v in self._ir.outputs), self._CHANGED_BY["outputs"])
 
     @property
     def nodes(self) -> list[Node]:
         self._builder.state.arrange()
-        return [Node(self._builder, node) for node in self._ir]
+        return ListView((Node(self._builder, node) for node in self._ir), self._CHANGED_BY["nodes"])
 
     def __repr__(self) -> str:
         return f"Subgraph({self.name!r}: {len(self._ir)} nodes)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from typing import Any
 
 import onnx_ir as ir
@@ -34,6 +35,7 @@ class Propagation(Inference):
         self._changed: set[ir.Value] = set()
         self._depths: dict[ir.Node, int] = {}  # how far changed elements have travelled to reach a node
         self._ranks_changed = False
+        self._last_settled: ir.Graph | None = None
         self._restarted: set[ir.Value] = set()  # a loop's arguments that have taken their initial type anew
 
     def outputs(self, node: ir.Node) -> tuple[Spec, ...] | None:
@@ -113,10 +115,23 @@ class Propagation(Inference):
         self._changed.clear()
         self._restarted.clear()
 
-    def graph(self, graph: ir.Graph) -> None:
+    def settle_through(self, node: ir.Node) -> None:
+        """Work off the marks as far as `node`. Edits made in order then infer each later node just once."""
+        state = self._state
+        scopes = state.scopes(node.graph)
+        if len(scopes) > 1 and node.graph is not self._last_settled:
+            # A body's arguments take their types from the node that holds it.
+            self.graph(state.graph, state.ranks[state.owners[scopes[-2]]])
+        self._last_settled = node.graph
+        for graph in reversed(scopes):
+            self.graph(graph, state.ranks[node])
+
+    def graph(self, graph: ir.Graph, last_rank: Any = math.inf) -> None:
         queue = self._queues.get(graph)
-        while queue:
+        while queue and queue[0][0] <= last_rank:
             node = heapq.heappop(queue)[2]
+            if node not in self._state.ranks:
+                continue
             specs = self.outputs(node)
             stale = self._queued.pop(node)
             for index, value in enumerate(node.outputs):

@@ -34,6 +34,7 @@ class Journal:
     """Steps that undo the changes made since the outermost `with` began. An exception runs its block's."""
 
     def __init__(self) -> None:
+        self.revision = 0  # rises with every change, and with every undoing
         self._steps: list[tuple[Any, ...]] = []
         self._starts: list[int] = []
 
@@ -49,10 +50,12 @@ class Journal:
         while kind is not None and len(self._steps) > start:
             undo, *arguments = self._steps.pop()
             undo(*arguments)
+            self.revision += 1
         if not self._starts:
             self._steps.clear()
 
     def record(self, undo: Callable[..., Any], *arguments: Any) -> None:
+        self.revision += 1
         if self._starts:
             self._steps.append((undo, *arguments))
 
@@ -134,6 +137,8 @@ class State:
         # The types to save: as the file gave them, or None once the value's own type is the one to write.
         self.declared: dict[ir.Value, ir.TypeAndShape | None] = {}
         self.annotated: list[ir.Value] = []  # values whose quantisation annotations name other values
+        self.operators: set[tuple[str, str]] = set()  # each domain and operator that the model has ever held
+        self.match_in_hand: object = None  # stands for the match of a pattern that was read last
         self.serial = 0
         self._last_rank = 0
         self._weight_ranks: dict[ir.Value, int] = {}  # apart, since a default also has its input's rank
@@ -173,6 +178,7 @@ class State:
             self.journal.put(self.parents, body, graph)
         self._rank_last(node)
         self.nodes.add(node.name, node)
+        self.operators.add((node.domain, node.op_type))
         for value in node.outputs:
             self.values.add(value.name, value)
 

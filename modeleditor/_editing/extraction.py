@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -18,6 +19,8 @@ from modeleditor._graph.graphs import (
     reads,
     with_header,
 )
+
+_SHOWN_STEPS = 4  # at each end of a path
 
 
 def extract(state: State, inputs: Sequence[ir.Value] | None, outputs: Sequence[ir.Value]) -> ir.Model:
@@ -42,7 +45,10 @@ def extract(state: State, inputs: Sequence[ir.Value] | None, outputs: Sequence[i
     unfed = [value for value in sources if value.const_value is None]
     if unfed and inputs is not None:
         names = ", ".join(repr(value.name) for value in unfed[:8])
-        raise ModelError(f"The outputs also depend on {names}; add to the inputs, or cut elsewhere")
+        if len(unfed) > 8:
+            names += f" and {len(unfed) - 8} more"
+        paths = "".join(f"\n  {path}" for path in _shortest_paths(unfed[:8], outputs, given))
+        raise ModelError(f"The outputs also depend on {names}; add to the inputs, or cut elsewhere:{paths}")
     weights = [value for value in sources if value.const_value is not None]
     overridable = [value for value in weights if value.is_graph_input() and FIXED not in value.meta]
 
@@ -91,6 +97,35 @@ def needed(outputs: Sequence[ir.Value], given: set[ir.Value]) -> tuple[set[ir.No
             nodes.add(producer)
             pending += reads(producer)
     return nodes, list(sources)
+
+
+def _shortest_paths(
+    starts: Sequence[ir.Value], outputs: Sequence[ir.Value], given: set[ir.Value]
+) -> list[str]:
+    """For each start, the values by which it reaches an output without passing a given one."""
+    leads_to: dict[ir.Value, ir.Value | None] = dict.fromkeys(outputs)
+    pending = deque(outputs)
+    visited: set[ir.Node] = set()
+    while pending:
+        value = pending.popleft()
+        if value in given or (producer := value.producer()) is None or producer in visited:
+            continue
+        visited.add(producer)
+        for source in reads(producer):
+            if source not in leads_to:
+                leads_to[source] = value
+                pending.append(source)
+    paths = []
+    for value in starts:
+        steps = [repr(value.name)]
+        while (following := leads_to[value]) is not None:
+            value, node = following, following.producer()
+            assert node is not None
+            steps.append(f"{value.name!r} ({node_label(node) if node.name else node.op_type})")
+        if len(steps) > 2 * _SHOWN_STEPS + 1:
+            steps[_SHOWN_STEPS:-_SHOWN_STEPS] = [f"... {len(steps) - 2 * _SHOWN_STEPS} more ..."]
+        paths.append(" -> ".join(steps) if len(steps) > 1 else f"{steps[0]} is itself an output")
+    return paths
 
 
 def _copy_node(copier: Copier, node: ir.Node, given: set[ir.Value], state: State) -> ir.Node:

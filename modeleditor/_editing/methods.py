@@ -12,10 +12,13 @@ from modeleditor._building.handles import Node, Subgraph, Value
 from modeleditor._building.state import State
 from modeleditor._editing import grafting, interface, wiring
 from modeleditor._editing.opsets import conversion
-from modeleditor._editing.patterns import Match, Pattern, match_at
+from modeleditor._editing.patterns import rewriting
+from modeleditor._editing.patterns.matches import Match, MatchedNode, Matcher
+from modeleditor._editing.patterns.pattern import Pattern
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import all_values, node_label, walk
 from modeleditor._graph.specs import UNKNOWN, Spec, spec_of
+from modeleditor._graph.spelling import misspelt_operator
 from modeleditor._graph.types import ShapeLike, as_dims, to_spec
 
 
@@ -41,6 +44,13 @@ class Editable:
         self, op_type: str | None = None, *, name: str | None = None, domain: str | None = None
     ) -> list[Node]:
         """Nodes in execution order, those in subgraphs too. `op_type` and `name` may hold wildcards."""
+        domain = "" if domain == "ai.onnx" else domain
+        if op_type and set("*?[").isdisjoint(op_type):
+            held = {held for _, held in self._state.operators} | {
+                key[1] for key in self._state.model.functions
+            }
+            if op_type not in held and (meant := misspelt_operator(op_type, domain)):
+                raise ModelError(f"There is no operator {op_type!r}; did you mean {meant!r}?")
         return [
             Node(self._builder, node)
             for node in walk(self._state.arrange().graph)
@@ -54,9 +64,32 @@ class Editable:
         values = all_values(self._state.arrange().graph)
         return [Value(self._builder, value) for value in values if _named_like(value.name, name)]
 
-    def match(self, pattern: Pattern) -> list[Match]:
-        """Every place where a pattern fits, in execution order. Matches may overlap."""
-        return [found for node in self.find() if (found := match_at(pattern, node)) is not None]
+    def match(self, pattern: Pattern | tuple[Pattern, ...]) -> list[Match]:
+        """Every place where a pattern, or one of a tuple, fits, in execution order. Matches may overlap.
+
+        They follow later edits, and a loop over the list passes over those that no longer fit.
+        """
+        return Matcher(self._builder, pattern).all()
+
+    def explain(self, pattern: Pattern | tuple[Pattern, ...], node: Node | Value | str) -> str:
+        """Why a pattern does not fit at a node, or at a value's producer: the deepest mismatch."""
+        found = self._node_or_value(node)
+        root = found if isinstance(found, Node) else found.producer
+        if root is None:
+            raise ModelError(f"{found.name!r} is an input or an initializer, so no pattern ends there")
+        reason = Matcher(self._builder, pattern).mismatch(root._ir)
+        return f"No match: {reason}" if reason else f"The pattern matches at {node_label(root._ir)}"
+
+    def rewrite(self, pattern: Pattern | tuple[Pattern, ...], build: Callable[[Match], Any]) -> int:
+        """Replace each match's result with `build(match)`, unless that is None, and return how many.
+
+        Matched nodes and constants that nothing needs any more are removed. A match may reach back into an
+        earlier replacement, but never ends at a node that `build` made. An exception undoes everything.
+        """
+        if self._builder.is_in_body:
+            raise ModelError("rewrite() cannot run while a body is being built")
+        with self._builder.editing() as changes:
+            return rewriting.rewrite(Matcher(self._builder, pattern), changes, build)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -116,6 +149,8 @@ class Editable:
         their names. Nodes that are left without a use stay until `prune()`.
         """
         found, builder = self._node_or_value(old), self._builder
+        if isinstance(old, MatchedNode):
+            old.require_current()
         with builder.editing() as changes:
             if isinstance(found, Node):
                 wiring.replace_node(builder, changes, found._ir, new)

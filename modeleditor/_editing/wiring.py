@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -15,7 +15,9 @@ from modeleditor._building.state import State
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import FIXED, QUANTIZATION, is_used, node_label, subgraphs, walk
 from modeleditor._graph.specs import Spec, conflicts, refine, spec_of
-from modeleditor._inference.validation import suggestion
+from modeleditor._inference.validation import keyword_hint, other_opset
+
+_SUCCESSOR = "modeleditor.successor"  # in `meta`: the value that last took over this one's uses
 
 
 def require_visible(state: State, value: ir.Value, graph: ir.Graph | None) -> None:
@@ -39,11 +41,13 @@ def input_index(changes: Propagation, node: ir.Node, key: int | str) -> int:
     if isinstance(key, str):
         names = [] if signature is None else [parameter.name for parameter in signature.inputs]
         if key not in names:
-            raise ModelError(f"{node_label(node)} has no input {key!r}{suggestion(key, names)}")
+            hint = "" if signature is None else keyword_hint(signature, key, names)
+            raise ModelError(f"{node_label(node)} has no input {key!r}{hint}")
         return names.index(key)
     count = len(node.inputs)
     if not -count <= key < max(count + 1, 0 if signature is None else len(signature.inputs)):
-        raise ModelError(f"{node_label(node)} has {count} inputs, so there is no input {key}")
+        hint = other_opset(signature, lambda form: 0 <= key < len(form.inputs)) if signature else ""
+        raise ModelError(f"{node_label(node)} has {count} inputs, so there is no input {key}{hint}")
     return key + count if key < 0 else key
 
 
@@ -63,6 +67,7 @@ def redirect(
     if uses is None:
         feeding = state.computing(new, old.consumers())
         uses = [use for use in old.uses() if use.node not in feeding]
+    state.journal.put(old.meta, _SUCCESSOR, new)
     differs = not equivalent and changes.differs(old, new)
     for node, index in uses:
         require_visible(state, new, node.graph)
@@ -76,7 +81,7 @@ def redirect(
     graph = old.graph
     assert graph is not None
     require_visible(state, new, graph)
-    if new.producer() is None or new.is_graph_output() or new.graph is not graph:
+    if needs_identity(new, graph):
         with builder.setting(graph=graph):
             new = builder.identity(new)
     if not differs:
@@ -84,11 +89,23 @@ def redirect(
     changes.require_rank_kept(old, spec_of(new))
     if graph is state.graph:
         _take_over_name(builder, old, new)
-    for index, output in enumerate(graph.outputs):
-        if output is old:
-            state.journal.replace(graph.outputs, index, new)
+    while old.is_graph_output():
+        state.journal.replace(graph.outputs, graph.outputs.index(old), new)
     state.journal.put(state.declared, new, None)
     changes.output_changed(graph, stale=differs)
+
+
+def needs_identity(value: ir.Value, graph: ir.Graph | None) -> bool:
+    """Whether a value cannot itself become one more output of `graph`."""
+    return value.producer() is None or value.is_graph_output() or value.graph is not graph
+
+
+def successors(value: ir.Value) -> Iterator[ir.Value]:
+    """The value that replaced this one, the one that replaced that, and so on."""
+    seen = {value}
+    while (value := value.meta.get(_SUCCESSOR, value)) not in seen:
+        seen.add(value)
+        yield value
 
 
 def _take_over_name(builder: Builder, old: ir.Value, new: ir.Value) -> None:
@@ -142,16 +159,23 @@ def replace_value(builder: Builder, changes: Propagation, old: ir.Value, new: ir
 def replace_node(builder: Builder, changes: Propagation, node: ir.Node, new: Any) -> None:
     if callable(new):
         new = apply(builder, new, node.inputs, node.graph)
+    for old, value in replacements(builder, node, new):
+        redirect(builder, changes, old, value)
+    remove_unused(builder.state, node)
+
+
+def replacements(
+    builder: Builder, node: ir.Node, new: Any, lone: ir.Value | None = None
+) -> list[tuple[ir.Value, ir.Value]]:
+    """Pair a node's outputs with what is to replace them. One value alone replaces `lone`, or the first."""
     several = isinstance(new, tuple | list) and any(isinstance(item, Value | str) for item in new)
     results = list(new) if several else [new]
     if len(results) > len(node.outputs):
         raise ModelError(
             f"{node_label(node)} has {len(node.outputs)} outputs, but got {len(results)} replacements"
         )
-    for old, result in zip(node.outputs, results, strict=False):
-        if result is not None:
-            redirect(builder, changes, old, one_value(builder, result, old))
-    remove_unused(builder.state, node)
+    pairs = zip(node.outputs if several or lone is None else [lone], results, strict=False)
+    return [(old, one_value(builder, result, old)) for old, result in pairs if result is not None]
 
 
 def remove_unused(state: State, node: ir.Node) -> None:
@@ -201,7 +225,9 @@ def set_attributes(state: State, changes: Propagation, node: ir.Node, attributes
         if present is not None and present.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
             raise ModelError(f"{name!r} is a subgraph: edit its nodes, or replace {node_label(node)}")
         if signature is not None and name not in types and present is None:
-            raise ModelError(f"{node_label(node)} has no attribute {name!r}{suggestion(name, types)}")
+            raise ModelError(
+                f"{node_label(node)} has no attribute {name!r}{keyword_hint(signature, name, types)}"
+            )
         if content is not None:
             try:
                 state.journal.put(node.attributes, name, make_attribute(name, content, types.get(name)))
@@ -225,7 +251,7 @@ def declare(state: State, changes: Propagation, value: ir.Value, spec: Spec) -> 
 def prune(state: State, *, inputs: bool) -> int:
     model = state.arrange()
     count = _prune_nodes(state, state.graph)
-    parameters = {name for v in state.annotated if state.is_live(v) for name in v.meta[QUANTIZATION].values()}
+    parameters = _quantization_parameters(state)
 
     def unused(value: ir.Value) -> bool:
         return not is_used(value) and value.name not in parameters
@@ -241,6 +267,20 @@ def prune(state: State, *, inputs: bool) -> int:
     for identifier in [identifier for identifier in model.functions if identifier not in called]:
         state.journal.delete_in_order(model.functions, identifier)
     return count
+
+
+def _quantization_parameters(state: State) -> set[str]:
+    return {name for v in state.annotated if state.is_live(v) for name in v.meta[QUANTIZATION].values()}
+
+
+def remove_unused_constants(state: State, constants: Iterable[ir.Value]) -> None:
+    parameters = _quantization_parameters(state)
+    for value in constants:
+        if state.is_live(value) and not is_used(value) and value.name not in parameters:
+            if (node := value.producer()) is not None:
+                state.remove_node(node)
+            else:
+                remove_source(state, value)
 
 
 def _prune_nodes(state: State, graph: ir.Graph) -> int:

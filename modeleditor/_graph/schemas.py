@@ -100,6 +100,11 @@ class Signature:
     def input(self, index: int) -> Parameter:
         return self.inputs[min(index, len(self.inputs) - 1)]
 
+    def keyword_input(self, name: str) -> int | None:
+        """The position of the input that a keyword stands for, unless it is an attribute."""
+        names = [parameter.name for parameter in self.inputs if not parameter.variadic]
+        return names.index(name) if name in names and name not in self.attribute_types else None
+
 
 @functools.lru_cache(maxsize=8192)
 def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
@@ -132,6 +137,13 @@ def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
         schema.deprecated,
         onnx.defs.has(op_type, opset, domain),
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def signatures(op_type: str, domain: str) -> dict[int, Signature]:
+    """Each form of an operator, by the first opset that has it."""
+    found = (find_signature(op_type, domain, v) for v in range(1, (latest_version(domain) or 1) + 1))
+    return {signature.schema.since_version: signature for signature in found if signature is not None}
 
 
 def require_version(domain: str, version: int) -> int:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from modeleditor._errors import ModelError
 from modeleditor._graph.expansion import MAX_EXPANDED_NESTING
 from modeleditor._graph.graphs import called_body, node_label, subgraphs, walk
-from modeleditor._graph.schemas import Signature, find_signature, latest_version
+from modeleditor._graph.schemas import Signature, find_signature
 from modeleditor._graph.specs import (
     UNKNOWN,
     Spec,
@@ -30,7 +30,7 @@ from modeleditor._inference.contrib_rules import CONTRIB_RULES
 from modeleditor._inference.corrections import corrected
 from modeleditor._inference.onnx_rules import infer_with_onnx
 from modeleditor._inference.refinements import refined
-from modeleditor._inference.validation import SignatureError, missing_operator, validate, validate_outputs
+from modeleditor._inference.validation import SignatureError, operator_fault, validate, validate_outputs
 
 Functions = Mapping[ir.OperatorIdentifier, ir.Function]
 
@@ -266,14 +266,13 @@ class Inference:
         return tuple(map(spec_of, body.outputs))
 
     def require_known(self, node: ir.Node) -> None:
-        """Refuse an operator that its domain, if ONNX defines that, lacks at the imported version."""
+        """Refuse an operator that one of ONNX's domains lacks at the imported version, or a misspelt one."""
         if node.op_identifier() in self.functions:
             return
         if node.domain not in self.opsets:
             raise NodeError(f"{node_label(node)}: the model does not import the domain {node.domain!r}")
-        signature = self.signature(node)
-        if latest_version(node.domain) and (signature is None or signature.deprecated):
-            raise NodeError(missing_operator(node.op_type, node.domain, self.opsets[node.domain]))
+        if fault := operator_fault(node.op_type, node.domain, self.opsets[node.domain]):
+            raise NodeError(f"{node_label(node)}: {fault}")
 
 
 def _widen_contradicted(body: ir.Graph, arguments: list[Spec]) -> bool:

@@ -6,9 +6,8 @@ import contextlib
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
-from types import MappingProxyType
-from typing import Any, Literal, overload
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import onnx
 import onnx_ir as ir
@@ -18,6 +17,7 @@ from modeleditor._building.building import Builder
 from modeleditor._building.handles import Metadata, Node, Value
 from modeleditor._building.literals import is_literal, make_sparse, make_tensor
 from modeleditor._building.operators import Domain, MicrosoftOperators, MlOperators, OnnxOperators
+from modeleditor._building.read_only import ListView, MappingView, ReadOnlyError
 from modeleditor._building.state import State, require_text
 from modeleditor._editing import extraction, interface, merging
 from modeleditor._editing.methods import Editable
@@ -41,11 +41,26 @@ from modeleditor._graph.types import ShapeLike, as_dims, to_spec
 from modeleditor._inference import checking
 from modeleditor._inference.declaring import declarations
 from modeleditor._inference.engine import infer_graph
-from modeleditor._model import summary
+from modeleditor._inference.validation import suggestion
+from modeleditor._model import summary, viewing
 from modeleditor._rewrites.rewriter import Evaluator
 from modeleditor._rewrites.simplifying.rounds import simplify
 
 _OLDEST_IR_VERSION = 10  # for a new model: the first with metadata on nodes and values
+
+_CHANGED_BY = {
+    **dict.fromkeys(("opset", "opset_version"), "model.convert_opset(version)"),
+    **dict.fromkeys(
+        ("opsets", "opset_import", "opset_imports"),
+        "model.convert_opset(version, domain), or model.domain(name, version) to import one",
+    ),
+    **dict.fromkeys(("inputs", "input"), "model.input(), model.remove_input() or model.extract()"),
+    **dict.fromkeys(("outputs", "output"), "model.output(), model.remove_output() or model.extract()"),
+    **dict.fromkeys(("initializers", "initializer"), "model.initializer() or model.set_initializer()"),
+    **dict.fromkeys(("nodes", "node"), "model.op, model.replace() or model.remove()"),
+    **dict.fromkeys(("metadata", "metadata_props"), "model.metadata[key] = text"),
+    "doc_string": "model.description",
+}
 
 
 class Model(Resizable, Editable):
@@ -76,7 +91,24 @@ class Model(Resizable, Editable):
         # Values and nodes hold the builder too. With the last of them, the user's arrays are writable again.
         weakref.finalize(self._builder, release_weights, model).atexit = False
         self._had_external_data = False
-        self.op = OnnxOperators(self._builder, "")
+        vars(self)["op"] = OnnxOperators(self._builder, "")
+
+    if not TYPE_CHECKING:  # a type checker would then accept any assignment
+
+        def __setattr__(self, name: str, content: object) -> None:
+            """Refuse what would be stored on this object and never reach the model."""
+            present = getattr(type(self), name, None)
+            is_subclass_field = type(self) is not Model and not hasattr(Model, name)
+            is_override = callable(present) and callable(content)
+            if name.startswith("_") or getattr(present, "fset", None) or is_subclass_field or is_override:
+                return super().__setattr__(name, content)
+            if name in _CHANGED_BY:
+                raise ReadOnlyError(f"A model's {name!r} cannot be assigned; use {_CHANGED_BY[name]}")
+            settable = [key for key in dir(Model) if getattr(getattr(Model, key), "fset", None)]
+            hint = suggestion(name, [*settable, "opset", "metadata"])
+            raise ReadOnlyError(
+                f"A model has no {name!r} to assign: it has {', '.join(settable)}, and metadata[key]{hint}"
+            )
 
     @classmethod
     def _around(cls, model: ir.Model) -> Model:
@@ -125,25 +157,31 @@ class Model(Resizable, Editable):
 
     @property
     def opsets(self) -> Mapping[str, int]:
-        return MappingProxyType(self._state.model.opset_imports)
+        advice = f"A model's opsets cannot be changed in place; use {_CHANGED_BY['opsets']}"
+        return MappingView(self._state.model.opset_imports, advice)
 
     @property
     def inputs(self) -> list[Value]:
-        return [Value(self._builder, value) for value in fed_inputs(self._state.graph)]
+        return self._listed(fed_inputs(self._state.graph), "inputs")
 
     @property
     def outputs(self) -> list[Value]:
-        return [Value(self._builder, value) for value in self._state.graph.outputs]
+        return self._listed(self._state.graph.outputs, "outputs")
 
     @property
     def initializers(self) -> list[Value]:
         """Those of the main graph."""
-        return [Value(self._builder, value) for value in self._state.arrange().graph.initializers.values()]
+        return self._listed(self._state.arrange().graph.initializers.values(), "initializers")
+
+    def _listed(self, values: Iterable[ir.Value], role: str) -> list[Value]:
+        return ListView((Value(self._builder, value) for value in values), _CHANGED_BY[role])
 
     @property
     def nodes(self) -> list[Node]:
         """Those of the main graph, in execution order. `find()` also gives those of subgraphs."""
-        return [Node(self._builder, node) for node in self._state.arrange().graph]
+        return ListView(
+            (Node(self._builder, node) for node in self._state.arrange().graph), _CHANGED_BY["nodes"]
+        )
 
     @overload
     def domain(self, name: Literal["ai.onnx.ml"], version: int | None = None) -> MlOperators: ...
@@ -321,6 +359,13 @@ class Model(Resizable, Editable):
         if objection:
             warnings.warn(f"onnxruntime and ONNX's full check may refuse {path}: {objection}", stacklevel=2)
         write_ir(model, path, external_data=external_data, describe=describe)
+
+    def show(self, *, block: bool | None = None) -> str:
+        """Open the model as it is now in Netron, served from memory on loopback, and return the address.
+
+        A script waits here until Ctrl+C, and a notebook or a prompt goes on; `block` decides otherwise.
+        """
+        return viewing.show(self._state.arrange(), block)
 
     def __repr__(self) -> str:
         return summary.brief(self._state.model)

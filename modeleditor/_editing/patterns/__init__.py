@@ -1,0 +1,1 @@
+"""Finding nodes by the shape of the graph around them, and rewriting them."""
