@@ -58,6 +58,8 @@ def plain_misspelling(name: str, choices: Iterable[str]) -> str | None:
 
 def misspelt_operator(op_type: str, domain: str | None) -> str | None:
     """The operator that was meant. None for `domain` stands for all that we know."""
+    if domain == MICROSOFT and (in_full := f"{op_type}alization") in known_operators(domain):
+        return in_full  # SkipLayerNorm; in the default domain, LayerNorm is a common name for a plugin
     domains = KNOWN_DOMAINS if domain is None else [domain]
     return plain_misspelling(op_type, (name for each in domains for name in known_operators(each)))
 

@@ -14,7 +14,7 @@ from modeleditor._building.literals import make_attribute
 from modeleditor._editing.patterns import parts
 from modeleditor._errors import ModelError
 from modeleditor._graph.schemas import Signature, find_signature, latest_version, signatures
-from modeleditor._graph.spelling import misspelt_operator, plain_misspelling
+from modeleditor._graph.spelling import KNOWN_DOMAINS, misspelt_operator, plain_misspelling
 from modeleditor._inference.validation import missing_operator, operator_fault, other_opset, suggestion
 
 _Type = ir.AttributeType
@@ -87,10 +87,12 @@ def _typed(name: str, keyword: parts.Keyword, known: list[Signature]) -> parts.K
 
 
 def _as_attribute(name: str, content: Any, kind: ir.AttributeType) -> Any:
-    if kind in _SCALARS and isinstance(content, tuple):
-        return tuple(_as_attribute(name, item, kind) for item in content)
     if kind not in (*_SCALARS, *_LISTS):
         return content
+    if parts.is_attribute_choice(content, of_lists=kind in _LISTS):
+        return tuple(_as_attribute(name, item, kind) for item in content)
+    if kind is _Type.INT and isinstance(content, float) and content.is_integer():
+        return int(content)
     converted = make_attribute(name, content, kind).value
     return converted if kind is _Type.INT else content  # floats keep their digits
 
@@ -132,7 +134,10 @@ def _operator_fault(operator: parts.Operator, op_type: str, builder: Builder) ->
             return None
         if not signatures(op_type, domain) and latest_version(domain):
             raise ModelError(missing_operator(op_type, domain, version or 1))  # no opset would mend it
-        return None if version is None else operator_fault(op_type, domain, version)
+        if version is not None:
+            return operator_fault(op_type, domain, version)
+        meant = plain_misspelling(domain, [*KNOWN_DOMAINS, *state.model.opset_imports])
+        return meant and f"The model does not import the domain {domain!r}; did you mean {meant!r}?"
     subject = f"In the pattern, {op_type} of opset {version}"
     if fault := _fault(operator, [signature]):
         newer = signatures(op_type, domain).values()

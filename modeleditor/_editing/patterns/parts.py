@@ -90,6 +90,8 @@ def _bind(name: str | None, content: Any, subject: object, fit: Fit, search: Sea
         yield fit.advanced()
     elif name not in fit.captures:
         yield fit._replace(captures={**fit.captures, name: content}, steps=fit.steps + 1)
+    elif isinstance(content, Node) != isinstance(fit.captures[name], Node):
+        raise ModelError(f"The pattern gives the name {name!r} to a node, and to something else too")
     elif _same(fit.captures[name], content):
         yield fit.advanced()
     else:
@@ -254,7 +256,9 @@ class Operator:
         if isinstance(wanted, Capture):
             yield from _capture(wanted, actual, subject, fit, search)
             return
-        is_choice = isinstance(wanted, tuple) and not isinstance(actual, tuple | np.ndarray)
+        if isinstance(actual, np.ndarray) and actual.size == 1 and isinstance(wanted, int | float):
+            actual = actual.reshape(())
+        is_choice = is_attribute_choice(wanted, of_lists=isinstance(actual, tuple | np.ndarray))
         if wanted is ... or any(
             equal(actual, item, tolerance) for item in (wanted if is_choice else [wanted])
         ):
@@ -262,6 +266,11 @@ class Operator:
         else:
             state = "unset" if actual is None else shown(actual)
             search.miss(fit, lambda: f"{subject} is {state}, not {shown(wanted)}", narrowly=True)
+
+
+def is_attribute_choice(wanted: Any, *, of_lists: bool) -> bool:
+    """A tuple holds alternatives, unless it could be the attribute's own list."""
+    return isinstance(wanted, tuple) and (not of_lists or any(isinstance(i, list | tuple) for i in wanted))
 
 
 @functools.cache

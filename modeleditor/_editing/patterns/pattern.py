@@ -119,8 +119,12 @@ def _as_input(item: Any) -> parts.Part | None:
         return item._part
     if isinstance(item, str | Capture):
         return parts.Captured(Capture(item) if isinstance(item, str) else item)
-    if isinstance(item, tuple) and item:
-        return parts.Choice(tuple(map(_input, item)))
+    if callable(item) and not isinstance(item, type):
+        return parts.Captured(Capture(where=item))
+    if isinstance(item, tuple):
+        # Shapes and attributes read back as tuples, so one of numbers may be a list as well as a choice.
+        as_list = [list(item)] if all(isinstance(number, numbers.Number) for number in item) else []
+        return parts.Choice(tuple(map(_input, (*as_list, *item))))
     is_list = isinstance(item, list) and all(isinstance(number, numbers.Number) for number in item)
     if is_list or isinstance(item, numbers.Number | np.ndarray | np.generic):
         return parts.Numbers(np.array(item))
@@ -141,12 +145,8 @@ def _keyword(content: Any) -> parts.Keyword:
         return parts.Keyword(content, None)
     if callable(content):
         content = Capture(where=content)
-    if isinstance(content, tuple):
-        if all(isinstance(item, numbers.Number) for item in content):
-            # Attributes read back as tuples, so here one may be a list as well as a choice.
-            return parts.Keyword(content, parts.Choice(tuple(map(_input, (list(content), *content)))))
-        if not all(map(_as_input, content)):
-            return parts.Keyword(content, None)
+    if isinstance(content, tuple) and not all(map(_as_input, content)):
+        return parts.Keyword(content, None)
     return parts.Keyword(content, _as_input(content))
 
 

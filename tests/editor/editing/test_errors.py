@@ -126,3 +126,5 @@ def test_find_refuses_only_plain_misspellings(layer):
             layer.find(name)
     assert not any(map(layer.find, ("Conv", "Matmul*", "SiLU", "QConv", "Denoise", "FusedConv")))
     assert not layer.find("Matmul", domain="mine")
+    with pytest.raises(me.ModelError, match="did you mean 'SkipLayerNormalization'"):
+        layer.find("SkipLayerNorm", domain="com.microsoft")

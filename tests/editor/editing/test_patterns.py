@@ -159,6 +159,8 @@ def test_what_no_opset_allows_is_refused_as_it_is_written(make, message):
         (P(("Relu", "Frobnicate")), "no operator 'Frobnicate'"),
         (P("FastGelu"), "the domain 'com.microsoft' has one"),
         (P("Relu", start()[2]), "not in this model"),
+        (P("Gelu", domain="com.microsfot"), "did you mean 'com.microsoft'"),
+        (P("Relu", "n").named("n"), "to a node, and to something else"),
         ("Relu", "Expected a Pattern"),
     ],
 )
@@ -188,6 +190,20 @@ def test_a_keyword_is_the_attribute_or_the_input(opset):
     assert not model.match(P("ReduceMean", axes=[0])) and not model.match(P("Clip", min=0))
     assert [found["axes"] for found in model.match(P("ReduceMean", axes=Capture("axes")))] == [(-1,), None]
     assert len(model.match(P("ReduceMean", axes=None))) == 1
+
+
+def test_lists_tuples_and_lone_numbers():
+    model, op, value = start()
+    op.Transpose(op.Reshape(value, [6, 2]), perm=[1, 0])
+    op.ConstantOfShape([2], value=np.ones(1, np.float32))
+    for pattern, near_miss in [
+        (P("Reshape", ..., (6, 2)), P("Reshape", ..., (2, 6))),
+        (P("Reshape", ..., lambda v: v.is_constant), P("Reshape", lambda v: v.is_constant)),
+        (P("Reshape", allowzero=0.0), P("Reshape", allowzero=1.0)),
+        (P("Transpose", perm=([0, 1], [1, 0])), P("Transpose", perm=(0, 1))),
+        (P("ConstantOfShape", value=1), P("ConstantOfShape", value=0)),
+    ]:
+        assert model.match(pattern) and not model.match(near_miss)
 
 
 def test_captures_and_conditions(layer):
