@@ -27,8 +27,8 @@ from modeleditor._inference import corrections as _corrections
 from modeleditor._inference import engine as _engine
 from modeleditor._inference.call import call_of
 from modeleditor_runtime import _passes
-from modeleditor_runtime._cpu.provider import CpuProvider
 from modeleditor_runtime._interface import catalogue as _providers
+from modeleditor_runtime._interface.lineup import Lineup
 from modeleditor_runtime._operators import kernels
 from modeleditor_runtime._passes.rewriter import SessionRewriter
 from modeleditor_runtime.providers import Executable, Provider, register_provider
@@ -197,7 +197,8 @@ def faults(model, feeds, must_run, counts):
     loaded = edited._state.model
     yield from contradictions("the editor", loaded.graph, shapes, counts)
     yield from partial_knowledge_faults(loaded, feeds | results, counts)
-    rewriter = SessionRewriter(read_ir(model), feeds, [CpuProvider({})], ())
+    cpu = Lineup(["cpu"], None, threads=0, may_fall_back=False)
+    rewriter = SessionRewriter(read_ir(model), feeds, cpu, ())
     _passes.run_passes(rewriter, ["constant_folding"], fuse_in_bodies=True)
     yield from contradictions("the runtime", rewriter.model.graph, shapes, counts)
     measurable = find_signature("Shape", "", loaded.opset_imports[""]).inputs[0].types
