@@ -47,11 +47,11 @@ from modeleditor._rewrites.budget import Budget
 from modeleditor._rewrites.folding import Folder, drop_identity
 from modeleditor._rewrites.matching import FUSED_TYPES, Matcher, operands, other_operand, permutation, scalar
 from modeleditor._rewrites.rewriter import OPSET, Rewriter, UniqueNames, detach, remove_if_unused
-from modeleditor._rewrites.rules.batch_norm import batch_norm
 from modeleditor._rewrites.rules.duplicates import merge_duplicates
 from modeleditor._rewrites.rules.gelu import gelu
 from modeleditor._rewrites.rules.normalisation import layer_norm, rms_norm
 from modeleditor._rewrites.rules.transposes import transpose_merging
+from modeleditor._rewrites.rules.weights import conv_batch_norm
 from modeleditor._rewrites.shapes import ShapeTracker, entries_of, user_dimension
 from modeleditor._rewrites.simplifying.rounds import SIMPLIFY_RULES
 from modeleditor._rewrites.values import (

@@ -85,7 +85,7 @@ class Elements:
             if dims is None:
                 return None
             if node.op_type == "Size":
-                return (_representable(product(dims), value.dtype),)
+                return (representable(product(dims), value.dtype),)
             return dims[attributes.get("start") : attributes.get("end")]
         inputs = [self.of(operand, depth + 1) for operand in node.inputs]
         if any(
@@ -93,10 +93,10 @@ class Elements:
         ):
             return None
         found = _RULES[node.op_type](inputs, attributes)
-        return None if found is None else tuple(_representable(element, value.dtype) for element in found)
+        return None if found is None else tuple(representable(element, value.dtype) for element in found)
 
 
-def _representable(element: Dim, dtype: ir.DataType | None) -> Dim:
+def representable(element: Dim, dtype: ir.DataType | None) -> Dim:
     if dtype == ir.DataType.BOOL:
         return int(element != 0) if isinstance(element, int) else None
     limit = 2**31 if dtype == ir.DataType.INT32 else 2**63
@@ -133,7 +133,7 @@ def _slice(inputs: list[Any], attributes: dict[str, Any]) -> Dims | None:
     return data[onnx_slice(len(data), *bounds)]
 
 
-def _elementwise(function: Callable[..., Dim]) -> Callable[[list[Any], dict[str, Any]], Dims | None]:
+def elementwise(function: Callable[..., Dim]) -> Callable[[list[Any], dict[str, Any]], Dims | None]:
     def rule(inputs: list[Any], attributes: dict[str, Any]) -> Dims | None:
         sizes = {len(elements) for elements in inputs} - {1}
         if len(sizes) > 1:
@@ -184,10 +184,10 @@ _RULES: dict[str, Callable[[list[Any], dict[str, Any]], Dims | None]] = {
     "Gather": _gather,
     "Slice": _slice,
     "ConstantOfShape": _fill,
-    "Add": _elementwise(_add),
-    "Sub": _elementwise(_subtract),
-    "Mul": _elementwise(lambda a, b: product((a, b))),
-    "Div": _elementwise(_divide),
-    "Equal": _elementwise(_equal),
-    "Where": _elementwise(lambda condition, a, b: None if condition is None else a if condition else b),
+    "Add": elementwise(_add),
+    "Sub": elementwise(_subtract),
+    "Mul": elementwise(lambda a, b: product((a, b))),
+    "Div": elementwise(_divide),
+    "Equal": elementwise(_equal),
+    "Where": elementwise(lambda condition, a, b: None if condition is None else a if condition else b),
 }

@@ -380,9 +380,7 @@ def simplify_with(model: Model, evaluator: Evaluator, skip: Collection[str]) -> 
     """A simplified copy that saves all its types, and how often each rule fired."""
     result, fired = simplify(_state_of(model).arrange(), model._builder.describe, evaluator, skip)
     made = Model._around(result)
-    made._state.declared = {
-        value: ir.TypeAndShape(value.type, value.shape) for value in all_values(result.graph)
-    }
+    made._state.declared = dict.fromkeys(all_values(result.graph))
     made._had_external_data = model._had_external_data
     return made, fired
 

@@ -102,8 +102,9 @@ def is_private(value: ir.Value) -> bool:
 
 def scalar(value: ir.Value | None, *, beside: ir.Value) -> float | None:
     """The number in a finite one-element constant that does not raise the rank of `beside`."""
-    array = constant_array(value)
-    if array is None or array.size != 1 or array.ndim > (0 if beside.shape is None else len(beside.shape)):
+    is_single = value is not None and value.const_value is not None and value.const_value.size == 1
+    array = constant_array(value) if is_single else None
+    if array is None or array.ndim > (0 if beside.shape is None else len(beside.shape)):
         return None
     number = float(array.item())
     return number if math.isfinite(number) else None

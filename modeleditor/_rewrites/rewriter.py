@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from modeleditor._graph.graphs import is_used, walk
+from modeleditor._graph.graphs import QUANTIZATION, is_used, walk
 from modeleditor._graph.storage import as_tensor
 from modeleditor._rewrites.budget import Budget, Cost
 
@@ -20,7 +20,7 @@ metadata in a context model."""
 
 Kernel = Callable[[Sequence[np.ndarray | None]], list[Any]]
 Evaluator = Callable[[ir.Node, Mapping[str, int]], Kernel | None]
-"""Finds what computes a node at these opsets, from an array for each input. The editor itself runs nothing."""
+"""Finds what computes a node at these opsets from its inputs. The editor itself runs nothing."""
 
 
 class UniqueNames:
@@ -147,3 +147,21 @@ def remove_if_unused(start: ir.Node | None) -> None:
         pending += (value.producer() for value in node.inputs if value is not None)
         detach(node)
         node.graph.remove(node)
+
+
+def rename(item: ir.Value | ir.Node, name: str | None) -> None:
+    """The IR would also rename a value's tensor, which the original model shares."""
+    if isinstance(item, ir.Node):
+        item.name = name
+        return
+    tensor, item.const_value = item.const_value, None
+    item.name, item.const_value = name, tensor
+
+
+def take_over(new: ir.Value, old: ir.Value) -> None:
+    """Give a value the name and the annotations of the one that it replaces."""
+    rename(new, old.name)
+    new.doc_string = old.doc_string or new.doc_string
+    new.metadata_props.update(old.metadata_props)
+    if QUANTIZATION in old.meta.data:
+        new.meta[QUANTIZATION] = old.meta[QUANTIZATION]

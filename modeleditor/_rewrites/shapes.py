@@ -56,17 +56,17 @@ class ShapeTracker:
             value.shape = None  # the shapes of a fed sequence's items are not checked
         elif value.shape is not None:
             dims = entries_of(value.shape)
-            value.shape = ir.Shape([d if isinstance(d, int) and d >= 0 else self._symbol(d) for d in dims])
+            value.shape = ir.Shape([d if isinstance(d, int) and d >= 0 else self.symbol(d) for d in dims])
 
     def name_unknown_dimensions(self, value: ir.Value) -> None:
         # One symbol would say that all the items of a sequence have one size.
         if value.shape is not None and not _is_sequence(value):
             dims = entries_of(value.shape)
-            named = [d if type(d) is int or (type(d) is str and _MARK in d) else self._symbol() for d in dims]
+            named = [d if type(d) is int or (type(d) is str and _MARK in d) else self.symbol() for d in dims]
             if named != dims:
                 value.shape = ir.Shape(named)
 
-    def _symbol(self, name: Entry = None) -> str:
+    def symbol(self, name: Entry = None) -> str:
         return f"{name if isinstance(name, str) else ''}{_MARK}{next(self._counter)}"
 
     def follow(self, node: ir.Node) -> np.ndarray | None:

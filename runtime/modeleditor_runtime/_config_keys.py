@@ -13,6 +13,7 @@ _SESSION_KEYS = (
     "session.force_cpu_nodes",
     "session.disabled_passes",
     "session.model_external_initializers_file_folder_path",
+    "session.optimized_model_external_initializers_file_name",
     "ep.context_enable",
     "ep.context_file_path",
     "ep.context_embed_mode",

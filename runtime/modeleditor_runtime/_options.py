@@ -52,6 +52,8 @@ class SessionOptions:
     profile_file_prefix: str = "onnxruntime_profile_"
     log_severity_level: int = -1
     logid: str = ""
+    optimized_model_filepath: str | os.PathLike[str] = field(default="", kw_only=True)
+    """Where to save the simplified model, which has only the operators that any runtime knows."""
     preferred_output_location: str | Mapping[str, str] | None = None
     """"cpu", "cpu-pinned" or a provider's location, such as "gpu-buffer", for all outputs or by name."""
     verify: bool = False

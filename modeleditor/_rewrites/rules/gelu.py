@@ -15,7 +15,7 @@ _DEEPEST_PRODUCT = 3
 
 @rule("Mul", "Div")
 def gelu(match: Matcher, node: ir.Node) -> bool:
-    """x/2 * (1 + erf(x/sqrt 2)) or its tanh form, in float32 or float16, with constants right to the last bit."""
+    """x/2 * (1 + erf(x/sqrt 2)) or its tanh form, in float32 or float16, with exact constants."""
     if node.outputs[0].dtype not in FUSED_TYPES:
         return False
     factors, coefficient = _product(match, node.outputs[0])

@@ -5,13 +5,13 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
-from modeleditor._graph.graphs import subgraphs
+from modeleditor._graph.graphs import all_values, subgraphs
 from modeleditor._graph.specs import either, ir_shape, spec_of
 from modeleditor._inference.engine import Inference
 from modeleditor._rewrites.folding import Folder, drop_identity
 from modeleditor._rewrites.rewriter import detach, remove_if_unused
-from modeleditor._rewrites.shapes import ShapeTracker
 from modeleditor._rewrites.simplifying.rewriter import Simplifier
+from modeleditor._rewrites.sizes.tracker import SizeTracker
 from modeleditor._rewrites.values import constant_array
 
 
@@ -21,13 +21,15 @@ class Analysis:
     def __init__(self, rewriter: Simplifier, inference: Inference) -> None:
         self._rewriter, self._inference = rewriter, inference
         self._folder = Folder(rewriter)
-        self.shapes = ShapeTracker(rewriter)
+        self.shapes = SizeTracker(rewriter)
 
     def run(self, root: ir.Graph) -> None:
         self._rewriter.faulty.clear()
         for value in root.inputs:
             self.shapes.name_input_dimensions(value)
         self._walk(root, certain=True)
+        for value in all_values(root):
+            self.shapes.update(value)
         self._folder.finish(root)
 
     def _walk(self, graph: ir.Graph, *, certain: bool) -> None:
@@ -35,6 +37,8 @@ class Analysis:
         for node in graph:
             for output in node.outputs:
                 output.shape = None
+            for value in node.inputs:
+                self.shapes.update(value)
             if node.op_type not in ("Shape", "Size"):
                 self._folder.supply(node)
             if bodies := subgraphs(node):
@@ -44,11 +48,13 @@ class Analysis:
 
     def _visit(self, node: ir.Node, certain: bool) -> None:
         rewriter = self._rewriter
-        if not self._infer(node) or node.domain:
+        if not self._infer(node) or node.domain or node.op_identifier() in self._inference.functions:
             rewriter.faulty.add(node)
         elif "identity_removal" not in rewriter.skip and drop_identity(rewriter, node):
             rewriter.fired["identity_removal"] += 1
             return
+        else:
+            self.shapes.refine(node, certain=certain)
         for output in node.outputs:
             self.shapes.name_unknown_dimensions(output)
         if node in rewriter.faulty:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from modeleditor._files.encoding import Describer
-from modeleditor._graph.graphs import FIXED, all_graphs, fed_inputs
-from modeleditor._graph.specs import Spec, conflicts, ir_shape, spec_of
-from modeleditor._rewrites.shapes import user_dimension
+from modeleditor._graph.graphs import FIXED, all_graphs, all_values, fed_inputs
+from modeleditor._graph.specs import UNKNOWN, Dim, Spec, conflicts, ir_shape, set_spec, spec_of
 
 
 class Declarations:
@@ -27,15 +26,25 @@ class Declarations:
     def _of(self, value: ir.Value) -> ir.TypeAndShape:
         return self._declared.get(value) or ir.TypeAndShape(value.type, value.shape)
 
+    def forget_types(self) -> None:
+        """For a function, whose calls may each bring other types and shapes."""
+        self._inputs.clear()
+        for value in all_values(self._root):
+            set_spec(value, UNKNOWN)
+
     def reset_inputs(self) -> None:
         for value, shape in self._inputs.items():
             value.shape = shape
 
     def write(self) -> None:
+        names = self._names()
         for graph in all_graphs(self._root):
             for node in graph:
                 for value in node.outputs:
-                    self._write_inner(value, node)
+                    if (dims := spec_of(value).dims) is not None:
+                        value.shape = ir_shape(tuple(d if isinstance(d, int) else names.get(d) for d in dims))
+                    elif node.domain and value in self._declared:
+                        value.shape = self._declared[value].shape  # nothing else tells a runtime
             for value, declared in zip(graph.outputs, self._outputs[graph], strict=True):
                 if not value.is_graph_input() or FIXED in value.meta:
                     _write_output(value, declared)
@@ -43,12 +52,19 @@ class Declarations:
             value.type, value.shape = declared.type, declared.shape
         self.reset_inputs()
 
-    def _write_inner(self, value: ir.Value, node: ir.Node) -> None:
-        dims = spec_of(value).dims
-        if dims is not None:
-            value.shape = ir_shape(tuple(map(user_dimension, dims)))
-        elif node.domain and value in self._declared:
-            value.shape = self._declared[value].shape  # nothing else tells a runtime
+    def _names(self) -> dict[Dim, str]:
+        """The inputs' names for the symbols. onnxruntime shares buffers by name, so none stands for two."""
+        bearers: dict[str, dict[Dim, str]] = {}
+        for value, shape in self._inputs.items():
+            given = spec_of(ir.TypeAndShape(None, shape)).dims or ()
+            for axis, (name, symbol) in enumerate(zip(given, spec_of(value).dims or (), strict=False)):
+                if isinstance(name, str):
+                    bearers.setdefault(name, {}).setdefault(symbol, f"{value.name}.shape[{axis}]")
+        return {
+            symbol: name if len(symbols) == 1 else place
+            for name, symbols in reversed(bearers.items())
+            for symbol, place in symbols.items()
+        }
 
 
 def _write_output(value: ir.Value, declared: ir.TypeAndShape) -> None:

@@ -1,6 +1,6 @@
 """Into the form that rules work on, and back into a valid graph.
 
-In between, a constant is a value with `const_value` that no graph lists, and nothing else has a `const_value`.
+In between, a constant is a value that no graph lists, and only a constant has a `const_value`.
 """
 
 from __future__ import annotations
@@ -14,15 +14,7 @@ from modeleditor._graph.graphs import FIXED, QUANTIZATION, all_graphs, all_value
 from modeleditor._graph.specs import set_spec, spec_of_tensor
 from modeleditor._graph.storage import SparseTensor
 from modeleditor._inference.constants import constant_attribute
-
-
-def take_over(new: ir.Value, old: ir.Value) -> None:
-    """Give a value the name and the annotations of the one that it replaces."""
-    rename(new, old.name)
-    new.doc_string = old.doc_string or new.doc_string
-    new.metadata_props.update(old.metadata_props)
-    if QUANTIZATION in old.meta.data:
-        new.meta[QUANTIZATION] = old.meta[QUANTIZATION]
+from modeleditor._rewrites.rewriter import rename, take_over
 
 
 class WorkingForm:
@@ -32,11 +24,13 @@ class WorkingForm:
         self.root = root
         self._is_function = is_function
         self._lists_weights_as_inputs = ir_version < 4
+        self.unread = 0  # how many initializers nothing reads
         self._set_aside: dict[ir.Value, ir.TensorProtocol] = {}
         notes = (value.meta.data.get(QUANTIZATION, {}) for value in all_values(root))
         self._annotating = {name for note in notes for name in note.values()}
         self._order = {value: index for index, value in enumerate(root.initializers.values())}
         root.inputs[:] = [v for v in root.inputs if FIXED not in v.meta or v.name in self._annotating]
+        self._originals = set(all_values(root))
         for graph in all_graphs(root):
             self._open(graph)
 
@@ -51,6 +45,7 @@ class WorkingForm:
                 self._set_aside[value], value.const_value = tensor, None
             else:
                 del graph.initializers[name]
+                self.unread += not is_used(value)
         for node in graph:
             if node.op_type == "Constant" and not node.domain and len(node.outputs) == 1:
                 tensor = constant_attribute(node)
@@ -60,12 +55,13 @@ class WorkingForm:
                     take_over(constant, node.outputs[0])
                     node.outputs[0].replace_all_uses_with(constant, replace_graph_outputs=True)
                     graph.remove(node)
+                    self._originals.add(constant)
 
     def close(self) -> None:
         for value, tensor in self._set_aside.items():
             value.const_value = tensor
         homes = self._homes()
-        _Namer().graph(self.root, homes)
+        _Namer(self._originals).graph(self.root, homes)
         for graph, constants in homes.items():
             for value in constants:
                 self._store(graph, value)
@@ -87,25 +83,21 @@ class WorkingForm:
         for graph in graphs:
             for value in (*(value for node in graph for value in node.inputs), *graph.outputs):
                 if value is not None and value.const_value is not None and value not in self._set_aside:
-                    home[value] = graph if home.get(value, graph) is graph else self.root
+                    is_local = home.get(value, graph) is graph and not self._lists_weights_as_inputs
+                    home[value] = graph if is_local else self.root
         homes: dict[ir.Graph, list[ir.Value]] = {graph: [] for graph in graphs}
         for value, graph in home.items():
             homes[value.graph if value.is_graph_output() else graph].append(value)  # type: ignore[index]
         return homes
 
     def _store(self, graph: ir.Graph, value: ir.Value) -> None:
-        if graph is self.root:
-            as_node = self._is_function
-        else:
-            as_node = self._lists_weights_as_inputs or value.is_graph_output()
-        if as_node:
+        if self._is_function if graph is self.root else value.is_graph_output():
             node = ir.node("Constant", [], {"value": value.const_value})
             (made,) = node.outputs
             made.type, made.shape = value.type, value.shape
             take_over(made, value)
-            name = node.name
             graph.insert_before(graph[0], node) if len(graph) else graph.append(node)
-            node.name = name
+            node.name = None  # the one that the IR gives it may be taken
             value.replace_all_uses_with(made, replace_graph_outputs=True)
             return
         graph.initializers.add(value)
@@ -115,15 +107,17 @@ class WorkingForm:
 
 
 class _Namer:
-    """Numbers the names that clash since they have moved out of a branch. The interface chooses first."""
+    """Numbers the names that clash. The interface chooses first, and new values last."""
 
-    def __init__(self) -> None:
+    def __init__(self, originals: set[ir.Value]) -> None:
+        self._originals = originals
         self._visible: set[str] = set()
         self._counter = itertools.count(1)
 
     def graph(self, graph: ir.Graph, homes: dict[ir.Graph, list[ir.Value]]) -> None:
         made = (value for node in graph for value in node.outputs if value.name)
-        own = dict.fromkeys((*graph.inputs, *graph.outputs, *sources(graph), *homes[graph], *made))
+        inner = sorted((*homes[graph], *made), key=lambda value: value not in self._originals)
+        own = dict.fromkeys((*graph.inputs, *graph.outputs, *sources(graph), *inner))
         self._distinguish(own, self._visible)
         self._distinguish((node for node in graph if node.name), set())
         for node in graph:
@@ -142,12 +136,3 @@ class _Namer:
                 pass
             rename(item, name)
             taken.add(name)
-
-
-def rename(item: ir.Value | ir.Node, name: str | None) -> None:
-    """The IR would also rename a value's tensor, which the original model shares."""
-    if isinstance(item, ir.Node):
-        item.name = name
-        return
-    tensor, item.const_value = item.const_value, None
-    item.name, item.const_value = name, tensor

@@ -12,10 +12,9 @@ from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import is_used
 from modeleditor._graph.storage import SharedTensor
 from modeleditor._inference.engine import Inference
-from modeleditor._rewrites.budget import Budget, element_count
+from modeleditor._rewrites.budget import Budget, Cost, element_count
 from modeleditor._rewrites.matching import operands
-from modeleditor._rewrites.rewriter import Evaluator, Rewriter, UniqueNames
-from modeleditor._rewrites.simplifying.form import take_over
+from modeleditor._rewrites.rewriter import Evaluator, Rewriter, UniqueNames, take_over
 
 QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
 _WIDENED_ELEMENTS, _DEQUANTISED_ELEMENTS = 1024, 1
@@ -66,7 +65,7 @@ class Simplifier(Rewriter):
     def may_store(self, size: int, replaced: ir.Value | None = None) -> bool:
         if replaced is not None and len(replaced.uses()) == 1 and not replaced.is_graph_output():
             size -= _bytes(element_count(replaced) or 0, replaced)
-        return size <= self._growth
+        return size <= self._growth and self.budget.spend(Cost(max(size, 0)))
 
     def redirect(self, old: ir.Value, new: ir.Value) -> bool:
         if not old.is_graph_output():

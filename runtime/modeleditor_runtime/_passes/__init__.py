@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from modeleditor.internal import (
     all_graphs,
-    batch_norm,
+    conv_batch_norm,
     gelu,
     layer_norm,
     merge_duplicates,
@@ -31,7 +31,7 @@ _FUSIONS: dict[str, Callable[[SessionRewriter, ir.Graph], object]] = {
     "rms_norm": rms_norm.sweep,
     "gelu": gelu.sweep,
     "attention": fuse_attention,
-    "batch_norm": batch_norm.sweep,
+    "batch_norm": conv_batch_norm.sweep,
     "parallel_projections": merge_projections,
     "transpose_absorption": absorb_transposes,
     "epilogue": fuse_epilogues,

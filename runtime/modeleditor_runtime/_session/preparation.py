@@ -117,8 +117,12 @@ def _forced_nodes(providers: Lineup, options: SessionOptions) -> frozenset[str]:
     return frozenset([*listed, *options._config.get("session.force_cpu_nodes", "").splitlines()]) - {""}
 
 
-def _enabled_passes(options: SessionOptions) -> frozenset[str]:
+def disabled_passes(options: SessionOptions) -> frozenset[str]:
     disabled = {name.strip() for name in options._config.get("session.disabled_passes", "").split(",")} - {""}
     if unknown := disabled.difference(_passes.NAMES):
         raise InvalidArgument(f"there is no pass {sorted(unknown)}; there are: {', '.join(_passes.NAMES)}")
-    return frozenset(_passes.passes_at(int(options.graph_optimization_level))) - disabled
+    return frozenset(disabled)
+
+
+def _enabled_passes(options: SessionOptions) -> frozenset[str]:
+    return frozenset(_passes.passes_at(int(options.graph_optimization_level))) - disabled_passes(options)

@@ -28,6 +28,7 @@ from .._interface.lineup import Lineup, ProviderRequest
 from .._options import RunOptions, SessionOptions
 from .._program.context.writing import ContextWriter
 from .binding import IOBinding
+from .optimized_model import save_optimized
 from .preparation import NO_FALLBACK
 from .profiling import Profiler
 from .runner import Runner
@@ -59,6 +60,8 @@ class InferenceSession:
         with no_fork:
             with self._span("model_loading_uri" if self._model_path else "model_loading_array"):
                 model = load_model(path_or_bytes, options)
+            if options.optimized_model_filepath:
+                save_optimized(model, options)
             with self._span("session_initialization"):
                 started = self._start(providers, provider_options)
                 self._open: Runner | None = Runner(model, started, options, self._model_path, writer)

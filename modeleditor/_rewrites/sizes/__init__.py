@@ -1,0 +1,1 @@
+"""What the simplifier knows about sizes that are not fixed."""
