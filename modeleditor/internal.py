@@ -1,7 +1,7 @@
 """What the sibling packages use beyond the public names. It promises users nothing."""
 
-from modeleditor._files.file_sets import Companion
-from modeleditor._files.files import atomic_write, resolve_inside
+from modeleditor._files.file_sets import Companion, files_named_by
+from modeleditor._files.files import atomic_write, real_place, require_writable_place, resolve_inside
 from modeleditor._files.loading import read_ir
 from modeleditor._files.saving import named_tensors, write_ir
 from modeleditor._graph.dlpack import from_dlpack

@@ -1,4 +1,4 @@
-"""Tests ONNX backends with generated models, and finds the first wrong node of your own."""
+"""Tests ONNX backends with generated models, finds the first wrong node of your own, and simplifies it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from ._cases.case import Case
     from ._cases.trial import Variation
     from ._check.checking import check
-    from ._errors import ConformanceError, TargetUnavailable
+    from ._errors import ConformanceError, ResultsChanged, TargetUnavailable
     from ._generators import cases, labels
+    from ._mending.simplifying import Simplification, simplify
     from ._targets import Outcome, Target, open_target
     from ._testing import assert_conforms, variations
 
@@ -18,6 +19,8 @@ __all__ = [
     "Case",
     "ConformanceError",
     "Outcome",
+    "ResultsChanged",
+    "Simplification",
     "Target",
     "TargetUnavailable",
     "Variation",
@@ -26,6 +29,7 @@ __all__ = [
     "check",
     "labels",
     "open_target",
+    "simplify",
     "variations",
 ]
 
@@ -34,8 +38,9 @@ _MODULES = {
     "_cases.case": ("Case",),
     "_cases.trial": ("Variation",),
     "_check.checking": ("check",),
-    "_errors": ("ConformanceError", "TargetUnavailable"),
+    "_errors": ("ConformanceError", "ResultsChanged", "TargetUnavailable"),
     "_generators": ("cases", "labels"),
+    "_mending.simplifying": ("Simplification", "simplify"),
     "_targets": ("Outcome", "Target", "open_target"),
     "_testing": ("assert_conforms", "variations"),
 }

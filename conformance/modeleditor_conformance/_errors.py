@@ -7,3 +7,12 @@ class ConformanceError(Exception):
 
 class TargetUnavailable(ConformanceError):
     """A target is misspelt, not installed, or cannot start on this machine."""
+
+
+class ResultsChanged(Exception):
+    """A simplified model does not compute what the original does. The command line exits with status 1."""
+
+    def __init__(self, message: str, skip: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.skip = skip
+        """The rules without which it does, if any are to blame."""

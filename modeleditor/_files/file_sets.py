@@ -58,7 +58,7 @@ def write_set(path: Path, companions: Sequence[Companion], encode: Callable[...,
     for location in wanted:
         _require_place(path, location)
     with journal_of(path, functools.partial(_needed, path)) as journal:
-        old = _named_by(path)
+        old = files_named_by(path)
         for companion in companions:
             if companion.is_exact:
                 _require_replaceable(path, companion.location, old)
@@ -203,11 +203,11 @@ def _neighbours(path: Path, files: Collection[Path]) -> Iterator[Path]:
 
 
 def _reached_by(model: Path) -> set[Path]:
-    named = _named_by(model)
+    named = files_named_by(model)
     return named | {Path(os.path.realpath(file)) for file in named}
 
 
-def _named_by(model: Path) -> set[Path]:
+def files_named_by(model: Path) -> set[Path]:
     """The data files and payloads of a model. None for a file of any other kind."""
     try:
         if not model.is_file() or model.stat().st_size > MAX_PROTO_BYTES:

@@ -13,7 +13,7 @@ class Case:
     """A valid, self-contained model with its inputs.
 
     Attributes:
-        label: An operator name, "<domain>.<operator>", "graph" or "fusion:<pattern>".
+        label: An operator name, "<domain>.<operator>", "graph", "fusion:<pattern>" or "rewrite:<pattern>".
         model: The model. Its weights are inline.
         feeds: A value for each graph input.
         warmup_feeds: Valid feeds of other shapes for the same model, or None.

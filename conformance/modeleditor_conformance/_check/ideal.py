@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from modeleditor.internal import walk as walk_nodes
 from modeleditor_runtime import Unsupported
 
 from .._errors import ConformanceError
@@ -15,7 +16,7 @@ from .._oracle import CannotEvaluate
 from .._oracle.estimate import Estimate, map_tensors
 from .._oracle.precision import precision_of
 from .._oracle.walk import Walk
-from .specimen import Specimen, name_of
+from .specimen import Specimen
 
 StandIn = Callable[[ir.Node, dict[ir.Value, Any]], list[Any]]
 
@@ -25,14 +26,15 @@ _RANDOM = frozenset(
 
 
 def ideal_run(
-    specimen: Specimen, *, stand_in: StandIn | None = None, jitter: float = 0.0
+    specimen: Specimen, *, stand_in: StandIn | None = None, jitter: float = 0.0, seed: int = 0
 ) -> Iterator[tuple[ir.Value, Any]]:
     """Yields every computed value in order, and holds only those that are still needed.
 
     `stand_in` computes the nodes for which the oracle has no kernel. With `jitter`, each float that a node
     reads is first moved at random by up to that many roundings, which shows how far rounding carries.
+    A negative `jitter` moves each the opposite way.
     """
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     live = specimen.fed()
     for position, node in enumerate(specimen.nodes):
         walk = Walk(specimen.opsets, bounded=False)
@@ -70,15 +72,18 @@ def _jittered(given: Estimate, roundings: float, random: np.random.Generator) ->
     def move(tensor: np.ndarray) -> np.ndarray:
         # Whole numbers are often sizes, masks or exponents, and hold no rounding error.
         exact = tensor == np.rint(tensor) if tensor.size > 8 else tensor * 16 == np.rint(tensor * 16)
-        return np.where(exact, tensor, tensor * (1 + random.uniform(-step, step, tensor.shape)))
+        return np.where(exact, tensor, tensor * (1 + step * random.uniform(-1, 1, tensor.shape)))
 
     return Estimate(map_tensors(move, given.value), given.dtype)
 
 
 def random_values(specimen: Specimen) -> set[str]:
     """The names of the values that depend on a random draw, and so differ from run to run."""
-    names: set[str] = set()
-    for node in specimen.nodes:
-        if node.op_type in _RANDOM or any(value.name in names for value in specimen.reads[node]):
-            names.update(map(name_of, node.outputs))
-    return names
+    return specimen.downstream(lambda node: any(map(_is_random, walk_nodes([node]))))
+
+
+def _is_random(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and (training := node.inputs[2]) is not None:
+        mode = ir.convenience.get_const_tensor(training)
+        return mode is None or bool(mode.numpy().any())
+    return node.op_type in _RANDOM

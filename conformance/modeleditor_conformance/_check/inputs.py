@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -17,21 +17,31 @@ from .._oracle.estimate import integer_range
 
 Inputs = Mapping[str, Any] | str | os.PathLike[str]
 
-_DEFAULT_LENGTH = 16
-_DEFAULT_IMAGE_SIDE = 64
+Role = Literal["batch", "channels", "side", "length"]
+
+DEFAULT_SIZES: dict[Role, int] = {"batch": 1, "channels": 3, "side": 64, "length": 16}
 _RESHAPING = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 
 
 def make_feeds(graph: ir.Graph, inputs: Inputs | None, dims: Mapping[str, int], seed: int) -> dict[str, Any]:
     declared = {value.name or "": value for value in graph.inputs}
-    required = [name for name, value in declared.items() if value.const_value is None]
-    given = dict(inputs) if isinstance(inputs, Mapping) else _read(inputs, required) if inputs else {}
-    if unknown := [name for name in given if name not in declared]:
-        raise ConformanceError(f"the model has no input {unknown[0]!r}; its inputs are {required}")
+    required, given = _required(graph), given_inputs(graph, inputs)
     sizes = _checked_dims(graph, dims)
     feeds = {name: _fitted(declared[name], value, sizes) for name, value in given.items()}
     random = np.random.default_rng(seed)
     return feeds | {name: _invent(declared[name], sizes, random) for name in required if name not in feeds}
+
+
+def given_inputs(graph: ir.Graph, inputs: Inputs | None) -> dict[str, Any]:
+    required, declared = _required(graph), {value.name for value in graph.inputs}
+    given = dict(inputs) if isinstance(inputs, Mapping) else _read(inputs, required) if inputs else {}
+    if unknown := [name for name in given if name not in declared]:
+        raise ConformanceError(f"the model has no input {unknown[0]!r}; its inputs are {required}")
+    return given
+
+
+def _required(graph: ir.Graph) -> list[str]:
+    return [value.name or "" for value in graph.inputs if value.const_value is None]
 
 
 def _read(path: str | os.PathLike[str], names: list[str]) -> dict[str, Any]:
@@ -120,22 +130,27 @@ def _invent(declared: ir.Value, sizes: dict[str, int], random: np.random.Generat
     return np.asarray(random.integers(0, min(end, limits[1] + 1), shape), dtype)
 
 
+def role_of(symbol: str, axis: int, rank: int) -> Role:
+    """What a dimension probably counts, by its name and its place."""
+    name = symbol.lower()
+    if "batch" in name or (axis == 0 and rank > 1):
+        return "batch"
+    if "channel" in name:
+        return "channels"
+    return "side" if rank >= 4 and not any(word in name for word in ("seq", "len")) else "length"
+
+
 def _size(dim: int | ir.SymbolicDim, axis: int, rank: int, sizes: dict[str, int]) -> int:
     if isinstance(dim, int) and dim >= 0:
         return dim
     symbol = "" if isinstance(dim, int) else dim.value or ""
-    if "batch" in symbol.lower() or (axis == 0 and rank > 1):
-        default = 1
-    elif "channel" in symbol.lower():
-        default = 3
-    else:
-        is_side = rank >= 4 and not any(word in symbol.lower() for word in ("seq", "len"))
-        default = _DEFAULT_IMAGE_SIDE if is_side else _DEFAULT_LENGTH
+    default = DEFAULT_SIZES[role_of(symbol, axis, rank)]
     if not symbol:
         return default
     if symbol not in sizes and "+" in symbol:  # Exporters write "past_sequence_length + 1".
         terms = [term.strip() for term in symbol.split("+")]
-        sizes[symbol] = sum(int(t) if t.isdigit() else sizes.setdefault(t, _DEFAULT_LENGTH) for t in terms)
+        length = DEFAULT_SIZES["length"]
+        sizes[symbol] = sum(int(t) if t.isdigit() else sizes.setdefault(t, length) for t in terms)
     return sizes.setdefault(symbol, default)
 
 

@@ -73,6 +73,15 @@ class Specimen:
         live = [value for value in results_of(self.nodes[:count]) if self.last_use.get(value, -1) >= count]
         return live or results_of(self.nodes[count - 1 : count])
 
+    def downstream(self, is_source: Callable[[ir.Node], bool], apart_from: Container[str] = ()) -> set[str]:
+        """The names of the values that such nodes give or reach, though not through these operators."""
+        names: set[str] = set()
+        for node in self.nodes:
+            is_reached = any(value.name in names for value in self.reads[node])
+            if node.op_type not in apart_from and (is_reached or is_source(node)):
+                names.update(map(name_of, results_of([node])))
+        return names
+
     def ancestry(self, node: ir.Node, most: int, stop_at: Container[str] = ()) -> list[ir.Node]:
         """The node and those it depends on, latest first, so that no leading part has a gap."""
         found: list[ir.Node] = []

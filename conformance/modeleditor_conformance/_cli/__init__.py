@@ -21,6 +21,7 @@ _COMMANDS = {
     "doctor": (f"{__name__}.doctor:command", "List the adapters and the targets that work here."),
     "inspect": ("modeleditor.cli:inspect_command", "Summarise a model."),
     "diff": ("modeleditor.cli:diff_command", "Show how two models differ."),
+    "simplify": (f"{__name__}.simplify:command", "Simplify a model, and verify the result."),
     "compile": ("modeleditor_runtime.cli:compile_model", "Write a compiled context model."),
     "tune": ("modeleditor_runtime._webgpu.tuning:tune", "Find the fastest WebGPU kernels for this adapter."),
 }

@@ -15,28 +15,14 @@ from .terminal import echo
 if TYPE_CHECKING:
     from modeleditor_reports import Check
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-def _parse_dims(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
-    dims = {}
-    for text in texts:
-        name, _, size = text.rpartition("=")
-        if not name.strip() or not size.strip().isdecimal():
-            raise click.BadParameter(f"{text!r} is not of the form name=N")
-        dims[name.strip()] = int(size)
-    return dims
-
 
 @click.command("check")
-@click.argument("model", type=_FILE)
+@click.argument("model", type=options.FILE)
 @options.targets(help="A target; repeatable. Default: cpu.")
-@click.option("--inputs", type=_FILE, help="A .npz file of inputs. Those it lacks are made up.")
-@click.option(
-    "--dim", "dims", multiple=True, callback=_parse_dims, metavar="NAME=N", help="Size a dimension."
-)
-@click.option("--against", type=_FILE, help="Another model, whose outputs must be the same.")
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For made-up inputs.")
+@options.inputs()
+@options.dims(help="Size a dimension.")
+@click.option("--against", type=options.FILE, help="Another model, whose outputs must be the same.")
+@options.input_seed()
 @options.timeout(type=click.FloatRange(0, min_open=True), default=600, help="Seconds for each run.")
 @click.option(
     "--memory",

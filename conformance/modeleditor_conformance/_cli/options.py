@@ -5,9 +5,28 @@ from pathlib import Path
 
 import click
 
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _UP_TO_A_DAY = click.FloatRange(0, 86400, min_open=True)
+
+
+def _parse_dims(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+    dims = {}
+    for text in texts:
+        name, _, size = text.rpartition("=")
+        if not name.strip() or not size.strip().isdecimal():
+            raise click.BadParameter(f"{text!r} is not of the form name=N")
+        dims[name.strip()] = int(size)
+    return dims
+
 
 targets = partial(click.option, "--target", "targets", multiple=True, metavar="T")
 timeout = partial(click.option, "--timeout", type=_UP_TO_A_DAY, default=30, show_default=True)
 out = partial(click.option, "--out", type=_FOLDER, show_default=True, help="Where the report goes.")
+inputs = partial(
+    click.option, "--inputs", type=FILE, help="A .npz file of inputs. Those it lacks are made up."
+)
+dims = partial(click.option, "--dim", "dims", multiple=True, callback=_parse_dims, metavar="NAME=N")
+input_seed = partial(
+    click.option, "--seed", type=click.IntRange(0), default=0, show_default=True, help="For made-up inputs."
+)

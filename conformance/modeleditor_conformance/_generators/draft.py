@@ -105,7 +105,7 @@ class Draft(Choices):
         return self.feed(array, array.dtype, array.shape)
 
     def feed(
-        self, content: Any, declared_type: Any, shape: Sequence[int] | None = None, default: Any = None
+        self, content: Any, declared_type: Any, shape: Sequence[Any] | None = None, default: Any = None
     ) -> Any:
         """Add a graph input of any kind: a tensor, a sequence, an optional or a map.
 

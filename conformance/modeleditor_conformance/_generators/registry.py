@@ -35,7 +35,7 @@ def generator(*op_types: str, domain: str = "", since: int = 7) -> Callable[[Bod
 
 @functools.cache
 def _load() -> dict[str, Generator]:
-    for folder in ("operators", "graphs"):
+    for folder in ("operators", "graphs", "rewrites"):
         for module in pkgutil.iter_modules([str(Path(__file__).with_name(folder))]):
             importlib.import_module(f"{__package__}.{folder}.{module.name}")
     return _GENERATORS

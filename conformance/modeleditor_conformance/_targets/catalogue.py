@@ -17,6 +17,7 @@ BUILT_IN = {
     "cpu": ("runtime", "RuntimeBackend", "cpu"),
     "webgpu": ("runtime", "RuntimeBackend", "webgpu"),
     "reference": ("reference", "ReferenceBackend", ""),
+    "simplified": ("simplified", "SimplifiedBackend", ""),
     "ort-cpu": ("ort", "OrtBackend", "CPUExecutionProvider"),
     "ort-webgpu": ("ort", "OrtBackend", "WebGpuExecutionProvider"),
     "web-wasm": ("web", "WebBackend", "wasm"),

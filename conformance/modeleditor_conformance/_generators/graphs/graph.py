@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -118,9 +119,8 @@ class Graph:
         if inner and self.case.one_in(5):
             self.case.features.add("shared-intermediate")
             shared = self.case.pick(inner)
-            outputs.append(
-                self.op("Neg", shared) if shared.dtype == self.dtype and self.case.flag() else shared
-            )
+            has_sign = shared.dtype == self.dtype and self.dtype.kind not in "bu"
+            outputs.append(self.op("Neg", shared) if has_sign and self.case.flag() else shared)
         for value in outputs:
             self.case.output(value, self._ranks.get(value))
 
@@ -128,8 +128,9 @@ class Graph:
 Pattern = Callable[[Graph], object]
 
 
-def fusion(name: str, *, since: int = 11, types: Sequence[np.dtype] = FLOATS) -> Callable[[Pattern], Pattern]:
-    """Register a function that builds a pattern which optimisers rewrite."""
+def _pattern(
+    family: str, name: str, *, since: int = 11, types: Sequence[np.dtype] = FLOATS
+) -> Callable[[Pattern], Pattern]:
 
     def decorate(pattern: Pattern) -> Pattern:
         def draw(case: Draft) -> None:
@@ -137,7 +138,13 @@ def fusion(name: str, *, since: int = 11, types: Sequence[np.dtype] = FLOATS) ->
             pattern(graph)
             graph.finish()
 
-        register(Generator(f"fusion:{name}", draw, since=since))
+        register(Generator(f"{family}:{name}", draw, since=since))
         return pattern
 
     return decorate
+
+
+fusion = functools.partial(_pattern, "fusion")
+"""Registers a function that builds a pattern which runtimes' optimisers rewrite."""
+rewrite = functools.partial(_pattern, "rewrite")
+"""The same for a pattern that simplifiers rewrite in the file."""

@@ -1,0 +1,1 @@
+"""Graphs that a simplifier rewrites, and near misses where the rewrite would change the result."""

@@ -1,0 +1,1 @@
+"""Changes a user's model, and keeps the result only if it computes the same."""
