@@ -105,9 +105,10 @@ class Sampler:
             raise ConformanceError(f"the original model refuses the given inputs: {error}") from None
 
     def _starts(self) -> Iterator[Sizes]:
-        built_in = (DEFAULT_SIZES | {"length": length} for length in _built_in_lengths(self.graph))
+        built_in: Iterator[dict[Role, int]] = (
+            {**DEFAULT_SIZES, "length": length} for length in _built_in_lengths(self.graph)
+        )
         tried = []
-        start: Mapping[Any, int]
         for start in itertools.chain(_STARTS, built_in):
             if (sizes := {name: start[role] for name, role in self.roles.items()}) not in tried:
                 tried.append(sizes)
