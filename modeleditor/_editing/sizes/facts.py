@@ -108,12 +108,10 @@ def results(node: ir.Node, call: Call, inputs: Facts, opsets: Mapping[str, int])
     if node.op_type in ("Shape", "Size") and source.spec.dims is not None:
         dims = source.dims[call.attribute("start") : call.attribute("end")]
         if all_known(dims) and math.prod(dims) < 2**63:
-            return [_integers(dims if node.op_type == "Shape" else math.prod(dims))]
-    if node.op_type in ("Sum", "Mean", "Max", "Min") and call.signature.schema.since_version < 8:
-        if any(fact and conflicts(fact.spec, source.spec) for fact in inputs):
-            raise ModelError("its inputs do not broadcast before opset 8")
-    elif node.op_type in ("NonZero", "Compress"):
-        return [_with_all_selected(call, outputs[0])]
+            return [integers(dims if node.op_type == "Shape" else math.prod(dims))]
+    is_strict = node.op_type in ("Sum", "Mean", "Max", "Min") and call.signature.schema.since_version < 8
+    if is_strict and any(fact and conflicts(fact.spec, source.spec) for fact in inputs):
+        raise ModelError("its inputs do not broadcast before opset 8")
     if node.op_type in ("Gather", "GatherElements") and source.dims and inputs[1] and inputs[1].elements:
         size = source.dims[call.axis("axis", 0, len(source.dims))]
         if size is not None and not -size <= min(inputs[1].elements) <= max(inputs[1].elements) < size:
@@ -131,17 +129,18 @@ def results(node: ir.Node, call: Call, inputs: Facts, opsets: Mapping[str, int])
     return outputs
 
 
-def _with_all_selected(call: Call, inferred: Fact) -> Fact:
-    """One of the sizes that the data can give, and one that shows the resized axis."""
-    counted = call.dims(call.op_type == "Compress")
-    if counted is None or not all_known(counted):
-        return inferred
-    count = math.prod(counted)  # type: ignore[arg-type]
-    dims = tuple(count if size is None else size for size in inferred.dims)
-    return Fact(Spec(inferred.spec.kind, dims)) if inferred.dims.count(None) == 1 else inferred
+def with_all_selected(call: Call, inputs: Facts, outputs: list[Fact]) -> list[Fact]:
+    """For a selection, one of the sizes that the data can give, and one that shows the resized axis."""
+    if call.op_type not in ("NonZero", "Compress"):
+        return outputs
+    counted, (inferred,) = inputs[call.op_type == "Compress"] or Fact(), outputs
+    if not all_known(counted.spec.dims) or inferred.dims.count(None) != 1:
+        return outputs
+    dims = tuple(math.prod(counted.dims) if size is None else size for size in inferred.dims)
+    return [Fact(Spec(inferred.spec.kind, dims))]
 
 
-def _integers(content: Any) -> Fact:
+def integers(content: Any) -> Fact:
     return Fact.of(as_tensor(np.array(content, np.int64)))
 
 
@@ -183,7 +182,7 @@ def _on_sequence(call: Call, inputs: Facts, inferred: Fact) -> Fact | None:
         return None
     items = list(source.items)
     if call.op_type == "SequenceLength":
-        return _integers(len(items))
+        return integers(len(items))
     if call.op_type == "ConcatFromSequence":
         return _joined(call, items)
     inserts = call.op_type == "SequenceInsert"

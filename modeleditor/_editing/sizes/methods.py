@@ -8,9 +8,11 @@ from modeleditor._building.building import Builder
 from modeleditor._building.handles import Value
 from modeleditor._building.state import State, require_text
 from modeleditor._editing import interface
-from modeleditor._editing.sizes import names
+from modeleditor._editing.sizes import freeing, names
+from modeleditor._editing.sizes.search import Axis
 from modeleditor._errors import ModelError
-from modeleditor._graph.specs import Spec, spec_of
+from modeleditor._graph.graphs import fed_inputs
+from modeleditor._graph.specs import spec_of
 from modeleditor._graph.types import as_dim
 
 
@@ -38,17 +40,23 @@ class Resizable:
             names.rename_dimension(self._state, old, _dimension_name(new))
 
     def free_dimension(self, value: Value | str, axis: int, name: str) -> None:
-        """Let one axis of an input take any size, under a name."""
+        """Let one axis of an input take any size, under a name. What has the old size is rewritten."""
         self.free_dimensions({(value, axis): name})
 
     def free_dimensions(self, axes: Mapping[tuple[Value | str, int], str]) -> None:
         """Free several axes, given as `{(input, axis): name}`. Those of one name are one dimension."""
+        groups: dict[str, list[Axis]] = {}
+        chosen: dict[Axis, str] = {}
+        for (reference, axis), name in axes.items():
+            value = self._builder.value(reference)
+            interface.position_among(fed_inputs(self._state.graph), value, "inputs")
+            rank = len(spec_of(value).dims or ())
+            if not -rank <= axis < rank:
+                raise ModelError(f"The axis {axis} is out of range for {Value(self._builder, value)!r}")
+            if chosen.setdefault((value, axis % rank), _dimension_name(name)) != name:
+                raise ModelError(f"The axis {axis} of {value.name!r} is given two names")
+        for key, name in chosen.items():
+            groups.setdefault(name, []).append(key)
         with self._state.journal:
-            for (reference, axis), name in axes.items():
-                value = self._builder.value(reference)
-                kind, dims = spec_of(value)
-                if dims is None or not -len(dims) <= axis < len(dims):
-                    raise ModelError(f"The axis {axis} is out of range for {Value(self._builder, value)!r}")
-                freed = tuple(name if at == axis % len(dims) else dim for at, dim in enumerate(dims))
-                with self._builder.editing() as changes:
-                    interface.retype_input(self._builder, changes, value, Spec(kind, freed), cast=False)
+            for name, group in groups.items():
+                freeing.free_dimension(self._builder, group, name)

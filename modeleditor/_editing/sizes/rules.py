@@ -182,6 +182,26 @@ def _reshape(change: Change) -> Iterator[str]:
     yield from _note_merging(change)
 
 
+def following_entry(change: Change) -> int | None:
+    """The entry of a Reshape's constant target that holds all of the one resized axis, if it is a number."""
+    target = change.constant(1) if change.node.op_type == "Reshape" and not change.node.domain else None
+    if not target or len(moves := change.moves(0)) != 1:
+        return None
+    source, result = (change.old_inputs[0] or Fact()).dims, change.old_outputs[0].dims
+    ((axis, old, _),) = moves
+    if not all_known((*source, *result)) or 0 in source or old < 2:
+        return None
+    start = math.prod(source[:axis])
+    for at, length in enumerate(result):
+        low = math.prod(result[:at])
+        if start % low == 0 and (low * length) % (start * old) == 0 and target[at] > 0:
+            # A new 1 just ahead of it may be a count of windows.
+            is_window = low == start and _leading_ones(result[:at][::-1]) > _leading_ones(source[:axis][::-1])
+            # Beside a -1, a multiple of the size may be a width that is meant to stay.
+            return None if is_window or (length != old and -1 in target) else at
+    return None
+
+
 def _output_moves(change: Change) -> list[Move]:
     return _moves(change.old_outputs[0], change.outputs[0])
 

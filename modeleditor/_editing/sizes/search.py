@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -36,8 +37,8 @@ class _Attempt(NamedTuple):
 
 
 class _SizeSearch:
-    def __init__(self, model: ir.Model) -> None:
-        self.stage = TrialStage(model)
+    def __init__(self, model: ir.Model, *, exact: bool = False) -> None:
+        self.stage = TrialStage(model, exact=exact)
         self.dims: dict[ir.Value, Dims] = {
             value: dims for value in fed_inputs(model.graph) if (dims := spec_of(value).dims) is not None
         }
@@ -49,7 +50,7 @@ class _SizeSearch:
     def named(self, name: Dim) -> set[Axis]:
         return {axis for axis, dim in self.axes() if isinstance(name, str) and dim == name}
 
-    def _inputs(self, sizes: Mapping[Axis, int], stand_in: int) -> dict[ir.Value, Fact]:
+    def inputs(self, sizes: Mapping[Axis, int], stand_in: int) -> dict[ir.Value, Fact]:
         facts = {}
         for value, dims in self.dims.items():
             # A model must work with its defaults, so they count as constants.
@@ -60,7 +61,8 @@ class _SizeSearch:
                 for at, d in enumerate(known)
             )
             spec = Spec(spec_of(value).kind, tuple(filled))
-            facts[value] = default if default is not None and default.spec == spec else Fact(spec)
+            is_constant = default is not None and default.spec == spec and not self.stage.exact
+            facts[value] = default if default and is_constant else Fact(spec)
         return facts
 
     def baseline(self, olds: Mapping[Axis, int]) -> tuple[SizeTrial, int]:
@@ -70,7 +72,7 @@ class _SizeSearch:
             others = any(not isinstance(dim, int) and axis not in olds for axis, dim in self.axes())
             tried = []
             for size in dict.fromkeys((_STAND_INS[0], *olds.values(), *_STAND_INS)):
-                tried.append((SizeTrial(self.stage, self._inputs(olds, size)), size))
+                tried.append((SizeTrial(self.stage, self.inputs(olds, size)), size))
                 if not others or not tried[-1][0].failures:
                     break
             self._baselines[key] = min(tried, key=lambda item: item[0].failures)
@@ -81,7 +83,7 @@ class _SizeSearch:
         changed = {value for value, _ in sizes}
         inputs = {
             value: fact if value in changed else baseline.facts[value] or fact
-            for value, fact in self._inputs({axis: new for axis, (_, new) in sizes.items()}, stand_in).items()
+            for value, fact in self.inputs({axis: new for axis, (_, new) in sizes.items()}, stand_in).items()
         }
         return baseline, SizeTrial(self.stage, inputs, baseline, list(dict.fromkeys(sizes.values())))
 
@@ -191,6 +193,15 @@ def effect_of_resizing(model: ir.Model, source: ir.Value, dims: Dims) -> Effect:
     return effect
 
 
+def entries_to_open(model: ir.Model, axes: Sequence[Axis], old: int) -> dict[ir.Node, int]:
+    """The Reshape nodes that have these axes' size in a constant target, each with the entry that has it."""
+    search = _SizeSearch(model)
+    opened: dict[ir.Node, int] = {}
+    search.stage.opened = opened
+    search.search(dict.fromkeys(axes, (old, None)))
+    return opened
+
+
 def effect_of_feeding(model: ir.Model, given: Mapping[ir.Value, Dims | None]) -> Effect:
     """What follows if named dimensions feed a model's fixed sizes.
 
@@ -214,3 +225,27 @@ def effect_of_feeding(model: ir.Model, given: Mapping[ir.Value, Dims | None]) ->
 def changes_between_rounds(model: ir.Model, result: ir.Value) -> bool:
     """Whether a result of a loop's body is seen to have another shape in the second round."""
     return result in _SizeSearch(model).baseline({})[0].unsteady
+
+
+def two_baselines(
+    model: ir.Model, olds: Mapping[Axis, int]
+) -> tuple[TrialStage, tuple[SizeTrial, SizeTrial]]:
+    """Trials at the old sizes that differ in the other free dimensions, and so show what depends on those."""
+    search = _SizeSearch(model, exact=True)
+    first, stand_in = search.baseline(olds)
+    if all(isinstance(dim, int) or axis in olds for axis, dim in search.axes()):
+        return search.stage, (first, first)
+
+    @functools.cache
+    def at(size: int) -> SizeTrial:
+        return first if size == stand_in else SizeTrial(search.stage, search.inputs(olds, size))
+
+    def flaws(size: int) -> int:
+        return at(size).failures + sum(0 in fact.dims for fact in at(size).facts.values() if fact)
+
+    # Far apart, so that a size which is clamped or rounded shows its dependence too.
+    others = [size for size in (7, stand_in // 2, 16 * stand_in, 4 * stand_in, 2 * stand_in) if size > 1]
+    low = next(size for size in (*others[:-3], stand_in) if flaws(size) <= flaws(stand_in))
+    rest = [size for size in (*others[-3:], stand_in, *others[:-3]) if size != low]
+    high = next((size for size in rest if flaws(size) <= flaws(stand_in)), None) or min(rest, key=flaws)
+    return search.stage, (at(low), at(high))

@@ -9,8 +9,17 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from modeleditor._editing.sizes.facts import Fact, Facts, one_of, results, sequence_of, specs_of
-from modeleditor._editing.sizes.rules import BROADCASTING, Change, Layouts, built_in
+from modeleditor._editing.sizes.facts import (
+    Fact,
+    Facts,
+    integers,
+    one_of,
+    results,
+    sequence_of,
+    specs_of,
+    with_all_selected,
+)
+from modeleditor._editing.sizes.rules import BROADCASTING, Change, Layouts, built_in, following_entry
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import called_body, node_label, reads, subgraphs
 from modeleditor._graph.specs import Spec, conflicts, refine, spec_of
@@ -46,8 +55,11 @@ class _Stop(Exception):
 class TrialStage:
     """What the trials of one model share."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, *, exact: bool = False) -> None:
         self.model = model
+        self.exact = exact  # if so, a size that a run decides stays unknown
+        # If it is a dict, trials let fixed Reshape targets follow an axis, and note the entry that does.
+        self.opened: dict[ir.Node, int] | None = None
         self.inference = Inference(model.opset_imports, model.functions)
         self.call = functools.cache(self._call)
         self.body = functools.cache(lambda node: called_body(node, model.functions[node.op_identifier()]))
@@ -97,7 +109,7 @@ class SizeTrial:
             if not self.findings:
                 raise ModelError(f"The model's sizes cannot be followed in {MAX_STEPS} steps") from None
 
-    def _fact(self, value: ir.Value | None) -> Fact | None:
+    def fact(self, value: ir.Value | None) -> Fact | None:
         if value is None or value in self.facts:
             return None if value is None else self.facts[value]
         return Fact(spec_of(value)) if value.const_value is None else self._stage.constant(value)
@@ -106,7 +118,7 @@ class SizeTrial:
         self.facts.update(zip(graph.inputs, arguments, strict=False))
         for node in graph:
             self._node(node)
-        return [self._fact(value) or Fact() for value in graph.outputs]
+        return [self.fact(value) or Fact() for value in graph.outputs]
 
     def _note(self, node: ir.Node, reason: str, *, fails: bool) -> None:
         places = "".join(f" in the function of {node_label(caller)}" for caller in self._callers[::-1][:3])
@@ -122,7 +134,7 @@ class SizeTrial:
         if len(self._steps) > MAX_STEPS:
             raise _Stop
         captured = reads(node) if subgraphs(node) else ()
-        given = [self._fact(value) for value in (*node.inputs, *captured)]
+        given = [self.fact(value) for value in (*node.inputs, *captured)]
         known = {} if self._baseline is None else self._baseline._steps
         before = known.get((node, self._rounds)) or known.get((node, (0,) * len(self._rounds)))
         if before is not None and all(a is b for a, b in zip(before.reads, given, strict=True)):
@@ -134,6 +146,12 @@ class SizeTrial:
 
     def _step(self, node: ir.Node, given: Facts, before: _Visit | None) -> _Visit:
         outputs, error = [], None
+        if self._stage.opened is not None and before is not None and not self._callers:
+            stuck = Change(node, before.reads, given, before.outputs, before.outputs, self._layouts)
+            if (entry := following_entry(stuck)) is not None:
+                self._stage.opened[node] = entry
+                target = [-1 if at == entry else size for at, size in enumerate(before.outputs[0].dims)]
+                given = [given[0], integers(target)]
         try:
             outputs = self._outputs(node, given[: len(node.inputs)])
         except ModelError as failure:
@@ -171,6 +189,8 @@ class SizeTrial:
     def _guess(self, value: ir.Value, fact: Fact, change: Change | None) -> Fact:
         """Where inference stops, as at a custom operator, go on from what the model declares."""
         kind, declared = spec_of(value)
+        if self._stage.exact and fact.spec.dims is not None:
+            return fact
         dims = [dim if isinstance(dim, int) else self._names.get(dim or "") for dim in declared or ()]
         lost = False
         if change is not None and change.node.op_type not in _SIZED_BY_DATA:
@@ -198,7 +218,8 @@ class SizeTrial:
         if node.op_type == "Constant" and (tensor := constant_attribute(node)) is not None:
             return [Fact.of(tensor)]
         if node.op_type not in control_flow.OPERATORS:
-            return results(node, call, inputs, stage.model.opset_imports)
+            given = results(node, call, inputs, stage.model.opset_imports)
+            return given if stage.exact else with_all_selected(call, inputs, given)
         if missing := call.signature.required_attributes - node.attributes.keys():
             raise ModelError(f"the attribute {min(missing)!r} is required")
         if node.op_type == "If":
@@ -254,6 +275,8 @@ class SizeTrial:
         limit = inputs[0].elements[0] if inputs and inputs[0] and inputs[0].elements else None
         head = [dataclasses.replace(arguments[0], rounds=limit), arguments[1]]
         carried = [fact or Fact() for fact in inputs[2:]]
+        if self._stage.exact:  # elements that two rounds leave alone may still change in a third
+            carried = [dataclasses.replace(fact, tensor=None) for fact in carried]
         count = len(carried)
         self._rounds = (*outer, 0)
         first = last = self._graph(body, [*head, *carried])[1:]
@@ -274,7 +297,7 @@ class SizeTrial:
         while (producer := going.producer()) is not None and producer.op_type == "Identity":
             going = producer.inputs[0] or going
         steady = len(inputs) < 2 or inputs[1] is None or going in body.inputs[1:2]
-        length = limit if steady or (self._fact(going) or Fact()).elements == (True,) else None
+        length = limit if steady or (self.fact(going) or Fact()).elements == (True,) else None
         return [
             *(fact if fact.tensor is None else Fact(fact.spec) for fact in found[:count]),
             *(

@@ -1,4 +1,4 @@
-"""A dimension is freed only if the model then equals the one built at that size, and always if it can be.
+"""A dimension is freed only if the model then equals the one built at that size.
 
 MODELEDITOR_TEST_CASES sets the number of random models, and MODELEDITOR_TEST_SEED chooses others.
 """
@@ -60,8 +60,8 @@ def scanned(m, x, state):
     return m.op.Scan(state, x, body=body, num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1])[1]
 
 
-def unknown(m, x):
-    return m.op.ReduceSum(x[..., :1], keepdims=0) > -1000
+def unknown(m):
+    return m.op.RandomUniform(shape=[1]) > -1
 
 
 # Each step takes and gives [n, 4, 6]. These ignore the size n at which the model is built.
@@ -136,15 +136,18 @@ BUILT_IN = {
     "scan": lambda m, x, n: scanned(m, x, rows(n, 6)),
     "sequence": lambda m, x, n: m.op.Concat([m.op.SplitToSequence(x)[i] for i in range(n)], axis=0),
     "branch": lambda m, x, n: (
-        m.op.If(~unknown(m, x), then_branch=lambda: x, else_branch=lambda: rows(n, 4, 6)) @ waves(6, 6)
+        m.op.If(~unknown(m), then_branch=lambda: x, else_branch=lambda: rows(n, 4, 6)) @ waves(6, 6)
     ),
     "default": lambda m, x, n: m.op.Reshape(
         x, m.input(f"shape{len(m.inputs)}", np.int64, [3], default=[n, -1, 6])
     ),
 }
+# Those that are not rewritten, from a size of 1 and from a larger one.
+_NEVER = {"reverse", "split", "sort", "rows", "sequence", "default"}
+REFUSED = [_NEVER, _NEVER | {"gather", "unrolled", "coordinates", "scatter", "scan"}]
 PLACES = {
     "graph": lambda m, x, step: step(x),
-    "branch": lambda m, x, step: m.op.If(unknown(m, x), then_branch=lambda: step(x), else_branch=lambda: -x),
+    "branch": lambda m, x, step: m.op.If(unknown(m), then_branch=lambda: step(x), else_branch=lambda: -x),
     "loop": lambda m, x, step: m.op.Loop(2, True, x, body=lambda _, going, state: (going, step(state))),
     "function": lambda m, x, step: m.function(step, name="Step")(x),
     "map": lambda m, x, step: m.op.SequenceMap(m.op.SequenceConstruct(x, -x), body=step)[0],
@@ -173,14 +176,32 @@ def result(model, **feeds):
     return rt.InferenceSession(model.to_proto().SerializeToString()).run(None, feeds)[0]
 
 
+def check_rewritten(model, steps, old, run, refuses):
+    """It is refused, or gives every `old` samples what they gave before, or equals the model built larger."""
+    original, names = model.copy(), {name for _, sound, name in steps if not sound}
+    try:
+        model.copy().free_dimension("x", 0, "n")
+    except me.ModelError:
+        assert len(steps) > 1 or names <= REFUSED[old > 1]
+        refuses(model, "'x' cannot be .* built in: .*node", lambda: model.free_dimension("x", 0, "n"))
+        return
+    model.free_dimension("x", 0, "n")
+    x = waves(2 * old, 4, 6)
+    assert_allclose(run(model, x=x[:old])[0], result(original, x=x[:old]), atol=1e-4, strict=True)
+    apart = np.concatenate([result(original, x=part) for part in np.split(x, 2)])
+    (got,) = run(model, x=x)
+    if old == 1 or not np.allclose(got, result(build(steps, 2 * old), x=x), atol=1e-4):
+        assert_allclose(got, apart, atol=1e-4, strict=True)
+
+
 def check(steps, old, run, refuses, opset=20):
     model = build(steps, old)
     with contextlib.suppress(me.ModelError):
         model.convert_opset(opset)
     model = exported(model)
     if not all(sound for _, sound, _ in steps):
-        refuses(model, "'x' cannot be .* built in: .*node", lambda: model.free_dimension("x", 0, "n"))
         refuses(model, "built in", lambda: model.retype_input("x", shape=[old + 4, 4, 6]))
+        check_rewritten(model, steps, old, run, refuses)
         return
     resized = model.copy()
     model.free_dimension("x", 0, "n")
@@ -241,7 +262,7 @@ def test_another_input_does_not_excuse_a_constant(refuses):
     model = me.Model(opset=20)
     total = model.input("x", np.float32, [1, 4]) + model.input("z", np.float32, [1, 4])
     model.output(model.op.Reshape(total, [1, -1], name="view"), "y")
-    refuses(model, "Reshape node 'view'", lambda: model.free_dimension("x", 0, "n"))
+    refuses(model, "Reshape node 'view'", lambda: model.retype_input("x", shape=["n", 4]))
 
 
 def u_net(op, x):
@@ -284,7 +305,6 @@ def test_a_fixed_batch_leaves_the_height_free(run, step, shape):
         (1, "InstanceNormalization", lambda op, x: op.InstanceNormalization(x, waves(2), waves(2))),
         (0, "Squeeze", lambda op, x: op.Squeeze(x, [0])),
         (0, "Squeeze", lambda op, x: op.ReduceSum(op.Squeeze(x), keepdims=0)),
-        (0, "AffineGrid", lambda op, x: op.AffineGrid(x[:, :, 0, :3], [1, 2, 8, 8])),
         (0, "RoiAlign", lambda op, x: op.RoiAlign(x, waves(1, 4), [0])),
         (0, "random numbers", lambda op, x: x + op.RandomNormal(shape=[1, 2, 8, 8]) * 0.1),
     ],
@@ -297,7 +317,7 @@ def test_the_refusal_names_the_node(refuses, axis, message, step):
 def test_sizes_in_the_attributes_of_old_opsets(refuses):
     for step in (lambda op, x: x[:2], lambda op, x: op.Split(x, split=[1, 1])[0]):
         model = single([2, 4], step, opset=9)
-        refuses(model, "built in", lambda model=model: model.free_dimension("x", 0, "n"))
+        refuses(model, "built in", lambda model=model: model.retype_input("x", shape=["n", 4]))
 
 
 def test_the_axis_is_followed_through_a_custom_operator(refuses):
@@ -372,4 +392,4 @@ def test_samples_that_were_flattened_together_are_not_mixed(mix):
     model = me.Model(opset=21)
     model.output(mix(model.op, model.input("x", np.float32, [1, 4])), "y")
     with pytest.raises(me.ModelError, match="flattened"):
-        model.free_dimension("x", 0, "batch")
+        model.retype_input("x", shape=["batch", 4])

@@ -135,8 +135,7 @@ def test_fixing_and_freeing_a_dimension(run, refuses, layer, x):
     layer.fix_dimension("batch", 1)
     assert layer.outputs[0].shape == (1, 8)
     layer.insert_after("y", lambda v: layer.op.Reshape(v, layer.initializer([1, 2, 4], "shape")))
-    refuses(layer, r"fixed shape \[1, 2, 4\].*'shape'", lambda: layer.free_dimension("x", 0, "n"))
-    layer.set_initializer("shape", [-1, 2, 4])
+    refuses(layer, r"fixed shape \[1, 2, 4\].*'shape'", lambda: layer.retype_input("x", shape=["n", 4]))
     layer.free_dimension("x", 0, "n")
     assert layer.outputs[0].shape == ("n", 2, 4) and run(layer, x=x)[0].shape == (3, 2, 4)
 
