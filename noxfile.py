@@ -110,9 +110,13 @@ def lint(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Measure beside the peers. `-- NAME [ARGUMENTS]` runs only benchmarks/NAME.py."""
-    install(session, "ort,web,examples", ("bench",))
+    names = session.posargs[:1] or ["runtime", "context", "editor", "report", "simplify"]
+    # The exporters take gigabytes, so they are installed only for what imports them.
+    needs_exports = any(
+        "import exports" in Path("benchmarks", f"{name}.py").read_text("utf-8") for name in names
+    )
+    install(session, "ort,web,examples", ("bench", "exports") if needs_exports else ("bench",))
     provide_adapter(session)
-    names = session.posargs[:1] or ["runtime", "context", "editor", "report"]
     for name in names:
         session.run("python", str(Path("benchmarks", f"{name}.py")), *session.posargs[1:])
 

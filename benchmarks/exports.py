@@ -13,6 +13,7 @@ import numpy as np
 import platformdirs
 
 EXPORTERS = ("script", "dynamo")
+UNEXPORTABLE = {("swin", "dynamo"), ("t5", "dynamo")}  # torch fails on these
 FOLDER = platformdirs.user_cache_path("modeleditor") / "exports"
 
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from mutation_sources import PACKAGE, Mutant
+from mutation_sources import EDITOR, PACKAGE, Mutant, package_of
 
 from modeleditor_conformance._cases.trial import Trial
 from modeleditor_conformance._generators import labels
@@ -47,7 +47,8 @@ class Corpus:
             return sorted(
                 {case for line, cases in self.reaching.items() if fragment in line for case in cases}
             )
-        is_in_function = (PACKAGE / mutant.path).read_text("utf-8").splitlines()[mutant.line - 1][0] == " "
+        source = (package_of(mutant.path) / mutant.path).read_text("utf-8")
+        is_in_function = source.splitlines()[mutant.line - 1][0] == " "
         return self.reaching[mutant.path, mutant.line if is_in_function else None]
 
 
@@ -96,11 +97,11 @@ def _node_cases() -> Iterator[tuple[str, Trial]]:
 
 
 def _tracer(reached: set[Any]) -> Any:
-    root = f"{PACKAGE}/"
+    runtime, editor = f"{PACKAGE}/", f"{EDITOR}/"
 
     def on_call(frame: Any, event: str, argument: Any) -> Any:
-        path = frame.f_code.co_filename.removeprefix(root)
-        if not path.startswith(("_cpu/", "_operators/", "_passes/")):
+        path = frame.f_code.co_filename.removeprefix(runtime).removeprefix(editor)
+        if not path.startswith(("_cpu/", "_operators/", "_passes/", "_rewrites/")):
             return None
         reached.add((path, None))
 

@@ -10,9 +10,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import modeleditor
 import modeleditor_runtime
 
 PACKAGE = Path(modeleditor_runtime.__file__).parent
+EDITOR = Path(modeleditor.__file__).parent  # whose `_rewrites` sessions share
+_SHARED_REWRITES = (
+    *("budget", "folding", "matching", "rewriter", "shapes", "values"),
+    *(f"rules/{name}" for name in ("duplicates", "gelu", "normalisation", "transposes", "weights")),
+)
 AREAS = {
     "shared": (
         "_operators/numpy/*.py",
@@ -25,9 +31,13 @@ AREAS = {
         "_operators/resampling.py",
         "_operators/operands.py",
     ),
-    "passes": ("_passes/**/*.py",),
+    "passes": ("_passes/**/*.py", *(f"_rewrites/{name}.py" for name in _SHARED_REWRITES)),
     "wgsl": ("_webgpu/shaders/templates/**/*.wgsl",),
 }
+
+
+def package_of(path: str) -> Path:
+    return EDITOR if path.startswith("_rewrites/") else PACKAGE
 
 
 def _both_ways(*pairs: tuple[object, object]) -> dict:
@@ -78,7 +88,8 @@ class Mutant:
 
     def plant(self, folder: Path) -> None:
         """Put a copy of the package, with this slip, into a folder."""
-        path = shutil.copytree(PACKAGE, folder / PACKAGE.name) / self.path
+        package = package_of(self.path)
+        path = shutil.copytree(package, folder / package.name) / self.path
         text = path.read_text("utf-8")
         path.write_text(text[: self.start] + self.new + text[self.start + len(self.old) :], "utf-8")
 
@@ -89,13 +100,13 @@ class Mutant:
 
 
 def mutants(area: str) -> list[Mutant]:
-    paths = sorted(path for pattern in AREAS[area] for path in PACKAGE.glob(pattern))
+    paths = sorted((path, package_of(p)) for p in AREAS[area] for path in package_of(p).glob(p))
     found = []
-    for path in paths:
+    for path, package in paths:
         text = path.read_text("utf-8")
         for start, end, new in _in_wgsl(text) if path.suffix == ".wgsl" else _in_python(text):
             line = text.count("\n", 0, start) + 1
-            found.append(Mutant(path.relative_to(PACKAGE).as_posix(), line, start, text[start:end], new))
+            found.append(Mutant(path.relative_to(package).as_posix(), line, start, text[start:end], new))
     return found
 
 

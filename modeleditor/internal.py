@@ -42,7 +42,7 @@ from modeleditor._inference.bodies import has_body, schema_function
 from modeleditor._inference.call import FIRST_DECIDING_INPUT
 from modeleditor._inference.constants import MAX_CONSTANT_SIZE, Elements, constant_attribute
 from modeleditor._inference.engine import Inference, infer_graph
-from modeleditor._model.model import simplify_with, snapshot
+from modeleditor._model.model import editable, simplify_with, snapshot
 from modeleditor._rewrites.budget import Budget
 from modeleditor._rewrites.folding import Folder, drop_identity
 from modeleditor._rewrites.matching import FUSED_TYPES, Matcher, operands, other_operand, permutation, scalar

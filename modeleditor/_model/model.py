@@ -376,6 +376,13 @@ def snapshot(model: Model) -> ir.Model:
     return densify_constants(Copier().model(model._state.arrange()))
 
 
+def editable(source: ir.Model) -> Model:
+    """A session's model as one that can be saved, with all its types."""
+    made = Model._from_stored(Copier().model(source))
+    made._state.declared = dict.fromkeys(made._state.declared)
+    return made
+
+
 def simplify_with(model: Model, evaluator: Evaluator, skip: Collection[str]) -> tuple[Model, Counter[str]]:
     """A simplified copy that saves all its types, and how often each rule fired."""
     result, fired = simplify(_state_of(model).arrange(), model._builder.describe, evaluator, skip)

@@ -34,6 +34,7 @@ class Editor(Matcher):
         super().__init__(rewriter, graph)
         self.tracker, self.sizes = tracker, tracker.sizes
         self.opset = rewriter.opsets.get("", 0)
+        self.positions = {node: index for index, node in enumerate(graph)}  # of those that no rule has made
 
     def bypass(self, node: ir.Node, value: ir.Value) -> bool:
         """Let the node's users read `value` instead."""

@@ -20,11 +20,11 @@ _LONGEST_RUN = 6
 def reshape_target(edit: Editor, node: ir.Node) -> bool:
     """A computed target becomes a constant, with 0 for a size that stays on its axis and -1 for one other.
 
-    A -1 is written only if the other sizes cannot be 0, or the target has it already.
+    A -1 is written only if the other sizes cannot be 0, or the target has it already, without allowzero.
     """
     if len(node.inputs) < 2 or operands(node)[1].const_value is not None:
         return False
-    entries = edit.tracker.vectors.of(node.inputs[1]) or ()
+    entries = () if node.attributes.get_int("allowzero") else edit.tracker.vectors.of(node.inputs[1]) or ()
     target = _target(edit.sizes, dims_of(node.inputs[0]), dims_of(node.outputs[0]), entries)
     return target is not None and edit.replace(node, operands(node)[0], [Step("Reshape", [target])])
 
@@ -56,7 +56,7 @@ def view(edit: Editor, source: Dims | None, result: Dims, like: ir.Node | None =
                 return [Step(op_type, [axes] * as_input, {} if as_input else {"axes": axes}, result)]
     if (target := _target(edit.sizes, source, result)) is not None:
         return [Step("Reshape", [target], dims=result)]
-    if like is not None and like.op_type == "Reshape" and _copies_no_size(edit, like):
+    if like is not None and like.op_type == "Reshape" and _takes_no_size(edit, like):
         return [Step("Reshape", operands(like)[1:], dict(like.attributes), result)]
     return None
 
@@ -69,11 +69,12 @@ def _extra_ones(longer: Dims, shorter: Dims) -> list[int] | None:
     return axes if len(axes) == len(longer) - len(shorter) and all(longer[a] == 1 for a in axes) else None
 
 
-def _copies_no_size(edit: Editor, reshape: ir.Node) -> bool:
+def _takes_no_size(edit: Editor, reshape: ir.Node) -> bool:
+    """Whether its result follows from its target and the number of elements alone."""
     entries = edit.tracker.given(reshape, "shape", 1) or (None,)
-    return bool(reshape.attributes.get_int("allowzero")) or all(
-        entry == -1 or edit.sizes.is_positive(entry) for entry in entries
-    )
+    if all(entry == -1 or edit.sizes.is_positive(entry) for entry in entries):
+        return True
+    return bool(reshape.attributes.get_int("allowzero")) and min(map(edit.sizes.least, entries)) >= 0
 
 
 @rule(*VIEWS)

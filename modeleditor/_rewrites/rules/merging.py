@@ -81,6 +81,46 @@ def slice_merging(edit: Editor, node: ir.Node) -> bool:
     return edit.replace(node, operands(earlier)[0], [merged])
 
 
+@rule("Slice")
+def slices_to_split(edit: Editor, node: ir.Node) -> bool:
+    """Slices of one tensor, with steps of 1, that cover an axis of fixed size end to end become one Split."""
+    x, first = operands(node)[0], _extent(edit, node)
+    if first is None or first[1] != 0 or len(x.uses()) > _MOST_PARTS:
+        return False
+    axis, _, end = first
+    siblings = (
+        user for user in x.consumers() if user in edit.positions and edit.producer(user.outputs[0], "Slice")
+    )
+    starting = {
+        found[1]: (user, found[2])
+        for user in siblings
+        if (found := _extent(edit, user)) and found[0] == axis and user.inputs[0] is x
+    }
+    parts, lengths = [node], [end]
+    while end in starting:
+        part, stop = starting[end]
+        parts, lengths, end = [*parts, part], [*lengths, stop - end], stop
+    if len(parts) < 2 or end != (dims_of(x) or ())[axis]:
+        return False
+    results, attributes = [part.outputs[0] for part in parts], dict[str, Any](axis=axis)
+    if edit.opset >= 13:
+        inputs = [x, edit.operand(lengths, f"{results[0].name}/lengths")]
+    else:
+        inputs, attributes["split"] = [x], lengths
+    split = edit.rewriter.node("Split", inputs, attributes, like=results, name=node.name)
+    return edit.rewriter.substitute(results, [split], before=min(parts, key=edit.positions.__getitem__))
+
+
+def _extent(edit: Editor, node: ir.Node) -> tuple[int, int, int] | None:
+    """The axis, start and end of a Slice that takes one stretch, which is not empty, of one fixed axis."""
+    dims, slices = dims_of(node.inputs[0]), edit.tracker.slices(node)
+    if not dims or not slices or len(slices) != 1 or not all_known((*slices[0], dims[slices[0][0]])):
+        return None
+    axis, start, end, step = slices[0]
+    taken = range(dims[axis])[start:end]  # type: ignore[arg-type,index]
+    return (axis, taken.start, taken.stop) if taken and step == 1 else None
+
+
 @rule("Concat")
 def concat_merging(edit: Editor, node: ir.Node) -> bool:
     """It drops parts of length 0, and takes in a Concat on the same axis that nothing else reads."""

@@ -18,12 +18,26 @@ _PASS_SIGNED_ZERO = {*VIEWS, "Transpose", "Concat", "Add", "Sub", "Mul", "Relu",
 _MOST_FOLLOWED = 128
 
 
-@rule(*VIEWS, "Expand", "Tile", "Slice", "Pad", "Transpose", "Concat", "Split", "Sum", "Mean", "Max", "Min")
+@rule(
+    *VIEWS,
+    "Expand",
+    "Tile",
+    "Resize",
+    "Slice",
+    "Pad",
+    "Transpose",
+    "Concat",
+    "Split",
+    "Sum",
+    "Mean",
+    "Max",
+    "Min",
+)
 def no_op_removal(edit: Editor, node: ir.Node) -> bool:
     """The node moves nothing, at any size.
 
-    A view, an Expand, a Tile or a forward Slice gives its input's shape, a Pad adds 0 everywhere, a Transpose
-    keeps the order, or a Concat, Split, Sum, Mean, Max or Min has one part.
+    A view, Expand, Tile, Resize by 1 or forward Slice gives its input's shape, a Pad adds 0 everywhere, a
+    Transpose keeps the order, or a Concat, Split, Sum, Mean, Max or Min has one part.
     """
     return _moves_nothing(edit, node) and edit.bypass(node, operands(node)[0])
 
@@ -43,10 +57,26 @@ def _moves_nothing(edit: Editor, node: ir.Node) -> bool:
     dims = dims_of(node.inputs[0])
     if dims is None or None in dims or dims != dims_of(node.outputs[0]):
         return False
+    if node.op_type == "Resize":
+        return edit.opset >= 11 and _samples_in_place(node)
     if node.op_type != "Slice":
         return True
     slices = edit.tracker.slices(node)
     return slices is not None and all(edit.sizes.is_positive(step) for *_, step in slices)
+
+
+def _samples_in_place(resize: ir.Node) -> bool:
+    """Given that the shape stays. A scale just over 1 keeps the shape too, but shifts the samples."""
+    mode = resize.attributes.get_string("coordinate_transformation_mode", "half_pixel")
+    if (
+        mode.startswith("tf_")
+        or resize.attributes.get_string("keep_aspect_ratio_policy", "stretch") != "stretch"
+    ):
+        return False
+    if len(resize.inputs) < 3 or resize.inputs[2] is None:
+        return True
+    scales = constant_array(resize.inputs[2])
+    return scales is not None and bool((scales == 1).all())
 
 
 @rule(*_NEUTRAL)

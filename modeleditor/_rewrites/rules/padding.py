@@ -18,8 +18,8 @@ from modeleditor._rewrites.values import constant_array
 def pad_folding(edit: Editor, node: ir.Node) -> bool:
     """A constant Pad that only adds, on spatial axes, joins the node's own explicit padding.
 
-    Conv and AveragePool need it to add zeros, and MaxPool -inf, or zeros after a Relu. A pool must not round
-    up, dilate or give indices, and each of its windows must still meet the input.
+    Conv and AveragePool need it to add zeros, and MaxPool -inf. A pool must not round up, dilate or give
+    indices, and each of its windows must still meet the input.
     """
     pad, attributes = edit.producer(node.inputs[0], "Pad"), node.attributes
     if pad is None or pad.attributes.get_string("mode", "constant") != "constant":
@@ -36,7 +36,7 @@ def pad_folding(edit: Editor, node: ir.Node) -> bool:
     x, filler = operands(pad)[0], _filler(pad)
     changed: dict[str, Any] = {name: kept for name, kept in attributes.items() if name != "auto_pad"}
     if node.op_type == "MaxPool":
-        is_neutral = filler == -math.inf or (filler == 0 and edit.producer(x, "Relu") is not None)
+        is_neutral = filler == -math.inf
     elif node.op_type == "AveragePool":
         is_neutral = filler == 0 and bool(attributes.get_int("count_include_pad") or not any(own))
         changed["count_include_pad"] = 1

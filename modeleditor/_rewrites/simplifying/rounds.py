@@ -47,6 +47,7 @@ _RULES: tuple[Rule, ...] = (
     merging.cast_like,
     merging.cast_merging,
     merging.slice_merging,
+    merging.slices_to_split,
     merging.concat_merging,
     merging.kept_dimensions,
     normalisation.layer_norm,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -211,20 +212,31 @@ class SizeTracker(ShapeTracker):
         if target is None:
             return None
         dims = [self._reshaped(node, source, target, axis) for axis in range(len(target))]
-        for size in dims if self._learns and -1 in target else ():
-            sizes.learn_least(size, 1)  # or else nothing would determine the -1
-        total = None if source is None else sizes.product(source)
-        open_axes = [axis for axis, size in enumerate(dims) if size is None]
-        if len(open_axes) == 1:
-            others = [size for size in dims if size is not None]
-            if -1 in target or all(map(sizes.is_positive, others)):
-                part = sizes.product(others)
-                dims[open_axes[0]] = exact = sizes.quotient(total, part)
-                if exact is None and self._learns:
-                    dims[open_axes[0]] = sizes.learn_quotient(total, part)
-        elif not open_axes:
-            self._equate(total, sizes.product(dims))
+        # A -1 shows that no other size is 0, though with allowzero onnxruntime does not insist.
+        is_divided = -1 in target and not node.attributes.get_int("allowzero")
+        for size in dims if self._learns and is_divided else ():
+            sizes.learn_least(size, 1)
+        others = [size for size in dims if size is not None]
+        total, part = None if source is None else sizes.product(source), sizes.product(others)
+        if len(others) == len(dims):
+            self._equate(total, part)
+        elif len(others) == len(dims) - 1 and (
+            is_divided
+            or all(map(sizes.is_positive, others))
+            or (-1 in target and self._cancels(source, others))
+        ):
+            rest = sizes.quotient(total, part)
+            dims[dims.index(None)] = (
+                sizes.learn_quotient(total, part) if rest is None and self._learns else rest
+            )
         return tuple(dims)
+
+    def _cancels(self, source: Dims | None, sizes: Sequence[Dim]) -> bool:
+        """Whether both have the same sizes that may be 0, which onnxruntime leaves out of the division."""
+        doubtful = [
+            Counter(s for s in each if not self.sizes.is_positive(s)) for each in (source or (), sizes)
+        ]
+        return doubtful[0] == doubtful[1]
 
     def _reshaped(self, node: ir.Node, source: Dims | None, target: Dims, axis: int) -> Dim:
         """The size that an entry of a Reshape's target gives, if it cannot be -1."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from modeleditor import ModelError, from_ir
-from modeleditor.internal import SIMPLIFY_RULES, walk
+from modeleditor import ModelError
+from modeleditor.internal import SIMPLIFY_RULES, editable, walk
 
 from .._errors import Fail, InvalidArgument
 from .._graph.placement import is_context
@@ -22,7 +22,7 @@ def save_optimized(source: ir.Model, options: SessionOptions) -> None:
     if any(map(is_context, walk(source.graph))):
         raise InvalidArgument(f"a compiled model, with EPContext nodes, cannot be saved to {path}")
     try:
-        model = from_ir(source)
+        model = editable(source)
         if options.graph_optimization_level:
             model, _ = simplified(model, skip=disabled_passes(options).intersection(SIMPLIFY_RULES))
         model.save(path, external_data=options._config.get(_DATA_FILE) or None)

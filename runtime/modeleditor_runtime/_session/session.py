@@ -60,11 +60,11 @@ class InferenceSession:
         with no_fork:
             with self._span("model_loading_uri" if self._model_path else "model_loading_array"):
                 model = load_model(path_or_bytes, options)
-            if options.optimized_model_filepath:
-                save_optimized(model, options)
             with self._span("session_initialization"):
                 started = self._start(providers, provider_options)
                 self._open: Runner | None = Runner(model, started, options, self._model_path, writer)
+            if options.optimized_model_filepath:
+                save_optimized(model, options)
         self._runner.prepared.report(options)
 
     def _start(
