@@ -10,7 +10,7 @@ import numpy as np
 from ..choices import replaced
 from ..graphs.graph import Graph, rewrite
 from ..types import FLOAT32
-from .sized import Sized, open_input, sized, small_shape
+from .sized import Sized, joined, open_input, size_of, sized, small_shape
 
 _FAR = 2**63 - 1
 
@@ -140,13 +140,40 @@ def _compute(graph: Graph, x: Sized) -> Sized:
     return sized(graph, x.shape, "Abs", x.value)
 
 
-def _chain(graph: Graph, *steps: Callable[[Graph, Sized], Sized]) -> None:
+def _fitted(graph: Graph, x: Sized) -> Sized:
+    """Against another input, which broadcasts, multiplies, or lends a size to a Slice or a Reshape."""
+    case, form, axis = graph.case, graph.case.below(6), graph.case.below(x.rank)
+    if form < 2:
+        other = open_input(graph, [case.pick((1, 3) if size == 1 else (size, 1)) for size in x.shape])
+        shape = np.broadcast_shapes(x.shape, other.shape)
+        if form == 0:
+            return sized(graph, shape, "Add", *(x.value, other.value)[:: case.pick((1, -1))])
+        return sized(graph, shape, "Expand", x.value, graph.op("Shape", other.value))
+    if form == 2 and x.rank > 1:
+        other = open_input(graph, (x.shape[-1], case.between(1, 3)))
+        return sized(graph, (*x.shape[:-1], other.shape[1]), "MatMul", x.value, other.value)
+    if form == 3 or 0 in x.shape:
+        other, offset = open_input(graph, (case.below(5),)), case.pick((0, 1, 3))
+        bound = graph.op("Sub", size_of(graph, other, 0), [offset])
+        cut = (slice(other.shape[0] - offset), slice(other.shape[0] - offset, None))[is_start := case.flag()]
+        shape = replaced(x.shape, axis, len(range(x.shape[axis])[cut]))
+        return sized(graph, shape, "Slice", x.value, *((bound, [_FAR]) if is_start else ([0], bound)), [axis])
+    order = case.permutation(x.rank)
+    other = open_input(graph, [x.shape[axis] for axis in order]) if form == 4 else x
+    axes = list(range(x.rank)) if form == 4 else order
+    target = [-1 if at == axis and case.flag() else size_of(graph, other, at) for at in axes]
+    return sized(graph, [other.shape[at] for at in axes], "Reshape", x.value, joined(graph, target))
+
+
+def _chain(graph: Graph, *steps: Callable[[Graph, Sized], Sized]) -> list[Sized]:
     case = graph.case
-    x = open_input(graph, small_shape(graph, empty=True))
+    found = [x := open_input(graph, small_shape(graph, empty=True))]
     for _ in range(case.between(2, 4)):
         step = case.pick(steps)
         with case.details():
             x = (_unsqueeze if not x.rank else _flatten if x.rank > 5 else step)(graph, x)
+            found.append(x)
+    return found
 
 
 @rewrite("reshape-chain")
@@ -182,6 +209,36 @@ def mixed_moves(graph: Graph) -> None:
         _slice,
         _concat,
     )
+
+
+@rewrite("size-walk")
+def size_walk(graph: Graph) -> None:
+    """What a chain says of its sizes, which are equal only as far as its nodes force them to be."""
+    found = _chain(graph, _fitted, _fitted, _fitted, _slice, _concat, _reshape, _pad, _tile, _transpose)
+    sized(graph, found[-1].shape, "Abs", found[-1].value)
+    shapes = (graph.op("Shape", x.value) for x in found[::-1])
+    graph.declare_rank(graph.op("Concat", *shapes, axis=0), 1)
+
+
+@rewrite("reduced-axes")
+def reduced_axes(graph: Graph) -> None:
+    """An Unsqueeze is `keepdims` only if it restores the very axes, which it counts in its result."""
+    case, miss = graph.case, graph.near_miss("other-axes", "kept")
+    x = open_input(graph, small_shape(graph, 2, 4))
+    axes = case.axes(x.rank)
+    kind = case.pick(("ReduceSum", "ReduceMean", "ReduceMax", "ReduceL2"))
+    y = graph.op(
+        kind,
+        x.value,
+        axes=None if len(axes) == x.rank and case.flag() else axes,
+        keepdims=int(miss == "kept"),
+    )
+    restored = (
+        case.permutation(x.rank)[: len(axes)]
+        if miss
+        else [axis % x.rank - x.rank * case.below(2) for axis in axes]
+    )
+    graph.op(case.pick(("Neg", "Abs")), graph.op("Unsqueeze", y, axes=restored))
 
 
 @rewrite("squeeze-all", types=(FLOAT32,))

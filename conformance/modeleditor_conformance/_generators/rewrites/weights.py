@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from ..arrays import TAME
-from ..graphs.graph import Graph, Value, dims, rewrite
+from ..graphs.graph import FLOATS, Graph, Value, dims, rewrite
 from ..types import FLOAT16, FLOAT32, INT32, INT64
-from .sized import open_input, small_shape
+from .sized import joined, open_input, size_of, small_shape
 
 
 def _stored(graph: Graph, *shape: int) -> Value:
     """A weight that sometimes has a second reader, or is a default that the run overrides."""
     case, content = graph.case, graph.case.weights(shape, graph.dtype)
-    form = case.below(10)
-    if form == 8:
+    form = case.below(30)
+    if form == 28:
         case.features.add("overridden")
         return case.feed(content, graph.dtype, shape, np.ones_like(content))
     weight = case.constant(content)
-    if form == 9:
+    if form == 29:
         case.features.add("shared-weights")
         graph.op("Add", graph.input(shape), weight)
     return weight
@@ -31,7 +31,7 @@ def _layer(graph: Graph, x: Value) -> Value:
     case, (_, width, *spatial) = graph.case, dims(x)
     bias = _stored(graph, width) if case.flag() else None
     if not spatial and case.flag():
-        scales = {"alpha": case.pick((None, 0.5)), "beta": case.pick((None, 2.0, 0.0))}
+        scales = {"alpha": case.pick((None, 0.5)), "beta": case.pick((None, None, 2.0, 0.0))}
         return graph.op("Gemm", x, _stored(graph, width, width), bias, transB=case.below(2), **scales)
     if not spatial or case.one_in(5):
         return graph.op("MatMul", x, _stored(graph, dims(x)[-1], dims(x)[-1]))
@@ -55,7 +55,7 @@ def _batch_norm(graph: Graph, x: Value) -> Value:
 
 def _affine(graph: Graph, x: Value) -> Value:
     case, rank, width = graph.case, len(dims(x)), dims(x)[1]
-    kind = case.pick(("Mul", "Add", "BatchNormalization", "Sub", "Div"))
+    kind = case.pick(("Mul", "Add", "BatchNormalization", "Sub", "Div", "BatchNormalization"))
     if kind == "BatchNormalization":
         return _batch_norm(graph, x)
     channels = (width, *[1] * (rank - 2))
@@ -72,12 +72,12 @@ def affine(graph: Graph) -> None:
     """Scales and shifts on either side of a layer. A shift before one does not reach its padding."""
     case = graph.case
     x = graph.input((case.pick((2, 4, 3)),) * case.between(2, 4), TAME)
-    for part in case.pick(("la", "laa", "al", "aa", "ala", "aal", "lal", "laaa")):
+    for part in case.pick(("la", "laa", "la", "al", "aa", "laa", "ala", "aal", "lal", "laaa")):
         with case.details():
             x = (_layer if part == "l" else _affine)(graph, x)
 
 
-@rewrite("gemm", since=11, types=(FLOAT32, FLOAT32, FLOAT32, FLOAT16, INT32, INT64))
+@rewrite("gemm", since=11, types=(*FLOATS, INT32, INT64))
 def gemm(graph: Graph) -> None:
     """MatMul and Add are a Gemm only on matrices, and if the sum is no larger than the product."""
     case, miss = graph.case, graph.near_miss("vector", "batched", "one-row", "one-column", "higher-rank")
@@ -88,17 +88,47 @@ def gemm(graph: Graph) -> None:
         shapes[case.below(2)] = (side,) if miss == "vector" else (case.pick((1, side)), side, side)
 
     def factor(shape: tuple[int, ...], is_stored: bool) -> Value:
-        is_flipped = len(shape) == 2 and case.one_in(3)
+        is_flipped = len(shape) == 2 and case.one_in(4)
         shape = shape[::-1] if is_flipped else shape
         value = _stored(graph, *shape) if is_stored else open_input(graph, shape).value
         return graph.op("Transpose", value, perm=case.pick((None, [1, 0]))) if is_flipped else value
 
     y = graph.op("MatMul", factor(shapes[0], case.one_in(5)), factor(shapes[1], not case.one_in(4)))
     for _ in range(case.between(1, 2)):
-        shape = case.pick(((side,), (), (side, side), (side, 1), (1, side)))
+        shape = case.pick(((side,), (), (side,), (side, side), (side, 1), (1, side)))
         shape = (1, 1, *shape) if miss == "higher-rank" else shape
         other = open_input(graph, shape).value if case.one_in(4) else _stored(graph, *shape)
-        y = graph.either_order(case.pick(("Add", "Add", "Sub", "Mul")), y, other)
+        y = graph.either_order(case.pick(("Add", "Add", "Add", "Add", "Sub", "Mul")), y, other)
+
+
+@rewrite("projection")
+def projection(graph: Graph) -> None:
+    """A linear layer between views, then a scale. That passes a product's one factor, and no Relu."""
+    case, miss = graph.case, graph.near_miss("activation", "squared", "vector-scale", "row-bias", "fed-bias")
+    batch, width = case.pick((2, 1, 3, 0)), case.pick((2, 4))
+    x = open_input(graph, (batch, width, 2, width // 2))
+    y = graph.op(
+        "Reshape",
+        x.value,
+        joined(graph, [size_of(graph, x, 0), width, width]) if case.flag() else [0, width, width],
+    )
+    y = graph.op("MatMul", y, _stored(graph, width, width))
+    if not case.one_in(4):
+        bias = (
+            graph.input((width,))
+            if miss == "fed-bias"
+            else _stored(graph, width, *[1] * (miss == "row-bias"))
+        )
+        y = graph.either_order("Add", y, bias)
+    y = graph.op("Relu", y) if miss == "activation" else y
+    y = graph.op("Reshape", y, [0, 1, width, width]) if case.flag() else graph.op("Unsqueeze", y, axes=[1])
+    y = graph.op("Transpose", y, perm=[0, 1, 3, 2]) if case.flag() else y
+    if miss == "squared" or case.flag():
+        y = graph.op("MatMul", y, y if miss == "squared" else graph.input((width, width)))
+    scale = _stored(graph, width) if miss == "vector-scale" else graph.number(case.pick((0.5, -3)))
+    graph.declare_rank(
+        graph.either_order("Mul", y, scale) if miss or case.flag() else graph.op("Div", y, scale), 4
+    )
 
 
 @rewrite("half-range", since=14, types=(FLOAT16,))
@@ -141,19 +171,29 @@ def padded_window(graph: Graph) -> None:
         case.uniform((1, 2, case.between(3, 6), case.between(3, 6)), -3, case.pick((-1, 3)), FLOAT32)
     )
     before, after = ([case.pick((1, 0, 2)) for _ in range(2)] for _ in range(2))
-    mode = case.pick((None, None, None, "reflect"))
-    value = None if mode else case.pick((None, 0.0, None, -np.inf, 1.0))
+    mode = case.pick((*[None] * 6, "reflect"))
+    value = None if mode else case.pick((None, 0.0, None, -np.inf, None, 0.0, 1.0))
     kind = (
         "MaxPool"
         if value == -np.inf
-        else case.pick(("Conv", "AveragePool", "MaxPool", "ConvTranspose", "LpPool"))
+        else case.pick((*("Conv", "AveragePool", "MaxPool") * 2, "ConvTranspose", "LpPool"))
     )
+    x = graph.op(case.pick(("Relu", "LeakyRelu")), x) if case.one_in(3) else x
     fill = None if value is None else graph.number(value)
     if case.opset >= 18 and case.flag():
         y = graph.op("Pad", x, before + after, fill, case.pick(([2, 3], [-1, -2], [3, 2])), mode=mode)
     else:
         y = graph.op("Pad", x, [0, 0, *before, 0, 0, *after], fill, mode=mode)
-    own: Any = case.pick(({}, {"pads": [1, 0, 0, 1]}, {"auto_pad": "VALID"}, {"auto_pad": "SAME_LOWER"}))
+    own: Any = case.pick(
+        (
+            {},
+            {"pads": [1, 0, 0, 1]},
+            {},
+            {"pads": [0, 1, 1, 1]},
+            {"auto_pad": "VALID"},
+            {"auto_pad": "SAME_LOWER"},
+        )
+    )
     geometry: dict[str, Any] = {
         "kernel_shape": [case.between(2, 3)] * 2,
         "strides": [case.between(1, 2)] * 2,
@@ -163,7 +203,7 @@ def padded_window(graph: Graph) -> None:
         graph.op(kind, y, graph.weight(2, 2, *geometry["kernel_shape"]), **geometry)
         return
     if kind != "LpPool" and not own:
-        geometry["ceil_mode"] = case.below(2)
+        geometry["ceil_mode"] = int(case.one_in(3))
     if kind == "AveragePool":
         geometry["count_include_pad"] = case.below(2)
     graph.op(kind, y, outputs=2 if kind == "MaxPool" and case.one_in(3) else None, **geometry)
