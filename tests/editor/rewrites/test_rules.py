@@ -116,7 +116,9 @@ def feeds(model):
         }
         yield feed
     if feed["x"].dtype == f32:
-        feed["x"].flat[[0, 1, -1]] = -0.0, np.inf, np.nan
+        # ONNX does not define a pool's maximum of NaN, and onnxruntime's depends on where the NaN lies.
+        has_maximum = any(node.op_type == "MaxPool" for node in model.nodes)
+        feed["x"].flat[[0, 1, -1]] = -0.0, np.inf, 0 if has_maximum else np.nan
         yield feed
 
 
