@@ -182,7 +182,7 @@ class Builder:
     def _signature(self, domain: str, op_type: str) -> Signature | None:
         model = self.state.model
         if domain not in model.opset_imports:
-            self.state.journal.put(model.opset_imports, domain, default_version(op_type, domain))
+            self.state.import_domain(domain, default_version(op_type, domain))
         version = model.opset_imports[domain]
         signature = find_signature(op_type, domain, version)
         if signature is None or signature.deprecated:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import FIXED, QUANTIZATION, node_label, sources, subgraphs
-from modeleditor._graph.schemas import ir_version_for_type
+from modeleditor._graph.schemas import ir_version_for, ir_version_for_tensor, ir_version_for_value
 from modeleditor._graph.specs import Spec, ir_shape, ir_type, spec_of
 
 _Item = TypeVar("_Item")
@@ -264,7 +264,7 @@ class State:
 
     def add_input(self, value: ir.Value, graph: ir.Graph, index: int | None = None) -> None:
         self.journal.insert(graph.inputs, len(graph.inputs) if index is None else index, value)
-        self.require_ir_version(ir_version_for_type(value.dtype))
+        self.require_ir_version(ir_version_for_value(value))
         self._index_source(value)
 
     def remove_input(self, value: ir.Value) -> None:
@@ -275,7 +275,8 @@ class State:
             self._forget(value)
 
     def add_initializer(self, value: ir.Value, graph: ir.Graph) -> None:
-        self.require_ir_version(max(4, ir_version_for_type(value.dtype)))
+        assert value.const_value is not None
+        self.require_ir_version(max(4, ir_version_for_tensor(value.const_value)))
         self.journal.put(graph.initializers, value.name, value)
         self._index_source(value)
         self._rank_weight(value)
@@ -287,6 +288,11 @@ class State:
         self.journal.delete(graph.initializers, value.name)
         if not value.is_graph_input():
             self._forget(value)
+
+    def import_domain(self, domain: str, version: int) -> None:
+        if domain not in self.model.opset_imports:
+            self.journal.put(self.model.opset_imports, domain, version)
+            self.require_ir_version(ir_version_for(version, domain))
 
     def require_ir_version(self, version: int) -> None:
         if self.model.ir_version >= version:
@@ -360,7 +366,7 @@ class State:
     def set_spec(self, value: ir.Value, spec: Spec) -> None:
         self.journal.set(value, "type", ir_type(spec.kind))
         self.journal.set(value, "shape", ir_shape(spec.dims))
-        self.require_ir_version(ir_version_for_type(value.dtype))
+        self.require_ir_version(ir_version_for_value(value))
         if value in self.declared:
             self.journal.put(self.declared, value, None)
 

@@ -243,7 +243,10 @@ class Editable:
         return Value(self._builder, self._state.graph.outputs[position])
 
     def convert_opset(self, version: int, domain: str = "") -> None:
-        """Move to a newer or older opset. A node that cannot keep its meaning there is an error."""
+        """Move to a newer or older opset. A node that cannot keep its meaning there is an error.
+
+        An older one also lowers the IR version as far as the model allows.
+        """
         with self._builder.editing() as changes:
             conversion.convert_opset(self._builder, changes, "" if domain == "ai.onnx" else domain, version)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import numbers
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -12,9 +13,11 @@ from onnx.defs import OpSchema
 
 from modeleditor._errors import ModelError
 from modeleditor._graph.contrib import contrib_schemas
+from modeleditor._graph.storage import SparseTensor
 
 DEFAULT_OPSET = 23
 _IR_VERSIONS_OF_TYPES = {
+    "BFLOAT16": 4,
     **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), 9),
     "UINT4": 10,
     "INT4": 10,
@@ -62,13 +65,20 @@ def default_version(op_type: str, domain: str) -> int:
     return min(usable_versions(op_type, domain) or [preferred], key=lambda v: abs(v - preferred))
 
 
-def ir_version_for_type(dtype: ir.DataType | None) -> int:
-    return _IR_VERSIONS_OF_TYPES.get(dtype.name if dtype else "", 0)
+def ir_version_for_value(value: ir.Value) -> int:
+    container = 8 if isinstance(value.type, ir.OptionalType | ir.SparseTensorType) else 0
+    return max(container, _IR_VERSIONS_OF_TYPES.get(value.dtype.name if value.dtype else "", 0))
 
 
-def ir_version_for(opset: int) -> int:
+def ir_version_for_tensor(tensor: ir.TensorProtocol) -> int:
+    return max(6 if isinstance(tensor, SparseTensor) else 0, _IR_VERSIONS_OF_TYPES.get(tensor.dtype.name, 0))
+
+
+def ir_version_for(opset: int, domain: str = "") -> int:
     """The oldest IR version with this opset: runtimes refuse versions newer than they know."""
-    return min((row[1] for row in onnx.helper.VERSION_TABLE if row[2] >= opset), default=onnx.IR_VERSION)
+    column = {"": 2, "ai.onnx.ml": 3}.get(domain)
+    rows: list[Any] = onnx.helper.VERSION_TABLE
+    return min((row[1] for row in rows if column is None or row[column] >= opset), default=onnx.IR_VERSION)
 
 
 @dataclasses.dataclass(frozen=True)

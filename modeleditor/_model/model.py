@@ -21,6 +21,7 @@ from modeleditor._building.read_only import ListView, MappingView, ReadOnlyError
 from modeleditor._building.state import State, require_text
 from modeleditor._editing import extraction, interface, merging
 from modeleditor._editing.methods import Editable
+from modeleditor._editing.opsets.ir_versions import set_ir_version
 from modeleditor._editing.sizes.methods import Resizable
 from modeleditor._errors import ModelError
 from modeleditor._files import interchange
@@ -161,6 +162,16 @@ class Model(Resizable, Editable):
         return MappingView(self._state.model.opset_imports, advice)
 
     @property
+    def ir_version(self) -> int:
+        """The version of the file format. It rises with any edit that needs a newer one."""
+        return self._state.model.ir_version
+
+    @ir_version.setter
+    def ir_version(self, version: int) -> None:
+        with self._state.journal:
+            set_ir_version(self._state, version)
+
+    @property
     def inputs(self) -> list[Value]:
         return self._listed(fed_inputs(self._state.graph), "inputs")
 
@@ -198,7 +209,7 @@ class Model(Resizable, Editable):
                 raise ModelError(
                     f"The model imports {name or 'ai.onnx'} at version {imports[name]}; see convert_opset()"
                 )
-            self._state.journal.put(imports, name, require_version(name, version))
+            self._state.import_domain(name, require_version(name, version))
         return Domain(self._builder, name)
 
     def input(self, name: str, dtype: Any, shape: ShapeLike = None, *, default: Any = None) -> Value:

@@ -1,54 +1,79 @@
-"""Moving a model to another opset, node by node and in place.
+"""Moving a model to another opset, in place.
 
 The whole model is never one protobuf, so size is no limit, and values and nodes keep their handles.
 """
 
 from __future__ import annotations
 
+import bisect
+import contextlib
+
 import onnx_ir as ir
 
 from modeleditor._building.building import Builder
-from modeleditor._building.handles import Value
-from modeleditor._building.literals import make_attribute
 from modeleditor._building.propagation import Propagation
-from modeleditor._editing import grafting, wiring
-from modeleditor._editing.opsets.changes import DOWN, UP, count_axes_from_the_front
-from modeleditor._editing.opsets.definitions import DEFINITIONS
-from modeleditor._editing.opsets.node_draft import NodeDraft, require
+from modeleditor._building.state import State
+from modeleditor._editing import wiring
+from modeleditor._editing.opsets import ir_versions
+from modeleditor._editing.opsets.node_draft import Conversion
+from modeleditor._editing.opsets.spelling import spell_out
+from modeleditor._editing.opsets.stepping import OLDEST_OPSET, is_affected, step_nodes
 from modeleditor._errors import ModelError
-from modeleditor._graph.graphs import node_label, root_graphs, walk
-from modeleditor._graph.schemas import (
-    find_schema,
-    find_signature,
-    ir_version_for,
-    latest_version,
-    require_version,
-)
-from modeleditor._inference.bodies import default_attributes, schema_function
+from modeleditor._graph.graphs import FIXED, QUANTIZATION, all_values, is_used, node_label, root_graphs, walk
+from modeleditor._graph.schemas import ir_version_for, latest_version, require_version
 from modeleditor._inference.checking import check
 from modeleditor._inference.engine import NodeError
-from modeleditor._inference.validation import missing_operator
 
-OLDEST_OPSET = 7  # before it, broadcasting and many attributes followed other rules
+_MAX_KINDS_LISTED = 10
 
 
-class _Invalid(Exception):
-    """Rolls back a conversion whose result ONNX's checker refuses."""
+class _Refused(Exception):
+    """Rolls back a conversion, and says why."""
+
+
+class _Invalid(_Refused):
+    """ONNX's checker refuses the result."""
 
 
 def convert_opset(builder: Builder, changes: Propagation, domain: str, target: int) -> None:
-    """Convert, unless that turns a valid model into one that ONNX's checker refuses."""
-    state = builder.state
-    source = state.model.opset_imports.get(domain, target)
+    model, target = builder.state.model, require_version(domain, target)
+    source = model.opset_imports.get(domain, target)
+    if source != target and latest_version(domain) is None:
+        raise ModelError(f"The versions of {domain!r} are not ONNX's, so they cannot be converted")
+    changes.settle()  # each attempt has a queue of its own, which goes with it if it fails
     try:
-        with state.journal:
-            _convert_model(builder, changes, domain, target)
+        _convert_validly(builder, domain, source, target)
+    except _Refused as refused:
+        advice = ""
+        if target < source:
+            candidates = range(max(target + 1, 1 if domain else OLDEST_OPSET), source)
+            index = bisect.bisect(
+                candidates, False, key=lambda other: _reaches(builder, domain, source, other)
+            )
+            advice = f"\nThe lowest opset that this model reaches is {[*candidates, source][index]}."
+        raise ModelError(f"Cannot convert from opset {source} to {target}: {refused}{advice}") from None
+
+
+def _reaches(builder: Builder, domain: str, source: int, target: int) -> bool:
+    reached = False
+    with contextlib.suppress(_Refused), builder.state.journal:
+        _convert_validly(builder, domain, source, target)
+        reached = True
+        raise _Refused  # to undo it
+    return reached
+
+
+def _convert_validly(builder: Builder, domain: str, source: int, target: int) -> None:
+    """Convert, unless that turns a valid model into one that ONNX's checker refuses."""
+    try:
+        with builder.state.journal:
+            _convert(Conversion(builder, Propagation(builder.state), domain, source, target))
             if source != target and (fault := _fault(builder)):
                 raise _Invalid(fault)
-    except _Invalid as invalid:
+    except _Invalid:
         if not _fault(builder):
-            raise ModelError(f"Cannot convert from opset {source} to {target}: {invalid}") from None
-        _convert_model(builder, changes, domain, target)
+            raise
+        _convert(Conversion(builder, Propagation(builder.state), domain, source, target))
 
 
 def _fault(builder: Builder) -> str | None:
@@ -61,142 +86,66 @@ def _fault(builder: Builder) -> str | None:
     return None
 
 
-def _convert_model(builder: Builder, changes: Propagation, domain: str, target: int) -> None:
-    state = builder.state
-    model, target = state.model, require_version(domain, target)
-    source = model.opset_imports.get(domain, target)
-    if source != target and latest_version(domain) is None:
-        raise ModelError(f"The versions of {domain!r} are not ONNX's, so they cannot be converted")
-
-    def affected(node: ir.Node) -> bool:
-        return node.domain == domain and _since(node.op_type, domain, source) != _since(
-            node.op_type, domain, target
-        )
-
-    if any(affected(node) for function in model.functions.values() for node in walk(function)):
-        grafting.inline_functions(builder, changes)
+def _convert(conversion: Conversion) -> None:
+    builder, changes, domain = conversion.builder, conversion.changes, conversion.domain
+    state, model = builder.state, builder.state.model
+    is_older = conversion.target < conversion.source
     try:
-        if target < source:
-            _expand_missing(builder, changes, domain, source, target)
+        if any(is_affected(conversion, node) for body in model.functions.values() for node in walk(body)):
+            ir_versions.inline_functions(builder, changes)
+        unread = {value.name for value in all_values(model.graph) if not is_used(value)}
+        if is_older:
+            spell_out(conversion)
         for graph in root_graphs(model):
             if domain in graph.opset_imports or graph is model.graph:
-                state.journal.put(graph.opset_imports, domain, target)
-        if not domain and target > source:
-            state.require_ir_version(ir_version_for(target))
-        for node in list(filter(affected, walk(state.arrange().graph))):
-            try:
-                with builder.setting(graph=node.graph):
-                    _convert(builder, changes, node, source, target)
-            except ModelError as error:
-                raise NodeError(f"{node_label(node)}: {error}") from None
+                state.journal.put(graph.opset_imports, domain, conversion.target)
+        if conversion.target > conversion.source:
+            state.require_ir_version(ir_version_for(conversion.target, domain))
+        step_nodes(conversion)
+        if is_older:
+            _remove_leftovers(state, unread)
+        if refusals := _listed_refusals(conversion):
+            raise _Refused(refusals)
         changes.settle()
+        state.keep_names_apart()
+        if is_older and not builder.is_in_body:
+            ir_versions.lower_ir_version(builder, changes)
     except NodeError as error:
-        raise ModelError(f"Cannot convert from opset {source} to {target}: {error}") from None
+        raise _Refused(error) from None
 
 
-def _since(op_type: str, domain: str, version: int) -> int | None:
-    signature = find_signature(op_type, domain, version)
-    return None if signature is None else signature.schema.since_version
+def _remove_leftovers(state: State, unread: set[str | None]) -> None:
+    """Remove what has lost its last reader, such as the nodes that computed what is now an attribute."""
+    annotations = (value.meta[QUANTIZATION] for value in state.annotated if state.is_live(value))
+    kept = unread | {name for annotation in annotations for name in annotation.values()}
+
+    def is_leftover(value: ir.Value) -> bool:
+        return not is_used(value) and value.name not in kept
+
+    for node in reversed(list(walk(state.arrange().graph))):
+        if node in state.ranks and all(is_leftover(value) for value in node.outputs if value.name):
+            state.remove_node(node)
+    for graph in (state.graph, *state.parents):
+        for weight in list(filter(is_leftover, graph.initializers.values())):
+            if not weight.is_graph_input() or FIXED in weight.meta:
+                wiring.remove_source(state, weight)
 
 
-def _expand_missing(builder: Builder, changes: Propagation, domain: str, source: int, target: int) -> None:
-    """An operator that the older opset lacks gives way to its definition in terms of others."""
-    state = builder.state
-    seen: set[ir.Node] = set()
-    while nodes := [node for node in walk(state.arrange().graph) if node not in seen]:
-        seen.update(nodes)
-        for node in nodes:
-            there = find_signature(node.op_type, node.domain, target)
-            schema = find_schema(node.op_type, node.domain, source)
-            missing = node.domain == domain and schema is not None and (there is None or there.deprecated)
-            if missing and node in state.ranks:
-                try:
-                    _expand(builder, changes, node, source)
-                except ModelError as error:
-                    raise NodeError(f"{node_label(node)}: {error}") from None
-
-
-def _expand(builder: Builder, changes: Propagation, node: ir.Node, opset: int) -> None:
-    if node.op_type in DEFINITIONS:
-        with builder.setting(graph=node.graph, prefix=f"{node.name or node.op_type}/"):
-            results = DEFINITIONS[node.op_type](NodeDraft.of(builder, node))
-        grafting.substitute(builder, changes, node, [value._ir for value in results])
-        changes.settle()
-    elif (function := schema_function(node, opset)) is not None:
-        grafting.inline(builder, changes, node, function)
-
-
-def _convert(builder: Builder, changes: Propagation, node: ir.Node, source: int, target: int) -> None:
-    require(
-        node.domain or min(source, target) >= OLDEST_OPSET, f"opsets before {OLDEST_OPSET} are not supported"
-    )
-    draft = NodeDraft.of(builder, node)
-    step = 1 if target > source else -1
-    for version in range(source, target, step):
-        op_type, newer = draft.op_type, max(version, version + step)
-        if _since(op_type, node.domain, version) == _since(op_type, node.domain, version + step):
-            continue
-        for change in (UP if step > 0 else DOWN).get((op_type, newer), ()):
-            change(draft)
-        if step < 0 and newer == 11:
-            count_axes_from_the_front(draft)
-        _drop_withdrawn_attributes(draft, op_type, version, version + step)
-    signature = find_signature(draft.op_type, node.domain, target)
-    if signature is None or signature.deprecated:
-        raise ModelError(missing_operator(draft.op_type, node.domain, target))
-    while draft.inputs and draft.inputs[-1] is None and len(draft.inputs) > signature.min_inputs:
-        draft.inputs.pop()
-    attributes = [
-        node.attributes[name]
-        if name in node.attributes and node.attributes[name].value is content
-        else make_attribute(name, content, signature.attribute_types.get(name))
-        for name, content in draft.attributes.items()
-    ]
-    operands = [None if item is None else builder.operand(item) for item in draft.inputs]
-    surplus = len(node.outputs) > signature.max_outputs or (
-        node.op_type == "Dropout" and not draft.uses_output(1)
-    )
-    if draft.finish is None and not (surplus and len(node.outputs) > 1):
-        _rewrite(builder, changes, node, draft.op_type, operands, attributes)
-        return
-    require(not draft.uses_output(1), "it has fewer outputs there")
-    made = builder.add(node.domain, draft.op_type, operands, attributes, 1)
-    result = Value(builder, made.outputs[0])
-    grafting.substitute(builder, changes, node, [(draft.finish(result) if draft.finish else result)._ir])
-    if node.name and node.name not in builder.state.nodes.items:
-        wiring.rename_node(builder.state, made, node.name)
-
-
-def _drop_withdrawn_attributes(draft: NodeDraft, op_type: str, before: int, after: int) -> None:
-    old = find_signature(op_type, draft.node.domain, before)
-    new = find_signature(draft.op_type, draft.node.domain, after)
-    if old is None or new is None:
-        return
-    for name in draft.attributes.keys() & (old.attribute_types.keys() - new.attribute_types.keys()):
-        default = getattr(default_attributes(old.schema).get(name), "value", None)
-        content = draft.attributes.pop(name)
-        neutral = content == default or (name == "dilations" and set(content) <= {1})
-        require(neutral, f"opset {after} has no {name}={content!r}")
-
-
-def _rewrite(
-    builder: Builder,
-    changes: Propagation,
-    node: ir.Node,
-    op_type: str,
-    inputs: list[ir.Value | None],
-    attributes: list[ir.Attr],
-) -> None:
-    state = builder.state
-    state.journal.set(node, "op_type", op_type)
-    for index in range(max(len(inputs), len(node.inputs))):
-        value = inputs[index] if index < len(inputs) else None
-        if index >= len(node.inputs) or node.inputs[index] is not value:
-            state.set_input(node, index, value)
-    state.journal.record(node.resize_inputs, len(node.inputs))
-    node.resize_inputs(len(inputs))
-    for name in list(node.attributes):
-        state.journal.delete_in_order(node.attributes, name)
-    for attribute in attributes:
-        state.journal.put(node.attributes, attribute.name, attribute)
-    changes.mark(node, stale=False)
+def _listed_refusals(conversion: Conversion) -> str:
+    """The first of the user's nodes of each operator, with its reason and the number of the others."""
+    kinds: dict[str, dict[ir.Node, str]] = {}
+    for node, reason in conversion.refusals.items():
+        if node in conversion.builder.state.ranks:
+            origin = conversion.origins.get(node, node)
+            reason = reason.removeprefix(node_label(node))
+            reason = reason if reason.startswith(" with inputs") else f": {reason}"
+            detour = "" if node.op_type == origin.op_type else f": spelling it out takes {node.op_type}"
+            kinds.setdefault(origin.op_type, {}).setdefault(origin, node_label(origin) + detour + reason)
+    total = sum(map(len, kinds.values()))
+    if total <= 1:
+        return "".join(reason for nodes in kinds.values() for reason in nodes.values())
+    ranked = sorted(kinds.items(), key=lambda item: -len(item[1]))
+    lines = [f"  {len(nodes)} {name}, such as {next(iter(nodes.values()))}" for name, nodes in ranked]
+    if rest := [f"{len(nodes)} {name}" for name, nodes in ranked[_MAX_KINDS_LISTED:]]:
+        lines[_MAX_KINDS_LISTED:] = [f"  {', '.join(rest)}"]
+    return "\n".join([f"{total} nodes cannot be expressed there:", *lines])

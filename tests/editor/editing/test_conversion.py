@@ -75,14 +75,13 @@ def test_group_normalization_gets_a_scale_for_each_channel(run):
 @pytest.mark.parametrize(
     ("target", "message", "build"),
     [
-        (12, "'axes' would have to be a constant", lambda op, x: op.ReduceSum(x, op.NonZero(x)[0, :1])),
-        (18, "mode='wrap' needs opset 19", lambda op, x: op.Pad(x, [1] * 8, mode="wrap")),
-        (13, "Trilu is not in.*needs opset 14", lambda op, x: op.Trilu(x)),
-        (11, "no select_last_index=1", lambda op, x: op.ArgMax(x, select_last_index=1)),
-        (13, "cannot be int8", lambda op, x: x.astype(np.int8) + 1),
-        (17, "no fixed size", lambda op, x: op.Split(x, outputs=2)[0]),
-        (11, "further outputs", lambda op, x: op.Dropout(x, outputs=2)[1]),
-        (12, "each position of an axis", lambda op, x: op.QuantizeLinear(x, ONES)),
+        (12, "fixed size for axis 0", lambda op, x: op.ReduceSum(x, op.NonZero(x)[0])),
+        (9, "'k' would have to be a constant", lambda op, x: op.TopK(x, op.Shape(x)[:1])[0]),
+        (15, "half_pixel coordinates need opset 16", lambda op, x: op.RoiAlign(x, BOXES, [1])),
+        (13, "DeformConv is not in.*needs opset 19", lambda op, x: op.DeformConv(x, X, x)),
+        (17, "no antialias=1", lambda op, x: op.Resize(x, scales=[1, 1, 0.5, 1], mode="linear", antialias=1)),
+        (11, "no float holds every int64", lambda op, x: op.Pow(x.astype(np.int64), x)),
+        (11, "training mode", lambda op, x: op.Dropout(x, 0.5, True)),
         (10, "branches", lambda op, x: op.If(True, then_branch=lambda: x, else_branch=lambda: x[:, 1:])),
         (6, "before 7", lambda op, x: x + 1),
         (99, "must be from 1", lambda op, x: x + 1),
@@ -127,9 +126,28 @@ def test_softmax_of_a_free_size_may_be_empty_at_opset_13(run, shape):
     assert_allclose(run(model, x=x)[0], expected, strict=True)
 
 
-def test_a_window_in_the_padding_needs_opset_22(refuses):
+def test_a_window_in_the_padding_is_cut_off_below_opset_22(run):
     model = built(22, lambda op, x: op.MaxPool(x, kernel_shape=[1, 1], strides=[2, 2], ceil_mode=1))
-    refuses(model, "window in the padding", lambda: model.convert_opset(21))
+    model.convert_opset(21)
+    assert model.outputs[0].shape == ("n", 4, 2, 2)
+    assert_allclose(run(model, x=X)[0], X[..., ::2, ::2], strict=True)
+
+
+def test_refusals_are_counted_by_kind_and_name_the_lowest_opset(refuses):
+    def build(op, x):
+        for name in ("first", "second"):
+            x = op.RoiAlign(x, BOXES, [0], name=name)
+        return op.Dropout(x, 0.5, True, name="noise")
+
+    model = built(21, build)
+    lines = [
+        "3 nodes",
+        "  2 RoiAlign, such as RoiAlign node 'first'",
+        "  1 Dropout.*'noise'",
+        ".*reaches is 16",
+    ]
+    refuses(model, ".*\n".join(lines), lambda: model.convert_opset(11))
+    model.convert_opset(16)
 
 
 def test_negative_indices_are_spelled_out_below_opset_11():
