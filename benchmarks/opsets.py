@@ -1,4 +1,4 @@
-"""How many real exports reach an older opset with the same outputs in onnxruntime, beside ONNX's converter."""
+"""How many real exports reach an older opset and give the same outputs, beside ONNX's converter."""
 
 import itertools
 import time

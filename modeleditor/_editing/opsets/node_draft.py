@@ -118,6 +118,10 @@ class NodeDraft:
         outputs = [bool(value.name) for value in self.node.outputs]
         return self.op(self.op_type, *self.inputs, outputs=outputs, **{**self.attributes, **attributes})
 
+    def rebuilt_outputs(self, **attributes: Any) -> tuple[Any, ...]:
+        results = self.rebuilt(**attributes)
+        return results if isinstance(results, tuple) else (results,)
+
     def shape_of(self, value: Value) -> Value:
         known, key = self.conversion.shapes, (value, self.conversion.builder.graph)
         if key not in known or not self.conversion.builder.state.is_live(known[key]._ir):

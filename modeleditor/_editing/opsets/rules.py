@@ -15,7 +15,8 @@ import numpy as np
 from modeleditor._editing.opsets.node_draft import NodeDraft, known_dtype, require
 
 Step = Callable[[NodeDraft], None]
-Spelling = Callable[[NodeDraft], Any]  # gives the node's output or outputs, or None if the node can stay
+# Gives the node's output, its outputs or a function to inline; or None if the node can stay.
+Spelling = Callable[[NodeDraft], Any]
 _Steps = dict[tuple[str, int], list[Step]]  # each list in running order
 UP: _Steps = {}  # by the version that the step arrives at
 DOWN: _Steps = {}  # by the version that the step leaves

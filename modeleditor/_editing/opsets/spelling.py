@@ -15,16 +15,15 @@ from modeleditor._editing.opsets.families import element_types
 from modeleditor._editing.opsets.node_draft import Conversion, NodeDraft
 from modeleditor._editing.opsets.rules import SPELLINGS
 from modeleditor._errors import ModelError
-from modeleditor._graph.graphs import fed_inputs, walk
+from modeleditor._graph.graphs import walk
 from modeleditor._graph.schemas import find_signature
 from modeleditor._inference.bodies import schema_function
 
 
 def spell_out(conversion: Conversion) -> None:
     state = conversion.builder.state
-    # A size is built in only where no input can change it, or where the opset could not compute with it.
-    inputs = fed_inputs(state.graph)
-    reads_sizes = conversion.target < 11 or all(v.shape is not None and v.shape.is_static() for v in inputs)
+    # So that sizes can still be changed, they are built in only where the opset can hardly compute with them.
+    reads_sizes = conversion.target < 11
     pending = list(walk(state.arrange().graph))[::-1]
     while pending:
         node = pending.pop()

@@ -90,10 +90,9 @@ def _batch_first(draft: NodeDraft) -> list[Value | None] | None:
     for index in (0, 5, 6):  # the sequence and the initial states
         if draft.input(index) is not None:
             draft.inputs[index] = draft.op("Transpose", draft.inputs[index], perm=[1, 0, 2])
-    results = draft.rebuilt(layout=None)
     return [
         None if result is None else draft.op("Transpose", result, perm=[1, 0, 2] if index else [2, 0, 1, 3])
-        for index, result in enumerate(results if isinstance(results, tuple) else [results])
+        for index, result in enumerate(draft.rebuilt_outputs(layout=None))
     ]
 
 

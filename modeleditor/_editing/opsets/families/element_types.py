@@ -85,8 +85,7 @@ def in_a_wider_type(draft: NodeDraft) -> list[Any] | None:
     for index, value in enumerate(draft.inputs):
         if value is not None and here.input(index).variable in wider:
             draft.inputs[index] = value.astype(wider[here.input(index).variable])
-    results = draft.rebuilt()
-    pairs = zip(results if isinstance(results, tuple) else [results], draft.node.outputs, strict=True)
+    pairs = zip(draft.rebuilt_outputs(), draft.node.outputs, strict=True)
     return [
         new if new is None or old.dtype is None else _cast_back(draft, new, old.dtype.numpy())
         for new, old in pairs

@@ -110,11 +110,12 @@ def _triangle(draft: NodeDraft) -> Value:
 
 
 def _with_batch_positions(draft: NodeDraft, indices: Value, count: int) -> Value:
-    """Rows of coordinates, led by their own positions along the first axes."""
+    """Rows of coordinates, led by their positions along the first axes of the data."""
     rank, indices = len(known_shape(indices)), cast(indices, np.int64)
     column = draft.op("Concat", sliced(draft, draft.shape_of(indices), 0, 0, rank - 1), [1], axis=0)
     leading = [
-        draft.op("Expand", positions(draft, indices, axis, rank - 1 - axis), column) for axis in range(count)
+        draft.op("Expand", positions(draft, draft.inputs[0], axis, rank - 1 - axis), column)
+        for axis in range(count)
     ]
     return draft.op("Concat", *leading, indices, axis=-1)
 

@@ -1,4 +1,4 @@
-"""Pad."""
+"""Pad and CenterCropPad."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from modeleditor._building.handles import Value
+from modeleditor._editing.opsets.families.shapes import END
 from modeleditor._editing.opsets.node_draft import NodeDraft, cast, require
 from modeleditor._editing.opsets.rules import attributes_became_inputs, spelled_below
 
@@ -60,3 +61,18 @@ def _pads_of_some_axes(draft: NodeDraft) -> Value | None:
     draft.inputs[1] = on_every_axis(draft, draft.inputs[1], axes, np.zeros(2 * draft.rank, np.int64), runs=2)
     del draft.inputs[3]
     return draft.rebuilt()
+
+
+@spelled_below(18, "CenterCropPad")
+def _crop_or_pad(draft: NodeDraft) -> Value:
+    """Unlike ONNX's body this ends in a Slice to the wanted sizes, where a change of size can find them."""
+    x, wanted = draft.inputs[0], cast(draft.inputs[1], np.int64)
+    axes = [axis % draft.rank for axis in draft.attributes.get("axes", range(draft.rank))]
+    surplus = draft.size_of(x, axes) - wanted
+    start = draft.op("Max", draft.op("Div", surplus, 2), 0)
+    missing = draft.op("Max", -surplus, 0)
+    before = draft.op("Div", missing, 2)
+    pads = draft.op("Concat", before, missing - before, axis=0)
+    padded = draft.op("Pad", x, pads, None, None if axes == list(range(draft.rank)) else axes)
+    tail = draft.op("Slice", padded, start, [END] * len(axes), axes)
+    return draft.op("Slice", tail, [0] * len(axes), wanted, axes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from modeleditor._building.handles import Value
 from modeleditor._editing.opsets.families.shapes import END, named_axes, reshaped
-from modeleditor._editing.opsets.node_draft import NodeDraft, fixed_size
+from modeleditor._editing.opsets.node_draft import NodeDraft, fixed_size, widened
 from modeleditor._editing.opsets.rules import DOWN, UP, attributes_became_inputs, spelled_below, step
 
 _PLAIN = ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceProd")
@@ -74,6 +74,15 @@ def _smallest(draft: NodeDraft) -> list[Value] | None:
 @step(DOWN, 11, "TopK")
 def _always_sorted(draft: NodeDraft) -> None:
     draft.attributes.pop("sorted", None)  # 0 allows any order
+
+
+@spelled_below(12, "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def _loss_in_float32(draft: NodeDraft) -> list[Value | None] | None:
+    """The sums in ONNX's body would overflow a float16, although the mean fits."""
+    if draft.dtype != np.float16:
+        return None
+    draft.inputs = [None if value is None else widened(value) for value in draft.inputs]
+    return [None if result is None else result.astype(np.float16) for result in draft.rebuilt_outputs()]
 
 
 def _is_last_axis(draft: NodeDraft, axis: int) -> bool:

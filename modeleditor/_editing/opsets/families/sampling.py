@@ -92,12 +92,10 @@ def _grid_sample(draft: NodeDraft) -> Value | None:
         index = along if index is None else index * (length + 2 * border) + along
         weights += [] if weight is None else [spread(weight)]
     image = draft.op("Pad", x, ([0, 0] + [1] * count) * 2) if border else x
-    pixels = draft.op("Transpose", image, perm=[0, *range(2, count + 2), 1])
-    area = functools.reduce(operator.mul, (draft.size_of(pixels, axis + 1) for axis in range(count)))
-    starts = draft.op(
-        "Unsqueeze", draft.op("Range", 0, draft.size_of(x, 0), 1) * area, axes=list(range(1, 2 * count + 1))
-    )
-    samples = draft.op("Gather", draft.op("Flatten", pixels, axis=count + 1), index + starts)
+    area = functools.reduce(operator.mul, (draft.size_of(image, [axis + 2]) for axis in range(count)))
+    planes = draft.op("Reshape", image, draft.op("Concat", [0, 0], area, axis=0))
+    pixels = draft.op("Transpose", planes, perm=[0, 2, 1])
+    samples = draft.op("GatherND", pixels, draft.op("Unsqueeze", index, axes=[-1]), batch_dims=1)
     tap_axes = list(range(count + 1, 2 * count + 1))
     if weights:
         weight = draft.op("Unsqueeze", cast(functools.reduce(operator.mul, weights), x.dtype), axes=[-1])

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from modeleditor._building.handles import Value
 from modeleditor._editing.opsets.evaluation import LiteralElements
 from modeleditor._editing.opsets.node_draft import NodeDraft, fixed_size, require
 from modeleditor._editing.opsets.rules import DOWN, UP, attributes_became_inputs, spelled_below, step
 from modeleditor._graph.specs import Dim, spec_of
+from modeleditor._inference.bodies import schema_function
 from modeleditor._inference.constants import Elements, constant_attribute
 
 END = 2**63 - 1  # a Slice's open end
@@ -179,7 +181,9 @@ def _depth_to_space_by_channel(draft: NodeDraft) -> Value | None:
 
 
 @spelled_below(28, "SpaceToDepth")
-def _space_to_depth_by_channel(draft: NodeDraft) -> Value | None:
+def _space_to_depth_by_channel(draft: NodeDraft) -> Value | ir.Function | None:
+    if draft.source >= 28 and draft.dtype.kind != "f":
+        return schema_function(draft.node, draft.source)  # onnxruntime's older kernel is for floats
     if draft.attributes.get("mode", "DCR") != "CRD":
         return None
     order = _block_order(draft, fixed_size(draft.inputs[0], 1) * draft.attributes["blocksize"] ** 2)
