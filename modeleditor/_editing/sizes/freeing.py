@@ -68,19 +68,35 @@ def _as_it_is(builder: Builder, axes: Sequence[Axis], name: str) -> None:
                 interface.retype_input(builder, changes, axis[0], _with_dim(axis, name), cast=False)
 
 
+def _as_batch(builder: Builder, group: Sequence[Axis], old: int, name: str) -> bool:
+    """Inputs are freed one at a time, so the others may follow wherever that helps."""
+    try:
+        return make_batch(builder, group, old, name)
+    except Blocked:
+        others = {axis[0]: axis for axis in reversed([*_input_axes(builder)]) if _dim(axis) == old}
+        waiting = [axis for value, axis in others.items() if value not in dict(group)]
+        if waiting:
+            with contextlib.suppress(Blocked):
+                overrides = make_batch(builder, [*group, *waiting], old, name)
+                for axis in waiting:
+                    builder.state.set_spec(axis[0], _with_dim(axis, old))
+                return overrides
+        raise
+
+
 def _from_one(
     builder: Builder, group: Sequence[Axis], fixed: Sequence[Axis], name: str, subject: str, *, is_batch: bool
 ) -> None:
     """One sample shows no mixing, so the batch is followed even where the shapes would fit."""
     try:
         with builder.state.journal:
-            if make_batch(builder, group, 1, name) and not is_batch:
+            if _as_batch(builder, group, 1, name) and not is_batch:
                 raise _Overrides
     except _Overrides:
         try:
             _as_it_is(builder, fixed, name)
         except ModelError:
-            make_batch(builder, group, 1, name)
+            _as_batch(builder, group, 1, name)
     except Blocked as blocked:
         refusal = f"{subject}, since its old size is built in: {blocked}"
         if blocked.doubt is Doubt.NONE or (blocked.doubt is Doubt.PURPOSE and is_batch):
@@ -88,7 +104,9 @@ def _from_one(
         try:
             _as_it_is(builder, fixed, name)
         except ModelError as error:
-            raise (error if blocked.doubt is Doubt.FOREIGN else ModelError(refusal)) from None
+            if blocked.doubt is Doubt.UNKNOWN:
+                refusal = f"{error}. It is not rewritten, since {blocked}"
+            raise ModelError(refusal) from None
 
 
 def _from_several(
@@ -97,15 +115,9 @@ def _from_several(
     with contextlib.suppress(ModelError):
         _as_it_is(builder, fixed, name)
         return
-    # Inputs are freed one at a time, so the others may have to follow.
-    others = {axis[0]: axis for axis in reversed([*_input_axes(builder)]) if _dim(axis) == old}
-    companions = [axis for value, axis in others.items() if value not in dict(group)]
-    for waiting in ([], companions) if companions else ([],):
-        with contextlib.suppress(Blocked), builder.state.journal:
-            make_batch(builder, [*group, *waiting], old, name)
-            for axis in waiting:
-                builder.state.set_spec(axis[0], _with_dim(axis, old))
-            return
+    with contextlib.suppress(Blocked):
+        _as_batch(builder, group, old, name)
+        return
     # The positions are not apart, as under attention. The model's own shapes must then do the rest.
     _open_targets(builder, group, old)
     _as_it_is(builder, fixed, name)

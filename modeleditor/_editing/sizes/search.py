@@ -20,6 +20,7 @@ _Sizes = dict[Axis, tuple[int, int | None]]  # the old size, and the new one unl
 
 _MAX_ATTEMPTS = 32  # at finding the other inputs that must change with this one
 _STAND_INS = (64, 1, 224)  # for the dimensions that are free already
+_FAR_APART = (7, 32, 64, 224, 448, 1024, 16384)
 
 
 @dataclasses.dataclass
@@ -75,7 +76,7 @@ class _SizeSearch:
                 tried.append((SizeTrial(self.stage, self.inputs(olds, size)), size))
                 if not others or not tried[-1][0].failures:
                     break
-            self._baselines[key] = min(tried, key=lambda item: item[0].failures)
+            self._baselines[key] = min(tried, key=lambda item: len(item[0].failures))
         return self._baselines[key]
 
     def trial(self, sizes: Mapping[Axis, tuple[int, int]]) -> tuple[SizeTrial, SizeTrial]:
@@ -232,20 +233,18 @@ def two_baselines(
 ) -> tuple[TrialStage, tuple[SizeTrial, SizeTrial]]:
     """Trials at the old sizes that differ in the other free dimensions, and so show what depends on those."""
     search = _SizeSearch(model, exact=True)
-    first, stand_in = search.baseline(olds)
+    at = functools.cache(lambda size: SizeTrial(search.stage, search.inputs(olds, size)))
     if all(isinstance(dim, int) or axis in olds for axis, dim in search.axes()):
-        return search.stage, (first, first)
+        return search.stage, (at(1), at(1))
 
     @functools.cache
-    def at(size: int) -> SizeTrial:
-        return first if size == stand_in else SizeTrial(search.stage, search.inputs(olds, size))
-
     def flaws(size: int) -> int:
-        return at(size).failures + sum(0 in fact.dims for fact in at(size).facts.values() if fact)
+        lacking = [fact for fact in at(size).facts.values() if fact and not all(fact.dims)]
+        return len(at(size).failures) + len(lacking)
+
+    def best(sizes: Sequence[int]) -> int:
+        return next((size for size in sizes if not flaws(size)), None) or min(sizes, key=flaws)
 
     # Far apart, so that a size which is clamped or rounded shows its dependence too.
-    others = [size for size in (7, stand_in // 2, 16 * stand_in, 4 * stand_in, 2 * stand_in) if size > 1]
-    low = next(size for size in (*others[:-3], stand_in) if flaws(size) <= flaws(stand_in))
-    rest = [size for size in (*others[-3:], stand_in, *others[:-3]) if size != low]
-    high = next((size for size in rest if flaws(size) <= flaws(stand_in)), None) or min(rest, key=flaws)
-    return search.stage, (at(low), at(high))
+    low = best(_FAR_APART)
+    return search.stage, (at(low), at(best([size for size in reversed(_FAR_APART) if size != low])))

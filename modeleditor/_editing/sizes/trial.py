@@ -89,7 +89,7 @@ class SizeTrial:
         self.findings: list[Obstacle] = []
         self.functions: set[ir.OperatorIdentifier] = set()  # those that it entered
         self.unsteady: set[ir.Value] = set()  # results of loop bodies whose shape changes between rounds
-        self.failures = 0  # of a baseline
+        self.failures: dict[ir.Node, ModelError] = {}  # of a baseline
         self._stage, self._baseline = stage, baseline
         self._layouts = Layouts(resized)
         self._names = {
@@ -161,7 +161,7 @@ class SizeTrial:
         if before is not None:
             change = Change(node, before.reads, given, before.outputs, outputs, self._layouts)
         if self._baseline is None:
-            self.failures += error is not None
+            self.failures.update({node: error} if error else {})
         elif before is None or not before.failed:
             reason, fails = (change and built_in(change)) or (None, False)
             if reason is None and error is not None:

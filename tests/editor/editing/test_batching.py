@@ -170,6 +170,27 @@ def test_an_image_may_have_free_sides(run):
     assert_batches(run, original, model, x=(1, 4, 3, 5))
 
 
+def test_a_dimension_that_only_claims_to_be_free(refuses):
+    model = built(lambda op, x: op.Reshape(op.Reshape(x, [-1, 6]), [1, 12, 6]), x=[1, "steps", 6])
+    refuses(model, "Reshape .* other free dimensions", lambda: model.free_dimension("x", 0, "batch"))
+
+
+def folded(op, x, count):
+    """Indices and tables as they are once `arange(batch)` and `expand(batch)` have been folded."""
+    samples, positions = np.broadcast_arrays(np.arange(count)[:, None], np.int64([3, 0]))
+    rows = op.GatherND(x, np.stack([samples, positions], -1))
+    flat = op.Gather(op.Reshape(x, [count * 4, 6]), samples * 4 + positions[:, ::-1])
+    return rows * flat + op.Tanh(op.Gather(noise(4, 6), positions))
+
+
+@pytest.mark.parametrize("old", [1, 4])
+def test_folded_indices(run, old):
+    model, x = built(lambda op, x: folded(op, x, old), x=[old, 4, 6]), noise(3, 4, 6)
+    model.free_dimension("x", 0, "batch")
+    wanted = run(built(lambda op, x: folded(op, x, 3), x=[3, 4, 6]), x=x)[0]
+    assert_allclose(run(model, x=x)[0], wanted, atol=1e-5, strict=True)
+
+
 def test_a_batch_of_four(run, refuses):
     def step(tokens):
         return lambda op, x: attention(op, op.Concat(tokens, x, axis=1), batch=4)

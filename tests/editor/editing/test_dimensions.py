@@ -144,7 +144,7 @@ BUILT_IN = {
 }
 # Those that are not rewritten, from a size of 1 and from a larger one.
 _NEVER = {"reverse", "split", "sort", "rows", "sequence", "default"}
-REFUSED = [_NEVER, _NEVER | {"gather", "unrolled", "coordinates", "scatter", "scan"}]
+REFUSED = [_NEVER, _NEVER | {"unrolled", "coordinates", "scatter", "scan"}]
 PLACES = {
     "graph": lambda m, x, step: step(x),
     "branch": lambda m, x, step: m.op.If(unknown(m), then_branch=lambda: step(x), else_branch=lambda: -x),

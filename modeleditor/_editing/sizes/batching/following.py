@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from modeleditor._editing.sizes.batching.lifting import reduces_all
 from modeleditor._editing.sizes.batching.placing import Choice, Way
+from modeleditor._editing.sizes.batching.repeating import can_repeat
 from modeleditor._editing.sizes.batching.reshaping import moves
 from modeleditor._editing.sizes.batching.sample import Arithmetic, Blocked, Doubt, Place, Sample
-from modeleditor._editing.sizes.batching.ways import Site, can_repeat, filling, ways
+from modeleditor._editing.sizes.batching.ways import Site, filling, ways
 from modeleditor._editing.sizes.batching.writing import Writer
 from modeleditor._editing.sizes.search import Axis
 from modeleditor._graph.graphs import reads, subgraphs
@@ -53,13 +54,17 @@ class Following:
     def _node(self, node: ir.Node) -> None:
         stage = self.sample.stage
         self.steps.append(node)
+        if error := next(filter(None, (trial.failures.get(node) for trial in self.sample.trials)), None):
+            reason = f"fails already, or at the sizes tried for the other free dimensions ({error})"
+            # A Reshape has a size built in. Elsewhere the free dimensions may just have to suit one another.
+            raise Blocked(node, reason, Doubt.PURPOSE if node.op_type == "Reshape" else Doubt.UNKNOWN)
         given = reads(node)
         batched = [value for value in given if value in self.places]
         if not batched and self._arithmetic.changed.keys().isdisjoint(given):
             return
         if stage.call(node) is None:
             if node.op_identifier() not in stage.model.functions:
-                raise Blocked(node, "is not known to keep samples apart", Doubt.FOREIGN)
+                raise Blocked(node, "is not known to keep samples apart", Doubt.UNKNOWN)
             self._call(node)
         elif subgraphs(node):
             self._control_flow(node)
@@ -77,7 +82,7 @@ class Following:
             return
         for value in (*site.inputs, *node.outputs):
             if value and value.name and not sample.has_rank(value):
-                doubt = Doubt.FOREIGN if node.domain else Doubt.PURPOSE
+                doubt = Doubt.UNKNOWN if node.domain else Doubt.PURPOSE
                 raise Blocked(node, f"has {value.name!r}, whose rank is not known", doubt)
         if any(v and v not in self.places and sample.facts(v)[0].random for v in site.inputs):
             raise Blocked(node, "would repeat random numbers that are drawn for the old size")

@@ -83,6 +83,7 @@ def _gather(site: Site) -> Iterator[Way]:
 
     if Place(axis) in site.data_places:
         yield from _ways(site, {0: Place(axis)}, product(sizes[:axis]), shared_indices)
+        yield from _folded_gather(site, axis)
     elif len(site.batched) == 2 and product(sizes[:axis]) == ONE and site.opset >= 12:
         for places in _leading(site):
             yield from _ways(site, places, ONE, own_indices)
@@ -96,8 +97,52 @@ def _gather_nd(site: Site) -> Iterator[Way]:
         return writer.op("GatherND", *(_stacked(site, i, writer) for i in (0, 1)), batch_dims=shared + 1)
 
     if 0 in site.batched and site.opset >= 12:
+        yield from _folded_gather_nd(site)
         for places in _leading(site):
             yield from _ways(site, places, ONE, build)
+
+
+def _of_first_sample(site: Site, step: np.ndarray | int) -> np.ndarray | None:
+    """Constant indices of the first of several samples, if each next one's are a `step` further."""
+    first, second = site.sample.facts(site.value(1))
+    old = site.sample.old.first
+    is_constant = first.tensor is second.tensor or site.sample.elements(site.value(1))
+    if old == 1 or first.tensor is None or not is_constant or first.dims[:1] != (old,) or 0 in first.dims:
+        return None
+    indices = first.tensor.numpy()
+    return indices[:1] if (np.diff(indices, axis=0) == step).all() else None
+
+
+def _folded_gather(site: Site, axis: int) -> Iterator[Way]:
+    """`arange(batch) * length + positions`, into an axis of batch * length."""
+    sizes = site.sample.sizes(site.value(0))
+    length = sizes[axis].over(site.sample.old) or ONE
+    indices = _of_first_sample(site, length.first) if length.fixed else None
+    if indices is None or indices.min() < 0:
+        return
+
+    def edit(writer: Writer) -> None:
+        apart = writer.reshape(site.value(0), (*sizes[:axis], BATCH, length, *sizes[axis + 1 :]))
+        writer.replace_node(writer.op("Gather", apart, writer.constant(indices[0, ...]), axis=axis + 1))
+
+    yield site.way(Place(axis), Place(axis), edit, _COST)
+
+
+def _folded_gather_nd(site: Site) -> Iterator[Way]:
+    """Coordinates that start with `arange(batch)`."""
+    depth = site.sample.sizes(site.value(1))[-1].first
+    if site.attribute("batch_dims") or depth < 2 or site.ranks[1] < 2 or Place(0) not in site.data_places:
+        return
+    indices = _of_first_sample(site, np.eye(1, depth, dtype=np.int64)[0])
+    if indices is None or indices[..., 0].any() or not _is_alone(site, Place(0)):
+        return
+
+    def edit(writer: Writer) -> None:
+        shape = writer.vector([BATCH, *[1] * (indices.ndim - 1)])
+        writer.set_input(1, writer.op("Expand", writer.constant(indices[..., 1:].copy()), shape))
+        writer.set_attribute("batch_dims", 1)
+
+    yield site.way(Place(0), Place(0), edit, _COST)
 
 
 @rule("ScatterND")

@@ -21,7 +21,7 @@ class Doubt(enum.Enum):
 
     NONE = enum.auto()
     PURPOSE = enum.auto()  # it works along the axis, as it would along a sequence
-    FOREIGN = enum.auto()  # nothing says what the operator does
+    UNKNOWN = enum.auto()  # nothing shows what the node does, as with a custom operator
 
 
 class Blocked(Exception):

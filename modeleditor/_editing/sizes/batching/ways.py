@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from modeleditor._editing.sizes.batching.passages import Passage, Reading, passage
 from modeleditor._editing.sizes.batching.placing import Way
+from modeleditor._editing.sizes.batching.repeating import can_repeat
 from modeleditor._editing.sizes.batching.sample import (
     BATCH,
     ONE,
@@ -17,7 +18,6 @@ from modeleditor._editing.sizes.batching.sample import (
     Blocked,
     Doubt,
     Place,
-    Sample,
     Size,
     sizes_of,
 )
@@ -72,29 +72,10 @@ def ways(site: Site) -> list[Way]:
     own, labels = None if node.domain else _RULES.get(node.op_type), passage(site)
     if own is None and labels is None:
         # NonMaxSuppression numbers the samples in its result, so it has no axis for them.
-        doubt = Doubt.FOREIGN if node.domain or node.op_type == "NonMaxSuppression" else Doubt.PURPOSE
+        doubt = Doubt.UNKNOWN if node.domain or node.op_type == "NonMaxSuppression" else Doubt.PURPOSE
         raise Blocked(node, "is not known to keep samples apart", doubt)
     found = [*(_through(site, labels) if labels else ()), *(own(site) if own else ())]
     return sorted(found, key=lambda way: way.cost)
-
-
-def can_repeat(sample: Sample, value: ir.Value, place: Place) -> bool:
-    """Whether a value without the batch holds the same for each of the old samples."""
-    fact, size = sample.facts(value)[0], sample.sizes(value)[place.axis]
-    if fact.random or not fact.spec.is_tensor or not size.over(place.outer.times(sample.old)):
-        return False
-    if sample.old == ONE:
-        return True
-    if fact.tensor is not None and size.fixed and place.outer.fixed:
-        parts = np.moveaxis(fact.tensor.numpy(), place.axis, 0).reshape(
-            place.outer.first, sample.old.first, -1
-        )
-        return bool((parts == parts[:, :1]).all())
-    node, from_back = value.producer(), place.axis - len(sample.sizes(value))
-    if node is None or node.domain or node.op_type not in ("ConstantOfShape", "Expand", "Tile"):
-        return False
-    sizes = () if node.op_type == "ConstantOfShape" else sample.sizes(node.inputs[0])
-    return -from_back > len(sizes) or sizes[from_back] == ONE
 
 
 def _through(site: Site, labels: Passage) -> Iterator[Way]:
