@@ -23,16 +23,25 @@ StandIn = Callable[[ir.Node, dict[ir.Value, Any]], list[Any]]
 _RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+_JUMPING = frozenset(
+    {"ArgMax", "ArgMin", "TopK", "Ceil", "Floor", "Round", "QuantizeLinear", "DynamicQuantizeLinear"}
+)
 
 
 def ideal_run(
-    specimen: Specimen, *, stand_in: StandIn | None = None, jitter: float = 0.0, seed: int = 0
+    specimen: Specimen,
+    *,
+    stand_in: StandIn | None = None,
+    jitter: float = 0.0,
+    seed: int = 0,
+    at_jumps: float = 1,
 ) -> Iterator[tuple[ir.Value, Any]]:
     """Yields every computed value in order, and holds only those that are still needed.
 
     `stand_in` computes the nodes for which the oracle has no kernel. With `jitter`, each float that a node
     reads is first moved at random by up to that many roundings, which shows how far rounding carries.
-    A negative `jitter` moves each the opposite way.
+    A negative `jitter` moves each the opposite way. Operators that round or choose read floats of 32 bits
+    or more moved `at_jumps` times as far.
     """
     random = np.random.default_rng(seed)
     live = specimen.fed()
@@ -40,7 +49,8 @@ def ideal_run(
         walk = Walk(specimen.opsets, bounded=False)
         for value in specimen.reads[node]:
             given = Estimate.exactly(live[value]) if value in live else read_weight(walk, value)
-            walk.known[value] = _jittered(given, jitter, random) if jitter else given
+            boost = at_jumps if node.op_type in _JUMPING and given.dtype in (np.float32, np.float64) else 1
+            walk.known[value] = _jittered(given, jitter * boost, random) if jitter else given
         try:
             results = [result.typed() for result in walk.node(node)]
         except CannotEvaluate as error:

@@ -13,6 +13,7 @@ from .._oracle.precision import precision_of
 
 # Magnitudes with this many powers of two between them, and none in those, are not of one kind.
 _GAP_BINADES = 7
+_LEAST_EXPONENT = -1074
 _ROUNDINGS, _HALF_ROUNDINGS = 24, 1
 _SAFETY_FACTOR = 4
 _WITNESSES_FOR_A_STRAY = 4
@@ -104,8 +105,8 @@ def _allowance(expected: Array, kinds: list[Array], nodes: int) -> Array:
 
 def _kinds(size: Array) -> list[Array]:
     """Masks of the elements of like magnitude, so that values of -1e9 lend no room to those of 1."""
-    exponents = np.frexp(size)[1]
-    present = np.unique(exponents[size > 0])
+    exponents = np.frexp(size)[1] - _LEAST_EXPONENT
+    present = np.flatnonzero(np.bincount(exponents[size > 0]))
     starts = present[1:][np.diff(present) > _GAP_BINADES]
     numbers = np.where(size > 0, np.searchsorted(starts, exponents, side="right"), 0)
     return [np.asarray(numbers == number) for number in range(len(starts) + 1)]

@@ -157,7 +157,7 @@ class FreedCheck:
 
 
 def _ways_to_part(batched: Any, singles: list[Any]) -> list[list[Any]]:
-    """Each way in which a batch's output may hold its samples': joined, stacked, or shared by them all."""
+    """Each way in which a batch's output may hold its samples': shared, joined, by turns, or stacked."""
     if isinstance(batched, list):  # of one item for each sample
         return [[[item] for item in batched]] if len(batched) == len(singles) else []
     if not isinstance(batched, np.ndarray):
@@ -166,7 +166,9 @@ def _ways_to_part(batched: Any, singles: list[Any]) -> list[list[Any]]:
     for axis, length in enumerate(batched.shape):
         if batched.ndim == singles[0].ndim:
             ends = np.cumsum([single.shape[axis] for single in singles])
-            ways += [np.split(batched, ends[:-1], axis)] if ends[-1] == length else []
+            if ends[-1] == length:
+                turns = (range(first, length, len(singles)) for first in range(len(singles)))
+                ways += [np.split(batched, ends[:-1], axis), [batched.take(turn, axis) for turn in turns]]
         elif length == len(singles):
             ways.append([np.asarray(part) for part in np.moveaxis(batched, axis, 0)])
     return [way for way in ways if [part.shape for part in way] == [single.shape for single in singles]]

@@ -20,7 +20,9 @@ from .closeness import difference, layout_of
 RUN_ERRORS = (rt.Error, MemoryError)
 
 _JITTER_ROUNDINGS = 2
-_MOST_JITTERED_PAIRS = 3
+# One for each pair of evaluations. Among many near-ties, those that another rounding flips are not the ones
+# that a slight jitter does, and in a quantised network one flip moves everything after it.
+_BOOSTS_AT_JUMPS = (1, 16, 64)
 _NAMES_SHOWN = 6
 
 
@@ -98,7 +100,7 @@ class Original:
         while True:
             jittered = [outputs[name] for outputs in sample.jittered if name in outputs]
             found = difference(expected, actual, nodes, jittered)
-            if found is None or len(sample.jittered) == 2 * _MOST_JITTERED_PAIRS:
+            if found is None or len(sample.jittered) == 2 * len(_BOOSTS_AT_JUMPS):
                 break
             # Only elements can move a shape by rounding.
             if layout_of(expected) != layout_of(actual) and not self.has_chosen_size(name):
@@ -120,8 +122,11 @@ class Original:
         """In opposite directions, so that a near-tie falls each way."""
         specimen = Specimen(self.model.extract(outputs=self.names)) if self.is_partial else self.specimen
         specimen.feeds = sample.feeds
-        seed = len(sample.jittered)
-        runs = (ideal_run(specimen, jitter=sign * _JITTER_ROUNDINGS, seed=seed) for sign in (1, -1))
+        turn = len(sample.jittered) // 2
+        runs = (
+            ideal_run(specimen, jitter=sign * _JITTER_ROUNDINGS, seed=turn, at_jumps=_BOOSTS_AT_JUMPS[turn])
+            for sign in (1, -1)
+        )
         return [{name_of(v): result for v, result in run if v.name in sample.outputs} for run in runs]
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -88,14 +90,32 @@ class Sampler:
         """A run on the `kept` inputs and newly made-up ones, or None if the original refuses them."""
         draw = next(self._draws)
         try:
-            feeds = make_feeds(self.graph, kept, sizes, self._seed + draw)
-            varied = {
-                name: _varied(name, feed, draw) for name, feed in feeds.items() if name not in (kept or ())
-            }
-            return self.original.sample(feeds | varied)
+            feeds = make_feeds(self.graph, kept, {**sizes, **self._totals(sizes)}, self._seed + draw)
+            made_up = (name for name in feeds if name not in (kept or ()))
+            if varied := {
+                name: new for name in made_up if (new := _varied(name, feeds[name], draw)) is not None
+            }:
+                with contextlib.suppress(*RUN_ERRORS):
+                    return self.original.sample(feeds | varied)
+            return self.original.sample(feeds)
         except (ConformanceError, *RUN_ERRORS) as error:
             self.refusal = self.refusal or str(error)
             return None
+
+    def _totals(self, sizes: Mapping[str, int]) -> Sizes:
+        """A decoder's mask covers its cache and the new tokens, whatever the exporter calls that size."""
+
+        def dim_of(words: str, axis: int, rank: int) -> int | str | None:
+            inputs = (value for value in self.graph.inputs if re.search(words, value.name or ""))
+            dim = next((v.shape[axis] for v in inputs if v.shape is not None and len(v.shape) >= rank), None)
+            return dim.value if isinstance(dim, ir.SymbolicDim) else dim
+
+        total = dim_of("^attention_mask", -1, 2)
+        parts = [dim_of("^past", -2, 3), dim_of("input_ids|inputs_embeds", 1, 2)]
+        known = [size for part in parts if isinstance(size := sizes.get(str(part), part), int)]
+        return (
+            {total: sum(known)} if isinstance(total, str) and total not in parts and len(known) == 2 else {}
+        )
 
     def _given(self, given: Feeds) -> Sample:
         feeds = make_feeds(self.graph, given, {}, self._seed + next(self._draws))
@@ -144,13 +164,14 @@ def _built_in_lengths(graph: ir.Graph) -> Iterator[int]:
         yield from (size, size - 1)
 
 
-def _varied(name: str, feed: object, draw: int) -> object:
+def _varied(name: str, feed: object, draw: int) -> np.ndarray | None:
     """After the first draw, a mask of ones gets padding. A switch is off and on by turns."""
     if not isinstance(feed, np.ndarray):
-        return feed
-    if "mask" in name.lower() and feed.size > 1:
-        padding = min(draw, feed.shape[-1] // 2)
-        feed[..., feed.shape[-1] - padding :] = 0
-    elif feed.dtype == bool and feed.size == 1 and "mask" not in name.lower():
-        feed[...] = draw % 2
-    return feed
+        return None
+    if "mask" not in name.lower():
+        return np.full_like(feed, draw % 2) if feed.dtype == bool and feed.size == 1 else None
+    if feed.size < 2 or not (padding := min(draw, feed.shape[-1] // 2)):
+        return None
+    padded = feed.copy()
+    padded[..., -padding:] = 0
+    return padded

@@ -159,3 +159,16 @@ def test_sizes_are_found_that_the_original_accepts():
         parsed("g (float[n] x) => (float[1,10] y) <int64[2] s = {1, 10}> { y = Reshape(x, s) }")
     )
     assert "n = 10" in traced.confirmed[0] and "sizes other than n = 10" in traced.unverified[0]
+
+
+@pytest.mark.parametrize("total", ["total_sequence_length", "past_sequence_length + 1"])
+def test_a_decoders_mask_covers_its_cache_and_its_tokens(total):
+    model = me.Model()
+    tokens = model.input("input_ids", np.int64, ["batch", "sequence_length"])
+    mask = model.input("attention_mask", np.float32, ["batch", total])
+    past = model.input("past_key_values.0.key", np.float32, ["batch", "past_sequence_length", 1])
+    keys = model.op.Concat(past[:, :, 0], tokens.astype(np.float32), axis=1)
+    model.output(keys * mask, "y")
+    done = simplify(model)
+    assert done.verified
+    assert "sequence_length = 23" in done.confirmed[0]

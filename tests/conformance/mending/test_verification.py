@@ -1,5 +1,6 @@
 """Verification catches planted wrong rules, and lets rounding pass."""
 
+import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
@@ -183,3 +184,24 @@ def test_an_axis_that_is_no_batch_is_not_failed(shape, axis, name):
     done = simplify(load(graph), free={("x", axis): name})
     assert len(done.confirmed) == 1
     assert "not a batch axis" in done.unverified[0]
+
+
+def quantised_layers(nudge):
+    model, random = me.Model(), np.random.default_rng(0)
+    x = model.input("x", np.float32, [16, 128])
+    for _ in range(6):
+        scale = random.uniform(0.5, 1.5, 128).astype(np.float32)
+        scale[::2] *= np.float32(1 + nudge)
+        codes, step, zero = model.op.DynamicQuantizeLinear(model.op.LayerNormalization(x, scale))
+        product = model.op.MatMulInteger(codes, random.integers(-127, 127, (128, 128), np.int8), zero)
+        x = product.astype(np.float32) * step
+    model.output(x, "y")
+    return model
+
+
+def test_roundings_that_flip_quantised_values_pass_but_a_wrong_scale_does_not(monkeypatch):
+    monkeypatch.setattr(steps, "simplified", lambda model, skip: (quantised_layers(2**-22), {}))
+    assert all(simplify(quantised_layers(0), seed=seed).verified for seed in range(0, 24, 2))
+    monkeypatch.setattr(steps, "simplified", lambda model, skip: (quantised_layers(0.1), {}))
+    with pytest.raises(ResultsChanged, match="none of them is to blame"):
+        simplify(quantised_layers(0))
