@@ -15,7 +15,7 @@ from modeleditor_runtime.internal import SIMPLIFY_RULES
 from .._check.inputs import Inputs
 from .._check.specimen import Source
 from .._errors import ConformanceError, ResultsChanged
-from .steps import Axis, Recipe, require_known, value_names, with_interface
+from .steps import FOLDING, Axis, Recipe, require_known, value_names, with_interface
 from .verification import Verification, Verifier
 
 
@@ -101,7 +101,9 @@ def _with_blame(
 
     rules = list(SIMPLIFY_RULES)[::-1]
     if not passes(frozenset(rules)):
-        return ResultsChanged(f"{failure}\nSkipping every rule does not mend it, so none of them is to blame")
+        rules = [rule for rule in rules if rule not in FOLDING]  # which freeing or conversion may need
+    if not passes(frozenset(rules)):
+        return ResultsChanged(f"{failure}\nSkipping rules does not mend it")
     blamed: list[str] = []
     while not blamed or not passes(frozenset(blamed)):
         last = bisect.bisect_left(

@@ -15,8 +15,8 @@ from .._errors import ConformanceError
 Axis = tuple[str, int]
 """An input's name, and one of its axes."""
 
-# The other rules may rely on a size, as in dropping a Transpose that only moves an axis of 1.
-_SAFE_BEFORE_FREEING = frozenset({"constant_folding"})
+FOLDING = frozenset({"dead_code", "constant_folding"})
+"""Safe before freeing. Others may rely on a size, as in dropping a Transpose that moves an axis of 1."""
 
 
 def require_known(names: Iterable[str], known: Collection[str], kind: str) -> None:
@@ -97,7 +97,7 @@ class Recipe:
             try:
                 model.free_dimensions(axes)
             except ModelError:
-                model = reduced(model, {*SIMPLIFY_RULES} - _SAFE_BEFORE_FREEING | {*skip})
+                model = reduced(model, {*SIMPLIFY_RULES} - FOLDING | {*skip})
                 model.free_dimensions(axes)
         if self.opset is not None and self.opset != model.opset:
             model = model.copy()

@@ -203,5 +203,5 @@ def test_roundings_that_flip_quantised_values_pass_but_a_wrong_scale_does_not(mo
     monkeypatch.setattr(steps, "simplified", lambda model, skip: (quantised_layers(2**-22), {}))
     assert all(simplify(quantised_layers(0), seed=seed).verified for seed in range(0, 24, 2))
     monkeypatch.setattr(steps, "simplified", lambda model, skip: (quantised_layers(0.1), {}))
-    with pytest.raises(ResultsChanged, match="none of them is to blame"):
+    with pytest.raises(ResultsChanged, match="Skipping rules does not mend it"):
         simplify(quantised_layers(0))
