@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -102,3 +102,21 @@ def cost_of(node: ir.Node) -> Cost | None:
         case "Resize" | "Upsample":  # one axis at a time, in either direction
             between = math.prod(map(max, shapes[0], _extents(node.outputs[0]) or ()))
     return Cost(size + 8 * between, sum(sizes) + written + between)
+
+
+def cost_of_windows(node: ir.Node) -> Cost | None:
+    """As `cost_of`, for a Conv or a pool. Its padding may be far larger than its input and its result."""
+    shapes: list[Any] = [
+        _extents(value) for value in (*node.inputs[:2], node.outputs[0]) if value is not None
+    ]
+    if None in shapes or len(node.outputs) > 1:
+        return None
+    data, result = shapes[0], shapes[-1]
+    kernel = node.attributes.get_ints("kernel_shape") or shapes[1][2:]
+    reach = max(kernel, default=1) * max(node.attributes.get_ints("dilations") or (1,))
+    margin = 2 * max((reach, *(node.attributes.get_ints("pads") or ())))
+    padded = math.prod(data[:2]) * math.prod(size + margin for size in data[2:])
+    gathered = math.prod((*data[:2], *result[2:], *kernel))
+    written = math.prod(result)
+    multiplied = written * math.prod(shapes[1][1:]) // 8 if node.op_type == "Conv" else 0
+    return Cost(8 * (padded + gathered + written), padded + gathered + written + multiplied)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from modeleditor._graph.graphs import is_used, walk
 from modeleditor._inference.call import FIRST_DECIDING_INPUT
 from modeleditor._inference.constants import MAX_CONSTANT_SIZE
-from modeleditor._rewrites.budget import Cost, cost_of, element_count
+from modeleditor._rewrites.budget import Cost, element_count
 from modeleditor._rewrites.rewriter import Rewriter, remove_if_unused
 from modeleditor._rewrites.values import constant_array, is_random
 
@@ -24,7 +24,7 @@ class Folder:
         """Whether the node has been folded, or waits to be."""
         if not self._is_constant(node) or is_random(node):
             return False
-        cost = cost_of(node)
+        cost = self._rewriter.cost_of(node)
         if cost is None:
             return False
         earlier = self._waits_for(node)
@@ -119,5 +119,5 @@ def _changes_nothing(node: ir.Node, source: ir.Value) -> bool:
                 and "FLOAT8" not in source.dtype.name
             )
         case "Dropout":
-            return len(node.outputs) == 1 and not is_random(node)
+            return not any(map(is_used, node.outputs[1:])) and not is_random(node)
     return False

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from modeleditor._graph.graphs import QUANTIZATION, is_used, walk
 from modeleditor._graph.storage import as_tensor
-from modeleditor._rewrites.budget import Budget, Cost
+from modeleditor._rewrites.budget import Budget, Cost, cost_of
 
 OPSET = "modeleditor.opset"
 """For a node that a rule wrote in another opset than the model's: the key in its `meta`, and in its
@@ -51,6 +51,9 @@ class Rewriter(abc.ABC):
     @abc.abstractmethod
     def accepts(self, node: ir.Node) -> bool:
         """Whether this new node may enter the graph."""
+
+    def cost_of(self, node: ir.Node) -> Cost | None:
+        return cost_of(node)
 
     def may_fold(self, node: ir.Node) -> bool:
         """Whether the results of this constant node are worth storing."""

@@ -126,18 +126,18 @@ def concat_merging(edit: Editor, node: ir.Node) -> bool:
     """It drops parts of length 0, and takes in a Concat on the same axis that nothing else reads."""
     dims, axis = dims_of(node.outputs[0]), node.attributes["axis"].value
 
-    def position(concat: ir.Node) -> int:
-        return concat.attributes["axis"].value % len(dims) if dims else concat.attributes["axis"].value
+    def is_parallel(other: ir.Node) -> bool:
+        offset = other.attributes["axis"].value - axis
+        return offset % len(dims) == 0 if dims else offset == 0
 
-    parts: list[ir.Value] = []
-    for value in operands(node):
-        inner = edit.sole_producer(value, "Concat")
-        if (
-            inner
-            and position(inner) == position(node)
-            and len(node.inputs) + len(inner.inputs) <= _MOST_PARTS
-        ):
-            parts += operands(inner)
+    # The outermost takes them all in at once, or a long chain would be copied at every link.
+    if (outer := edit.sole_consumer(node.outputs[0], "Concat")) and is_parallel(outer):
+        return False
+    parts, pending = [], operands(node)[::-1]
+    while pending:
+        value = pending.pop()
+        if (inner := edit.sole_producer(value, "Concat")) and is_parallel(inner):
+            pending += operands(inner)[::-1]
         elif not (own := dims_of(value)) or own[axis] != 0:
             parts.append(value)
     if not parts or parts == operands(node):

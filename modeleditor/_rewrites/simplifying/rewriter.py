@@ -12,12 +12,14 @@ from modeleditor._errors import ModelError
 from modeleditor._graph.graphs import is_used
 from modeleditor._graph.storage import SharedTensor
 from modeleditor._inference.engine import Inference
-from modeleditor._rewrites.budget import Budget, Cost, element_count
+from modeleditor._rewrites.budget import Budget, Cost, cost_of_windows, element_count
 from modeleditor._rewrites.matching import operands
 from modeleditor._rewrites.rewriter import Evaluator, Rewriter, UniqueNames, take_over
 
 QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
 _WIDENED_ELEMENTS, _DEQUANTISED_ELEMENTS = 1024, 1
+_WINDOWED = ("Conv", "MaxPool", "AveragePool")
+_NOT_WEIGHTS = (ir.DataType.BOOL, ir.DataType.INT32)  # masks and indices
 _NORMALISATIONS = ("LayerNormalization", "RMSNormalization")
 
 
@@ -51,6 +53,10 @@ class Simplifier(Rewriter):
             return self._inference.outputs(node) is not None
         except ModelError:
             return False
+
+    def cost_of(self, node: ir.Node) -> Cost | None:
+        """A file is simplified once and loaded often, so more is worth computing than in a session."""
+        return cost_of_windows(node) if node.op_type in _WINDOWED else super().cost_of(node)
 
     def may_fold(self, node: ir.Node) -> bool:
         if not self.may_change(node) or _widens_a_weight(node):
@@ -130,4 +136,4 @@ def _widens_a_weight(node: ir.Node) -> bool:
     source = operands(node)[0]
     before, after = _bytes(8, source), _bytes(8, node.outputs[0])
     most = _DEQUANTISED_ELEMENTS if before <= 8 else _WIDENED_ELEMENTS
-    return after > before and source.dtype != ir.DataType.BOOL and (element_count(source) or 0) > most
+    return after > before and source.dtype not in _NOT_WEIGHTS and (element_count(source) or 0) > most

@@ -229,6 +229,9 @@ class SizeTracker(ShapeTracker):
             dims[dims.index(None)] = (
                 sizes.learn_quotient(total, part) if rest is None and self._learns else rest
             )
+        elif -1 in target:
+            # Inference would divide by sizes that may be 0.
+            return tuple(self.symbol() if size is None else size for size in dims)
         return tuple(dims)
 
     def _cancels(self, source: Dims | None, sizes: Sequence[Dim]) -> bool:

@@ -142,7 +142,7 @@ class Program:
             yield feed
 
 
-@pytest.mark.parametrize("seed", [*range(100), 344, 423, 742])
+@pytest.mark.parametrize("seed", [*range(100), 344, 423, 742, 2668])
 def test_results_stay_at_every_size_that_the_original_accepts(seed, simplify, agrees):
     program = Program(seed)
     assert agrees(program.model, simplify(program.model)[0], program.feeds())

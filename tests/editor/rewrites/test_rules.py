@@ -28,6 +28,7 @@ BORDER = [0, 0, 1, 0, 0, 0, 1, 1]
 CASES = {
     "dead_code": ("Neg", ROWS, "y = Neg(x) unused = Exp(x)", {}),
     "constant_folding": ("Add", ROWS, "c = Sqrt(w) y = Add(x, c)", {"w": (4,)}),
+    "constant_folding, windows": ("Add", IMAGE, "c = Conv(k, w) p = MaxPool<kernel_shape = [2, 2]>(c) y = Add(x, p)", {"k": (1, 4, 8, 8), **CONV}),
     "constant_folding: a default": ("Sqrt Add", "(float[n,4] x, float[4] w) => (float[?,?] y)", "c = Sqrt(w) y = Add(x, c)", {"w": (4,)}),
     "constant_folding: random": ("RandomUniformLike Add", ROWS, "c = RandomUniformLike<seed = 1.0>(w) y = Add(x, c)", {"w": (4,)}),
     "constant_folding: quantised": ("DequantizeLinear MatMul", ROWS, "w = DequantizeLinear(q, s) y = MatMul(x, w)", {"q": np.ones((4, 4), np.int8), "s": HALF}),
@@ -35,6 +36,7 @@ CASES = {
     "constant_folding: halves": ("Cast MatMul", ROWS, "w = Cast<to = 1>(h) y = MatMul(x, w)", {"h": np.ones((4, 400), np.float16)}),
     "constant_folding: large": ("Expand MatMul", ROWS, "w = Expand(one, s) y = MatMul(x, w)", {"one": ONE, "s": [4, 70000]}),
     "identity_removal": ("Neg", ROWS, "a = Identity(x) b = Neg(a) y = Cast<to = 1>(b)", {}),
+    "identity_removal, an unread mask": ("Neg", ROWS, "a, mask = Dropout(x) y = Neg(a)", {}),
     "identity_removal: the interface": ("Identity", ROWS, "y = Identity(x)", {}),
     "branch_inlining": ("Neg Exp", ROWS, "s = Shape<start = 1>(x) c = Equal(s, four) " + BRANCHES, {"four": [4]}),
     "branch_inlining: a free size": ("Shape Equal If", ROWS, "s = Shape<end = 1>(x) c = Equal(s, two) " + BRANCHES, {"two": [2]}),
