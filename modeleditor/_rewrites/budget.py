@@ -109,7 +109,7 @@ def cost_of_windows(node: ir.Node) -> Cost | None:
     shapes: list[Any] = [
         _extents(value) for value in (*node.inputs[:2], node.outputs[0]) if value is not None
     ]
-    if None in shapes or len(node.outputs) > 1:
+    if not all(shapes) or len(node.outputs) > 1:
         return None
     data, result = shapes[0], shapes[-1]
     kernel = node.attributes.get_ints("kernel_shape") or shapes[1][2:]
