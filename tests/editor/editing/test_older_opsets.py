@@ -78,6 +78,7 @@ AT_ANY_SIZE = {
     "dequantize": lambda op, x: op.DequantizeLinear(
         integers(x, np.int8), SCALES, np.int8([1, 2, 3, 4]), axis=2
     ),
+    "attention": lambda op, x: op.Attention(x, x, x, q_num_heads=2, kv_num_heads=2, is_causal=1),
     "small integers": lambda op, x: integers(x, np.int8) * integers(x, np.int8) + 100,
     "mask": lambda op, x: op.Dropout(x, outputs=2),
 }
