@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -112,7 +113,7 @@ def cost_of_windows(node: ir.Node) -> Cost | None:
     if not all(shapes) or len(node.outputs) > 1:
         return None
     data, result = shapes[0], shapes[-1]
-    kernel = node.attributes.get_ints("kernel_shape") or shapes[1][2:]
+    kernel: Sequence[int] = node.attributes.get_ints("kernel_shape") or shapes[1][2:]
     reach = max(kernel, default=1) * max(node.attributes.get_ints("dilations") or (1,))
     margin = 2 * max((reach, *(node.attributes.get_ints("pads") or ())))
     padded = math.prod(data[:2]) * math.prod(size + margin for size in data[2:])
