@@ -126,4 +126,4 @@ def mutation(session: nox.Session) -> None:
     """Plant faults, written and drawn, and count how many the conformance suite finds."""
     install(session, groups=("bench",))
     provide_adapter(session)
-    session.run("python", "benchmarks/mutation.py", *session.posargs)
+    session.run("python", "benchmarks/planted/mutation.py", *session.posargs)
