@@ -177,7 +177,7 @@ def test_a_dimension_that_only_claims_to_be_free(refuses):
 
 def folded(op, x, count):
     """Indices and tables as they are once `arange(batch)` and `expand(batch)` have been folded."""
-    samples, positions = np.broadcast_arrays(np.arange(count)[:, None], np.int64([3, 0]))
+    samples, positions = np.meshgrid(np.arange(count), np.int64([3, 0]), indexing="ij")
     rows = op.GatherND(x, np.stack([samples, positions], -1))
     flat = op.Gather(op.Reshape(x, [count * 4, 6]), samples * 4 + positions[:, ::-1])
     return rows * flat + op.Tanh(op.Gather(noise(4, 6), positions))
