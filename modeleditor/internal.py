@@ -4,6 +4,7 @@ from modeleditor._files.file_sets import Companion, files_named_by
 from modeleditor._files.files import atomic_write, real_place, require_writable_place, resolve_inside
 from modeleditor._files.loading import read_ir
 from modeleditor._files.saving import named_tensors, write_ir
+from modeleditor._formulas.terms import Declined
 from modeleditor._graph.dlpack import from_dlpack
 from modeleditor._graph.expansion import require_densifiable, require_expandable, tensors_in_use
 from modeleditor._graph.graphs import (
@@ -38,10 +39,11 @@ from modeleditor._graph.storage import (
     shared_tensor,
     weight_label,
 )
-from modeleditor._inference.bodies import has_body, schema_function
+from modeleditor._inference.bodies import has_body, has_formula, schema_function
 from modeleditor._inference.call import FIRST_DECIDING_INPUT
 from modeleditor._inference.constants import MAX_CONSTANT_SIZE, Elements, constant_attribute
 from modeleditor._inference.engine import Inference, infer_graph
+from modeleditor._inference.tracing import FORMULA_OPSETS
 from modeleditor._model.model import editable, simplify_with, snapshot
 from modeleditor._rewrites.budget import Budget
 from modeleditor._rewrites.folding import Folder, drop_identity

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx
 
+from modeleditor._formulas.registry import formulas
 from modeleditor._graph.schemas import find_schema
 from modeleditor.internal import has_body
 from modeleditor_runtime._interface.fused import DOMAIN as FUSED
@@ -20,8 +21,8 @@ Written by `python scripts/support_table.py` from the providers' tables.
 A number is the first opset that the provider computes; it computes every later one. The CPU takes every type
 that the operator's schema allows. WebGPU takes those of them that are listed, where "all" is:
 {types}.
-"Session" means that the host drives it. "Body" means that the operator's ONNX function body runs, if the
-provider claims all of it. A provider may still [decline](running/support.md#what-is-declined) a node.
+"Session" means that the host drives it. "Body" means that the standard operators that define it run, if the
+provider claims them all. A provider may still [decline](running/support.md#what-is-declined) a node.
 """
 BY_THE_SESSION = {"Constant", "If", "Loop", "Scan", "SequenceMap", "Shape", "Size"}
 
@@ -45,7 +46,7 @@ def render() -> str:
     history = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: -schema.since_version)
     introduced = {(schema.domain, schema.name): schema.since_version for schema in history}
     lines, current = [INTRODUCTION.format(types=type_names(STORABLE)).rstrip()], None
-    for key in sorted({*introduced, *cpu, *webgpu}):
+    for key in sorted({*introduced, *cpu, *webgpu, *formulas()}):
         domain, name = key
         if domain == FUSED:
             continue

@@ -488,6 +488,8 @@ class MlOperators(Domain):
         """Creates a map from the input and the attributes.<br> The values are provided by the input tensor, while the keys are specified by the attributes."""
 
 class MicrosoftOperators(Domain):
+    def BiasAdd(self, X: _In, bias: _In, skip: _In, *, name: str = ...) -> Value:
+        """X + bias + skip, where the bias lies along the last axis."""
     def BiasGelu(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Gelu(A + B), where B is a bias along the last axis."""
     def EPContext(self, *inputs: _In | Sequence[_In], embed_mode: int = 1, ep_cache_context: str | bytes = ..., ep_sdk_version: str | bytes = ..., hardware_architecture: str | bytes = ..., main_context: int = 1, max_size: int = 0, notes: str | bytes = ..., onnx_model_filename: str | bytes = ..., partition_name: str | bytes = ..., source: str | bytes = ..., outputs: _Outputs = ..., name: str = ...) -> Any:

@@ -6,19 +6,26 @@ They stay out of ONNX's global registry, so importing the editor changes nothing
 from __future__ import annotations
 
 import functools
+import inspect
 from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
 
-MICROSOFT = "com.microsoft"
+from modeleditor._formulas.registry import ALL_FLOATS, FLOATS, MICROSOFT, Formula, formulas
 
 _Option = OpSchema.FormalParameterOption
 _OPTIONS = {"?": _Option.Optional, "*": _Option.Variadic}
-_FLOATS = "float float16 bfloat16"
-_ALL_FLOATS = f"{_FLOATS} double"
 _INT, _FLOAT, _STRING = OpSchema.AttrType.INT, OpSchema.AttrType.FLOAT, OpSchema.AttrType.STRING
-_REQUIRED_INT = object()
+_REQUIRED_INT = inspect.Parameter("required", inspect.Parameter.KEYWORD_ONLY, annotation="int")
+_ANNOTATIONS: dict[str, Any] = {
+    "int": _INT,
+    "float": _FLOAT,
+    "str": _STRING,
+    "Sequence[int]": OpSchema.AttrType.INTS,
+    "Sequence[float]": OpSchema.AttrType.FLOATS,
+    "Sequence[str]": OpSchema.AttrType.STRINGS,
+}
 
 
 def _parameters(text: str, min_arity: int) -> list[OpSchema.FormalParameter]:
@@ -37,8 +44,13 @@ def _parameters(text: str, min_arity: int) -> list[OpSchema.FormalParameter]:
 
 
 def _attribute(name: str, default: Any) -> OpSchema.Attribute:
-    if default is _REQUIRED_INT:
-        return OpSchema.Attribute(name, _INT, required=True)
+    if isinstance(default, inspect.Parameter):
+        kind = _ANNOTATIONS[default.annotation.removesuffix(" | None")]
+        if default.default in (None, default.empty):
+            return OpSchema.Attribute(name, kind, required=default.default is not None)
+        return OpSchema.Attribute(
+            name, onnx.helper.make_attribute(name, default.default, attr_type=kind.value)
+        )
     if isinstance(default, OpSchema.AttrType):
         return OpSchema.Attribute(name, default, required=False)
     return OpSchema.Attribute(name, onnx.helper.make_attribute(name, default))
@@ -50,6 +62,7 @@ def _schema(
     inputs: str,
     outputs: str,
     types: dict[str, str],
+    /,
     domain: str = MICROSOFT,
     **attributes: Any,
 ) -> OpSchema:
@@ -65,6 +78,12 @@ def _schema(
     )
 
 
+def _schema_of(domain: str, name: str, formula: Formula) -> OpSchema:
+    attributes = {key: keyword for key, keyword in formula.keywords.items() if key != "outputs"}
+    doc = inspect.getdoc(formula.write) or ""
+    return _schema(name, doc, formula.inputs, formula.outputs, dict(formula.types), domain, **attributes)
+
+
 def _attention() -> list[OpSchema]:
     return [
         _schema(
@@ -76,8 +95,8 @@ def _attention() -> list[OpSchema]:
             "query_seqlens:M?",
             "output:T present_key:T_CACHE? present_value:T_CACHE? output_qk:T?",
             {
-                "T": _FLOATS,
-                "T_CACHE": f"{_FLOATS} uint8 int8 float8e4m3fn",
+                "T": FLOATS,
+                "T_CACHE": f"{FLOATS} uint8 int8 float8e4m3fn",
                 "T_KV_SCALE": "float",
                 "M": "int32",
             },
@@ -105,7 +124,7 @@ def _attention() -> list[OpSchema]:
             "query:T key:T? value:T? bias:T? key_padding_mask:M? attention_bias:T? past_key:T? past_value:T? "
             "past_sequence_length:M? cache_indirection:M?",
             "output:T present_key:T? present_value:T? qk:QK?",
-            {"T": _FLOATS, "QK": _FLOATS, "M": "int32"},
+            {"T": FLOATS, "QK": FLOATS, "M": "int32"},
             num_heads=_REQUIRED_INT,
             scale=_FLOAT,
             mask_filter_value=_FLOAT,
@@ -116,7 +135,7 @@ def _attention() -> list[OpSchema]:
             "Rotates pairs of features by angles that depend on the token's position.",
             "input:T position_ids:M cos_cache:T sin_cache:T",
             "output:T",
-            {"T": _FLOATS, "M": "int64"},
+            {"T": FLOATS, "M": "int64"},
             interleaved=_INT,
             num_heads=_INT,
             rotary_embedding_dim=_INT,
@@ -134,7 +153,7 @@ def _quantized() -> list[OpSchema]:
             "Multiplies A by a [K, N] matrix that is quantised in blocks along K.",
             "A:T1 B:T2 scales:T1 zero_points:T3? g_idx:T4? bias:T1?",
             "Y:T1",
-            {"T1": _FLOATS, "T2": "uint8", "T3": f"uint8 {_FLOATS}", "T4": "int32"},
+            {"T1": FLOATS, "T2": "uint8", "T3": f"uint8 {FLOATS}", "T4": "int32"},
             K=_REQUIRED_INT,
             N=_REQUIRED_INT,
             block_size=_REQUIRED_INT,
@@ -147,7 +166,7 @@ def _quantized() -> list[OpSchema]:
             "Gathers from a table that is quantised in blocks, and dequantises the result.",
             "data:T1 indices:Tind scales:T2 zero_points:T1?",
             "output:T2",
-            {"T1": narrow, "T2": _FLOATS, "Tind": "int32 int64"},
+            {"T1": narrow, "T2": FLOATS, "Tind": "int32 int64"},
             gather_axis=0,
             quantize_axis=1,
             block_size=128,
@@ -164,7 +183,7 @@ def _normalizations() -> list[OpSchema]:
             "Layer normalisation of input + skip + bias over the last axis.",
             "input:T skip:T gamma:T beta:T? bias:T?",
             skip_outputs,
-            {"T": _FLOATS, "U": "float"},
+            {"T": FLOATS, "U": "float"},
             epsilon=1e-12,
         ),
         _schema(
@@ -172,7 +191,7 @@ def _normalizations() -> list[OpSchema]:
             "Root-mean-square normalisation of input + skip + bias over the last axis.",
             "input:T skip:T gamma:T bias:T?",
             skip_outputs,
-            {"T": _FLOATS, "U": "float"},
+            {"T": FLOATS, "U": "float"},
             epsilon=1e-12,
         ),
         _schema(
@@ -180,7 +199,7 @@ def _normalizations() -> list[OpSchema]:
             "Root-mean-square normalisation: onnxruntime's forerunner of RMSNormalization.",
             "X:T scale:V",
             "Y:V inv_std_var:U?",
-            {"T": _ALL_FLOATS, "V": _ALL_FLOATS, "U": "float double"},
+            {"T": ALL_FLOATS, "V": ALL_FLOATS, "U": "float double"},
             domain="",
             axis=-1,
             epsilon=1e-5,
@@ -191,8 +210,9 @@ def _normalizations() -> list[OpSchema]:
 
 @functools.cache
 def contrib_schemas() -> dict[tuple[str, str], OpSchema]:
-    floats = {"T": _ALL_FLOATS}
+    floats = {"T": ALL_FLOATS}
     schemas = [
+        *(_schema_of(*key, formula) for key, formula in formulas().items()),
         *_attention(),
         *_quantized(),
         *_normalizations(),
@@ -205,7 +225,7 @@ def contrib_schemas() -> dict[tuple[str, str], OpSchema]:
             "Stands for a part of a model that a provider has compiled.",
             "inputs:T*",
             "outputs:T*",
-            {"T": f"bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 {_ALL_FLOATS}"},
+            {"T": f"bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 {ALL_FLOATS}"},
             main_context=1,
             embed_mode=1,
             max_size=0,

@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from modeleditor._graph.contrib import MICROSOFT
+from modeleditor._formulas.registry import MICROSOFT
 from modeleditor._graph.schemas import operator_names
 
 KNOWN_DOMAINS = ("", "ai.onnx.ml", MICROSOFT, "ai.onnx.preview", "ai.onnx.preview.training")

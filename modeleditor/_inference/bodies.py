@@ -10,6 +10,7 @@ import onnx_ir as ir
 from modeleditor._files.decoding import Decoder
 from modeleditor._files.encoding import Encoder
 from modeleditor._files.tensor_reader import TensorReader
+from modeleditor._formulas.registry import formulas
 from modeleditor._graph.schemas import find_schema
 from modeleditor._graph.specs import write_type
 
@@ -23,8 +24,13 @@ def default_attributes(schema: Any) -> dict[str, ir.Attr]:
     return {name: decoder.attribute(f.default_value) for name, f in formals if f.default_value.type}
 
 
+def has_formula(schema: Any) -> bool:
+    """Whether the body is one of ours, which `Inference.formula_body` gives."""
+    return (schema.domain, schema.name) in formulas()
+
+
 def has_body(schema: Any) -> bool:
-    return schema.has_function or schema.has_context_dependent_function
+    return schema.has_function or schema.has_context_dependent_function or has_formula(schema)
 
 
 def schema_function(node: ir.Node, opset: int) -> ir.Function | None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
+from modeleditor._formulas.terms import Declined
 from modeleditor._graph.expansion import MAX_EXPANDED_NESTING
 from modeleditor._graph.graphs import called_body, node_label, subgraphs, walk
 from modeleditor._graph.schemas import Signature, find_signature
@@ -24,12 +25,14 @@ from modeleditor._graph.specs import (
 )
 from modeleditor._graph.storage import MAX_RANK
 from modeleditor._inference import control_flow
+from modeleditor._inference.bodies import has_formula
 from modeleditor._inference.call import Call, call_of, input_spec
 from modeleditor._inference.constants import MAX_CONSTANT_SIZE, constant_attribute, constant_of
 from modeleditor._inference.contrib_rules import CONTRIB_RULES
 from modeleditor._inference.corrections import corrected
 from modeleditor._inference.onnx_rules import infer_with_onnx
 from modeleditor._inference.refinements import refined
+from modeleditor._inference.tracing import FORMULA_OPSETS, trace
 from modeleditor._inference.validation import SignatureError, operator_fault, validate, validate_outputs
 
 Functions = Mapping[ir.OperatorIdentifier, ir.Function]
@@ -59,11 +62,23 @@ def _kinds_from_signature(call: Call) -> list[Spec]:
     return specs
 
 
+def _outputs_of_formula(call: Call) -> tuple[Spec, ...]:
+    try:
+        results = trace(call, Inference(FORMULA_OPSETS).node).outputs
+    except Declined:
+        return tuple(_kinds_from_signature(call))
+    return tuple(
+        spec_of(value) if wanted else UNKNOWN for value, wanted in zip(results, call.outputs, strict=True)
+    )
+
+
 @functools.lru_cache(maxsize=16384)
 def infer_call(call: Call, corrects: bool = True) -> tuple[Spec, ...] | None:
     validate(call)
     if not call.signature.is_onnx:
         rule = CONTRIB_RULES.get(call.op_type)
+        if rule is None and has_formula(call.signature.schema):
+            return _outputs_of_formula(call)
         return tuple(rule(call)[: len(call.outputs)]) if rule else None
     outputs = _kinds_from_signature(call)
     if any(spec is not None and spec.kind is None for spec in call.inputs):
@@ -198,6 +213,12 @@ class Inference:
                 raise ModelError("it needs exactly one of its value attributes")
             return validate_outputs(call, [spec_of_tensor(tensor)])
         return infer_call(call) if self.corrects else infer_call(call, corrects=False)
+
+    def formula_body(self, node: ir.Node) -> ir.Function:
+        """The nodes that define a checked node, in `FORMULA_OPSETS`. It raises `Declined` with a reason."""
+        signature = self.signature(node)
+        assert signature is not None
+        return trace(call_of(node, signature), Inference(FORMULA_OPSETS).node)
 
     def bind(self, node: ir.Node, body: ir.Graph, arguments: list[Spec]) -> None:
         """Give a body its arguments' types, and infer it."""

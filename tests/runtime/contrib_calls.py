@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 from modeleditor._graph.contrib import contrib_schemas
 
-SCHEMAS = {name: schema for (_, name), schema in contrib_schemas().items() if name != "EPContext"}
+SCHEMAS = {name: schema for (_, name), schema in contrib_schemas().items()}
 
 
 @dataclass
@@ -352,6 +352,9 @@ for _name in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
     _DRAWS[_name] = (lambda d, name=_name: skip_normalization(d, name), 12)
 for _name in ("Gelu", "FastGelu", "BiasGelu", "QuickGelu"):
     _DRAWS[_name] = (lambda d, name=_name: gelu(d, name), 6)
+
+
+WITH_KERNELS = sorted(_DRAWS)
 
 
 def drawn_calls(op_type, depth=1):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from contrib_calls import SCHEMAS, Call, Draw, drawn_calls
+from contrib_calls import SCHEMAS, WITH_KERNELS, Call, Draw, drawn_calls
 
 import modeleditor as me
 import modeleditor_runtime as rt
@@ -54,7 +54,7 @@ def sweep(op_type, depth=1):
 
 @pytest.mark.parametrize("depth", [1, pytest.param(10, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("op_type", SCHEMAS)
+@pytest.mark.parametrize("op_type", WITH_KERNELS)
 def test_results_are_onnxruntimes(op_type, target, depth):
     cases = sweep(op_type, depth)
     if target in ("software", "hardware"):  # each case compiles shaders, so a family takes a quarter
@@ -63,7 +63,7 @@ def test_results_are_onnxruntimes(op_type, target, depth):
     assert not wrong
 
 
-@pytest.mark.parametrize("op_type", SCHEMAS)
+@pytest.mark.parametrize("op_type", WITH_KERNELS)
 def test_inferred_shapes_are_onnxruntimes(op_type):
     for call, expected in sweep(op_type):
         model = me.load(onnx.load_from_string(call.model()))
@@ -187,7 +187,7 @@ def has_effect(name, call, expected):
         return True
 
 
-@pytest.mark.parametrize("op_type", SCHEMAS)
+@pytest.mark.parametrize("op_type", WITH_KERNELS)
 def test_all_of_onnxruntimes_schema_is_read_or_declined(op_type):
     schemas = ort.capi._pybind_state.get_all_operator_schema()
     (schema,) = (s for s in schemas if (s.domain, s.name) == (SCHEMAS[op_type].domain, op_type))

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from modeleditor._graph.graphs import walk
 from modeleditor._graph.storage import PackedTensor, stored_bytes, stored_chunks
-from modeleditor._rewrites.rewriter import Rewriter, remove_if_unused
+from modeleditor._rewrites.rewriter import OPSET, Rewriter, remove_if_unused
 from modeleditor._rewrites.values import is_random
 
 COMPARED_ELEMENTS = 16
@@ -32,6 +32,7 @@ def merge_duplicates(rewriter: Rewriter, graph: ir.Graph) -> int:
             continue
         key = (
             node.op_type,
+            node.meta.get(OPSET) or rewriter.opsets.get(""),
             settings,
             tuple(map(_identity, node.inputs)),
             tuple(bool(v.name) for v in node.outputs),

@@ -17,6 +17,9 @@ from .._interface.node import Node
 from .._interface.provider import Provider
 from .lowering import lower_node
 
+DECLINED = "declined"
+"""Key in `ir.Node.meta`: why the formula that defines the operator does not cover this node."""
+
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 _SMALL_ELEMENTS = 64
 
@@ -75,7 +78,7 @@ def place(
             placed[node] = _as_shape_arithmetic(lowered, cpu)
             read_by_host.update(node.inputs)
         else:
-            placed[node] = entry = _choose(lowered, providers, forced_to_cpu)
+            placed[node] = entry = _choose(lowered, providers, forced_to_cpu, node.meta.get(DECLINED))
             read_by_host.update(
                 node.inputs[i] for i in entry.provider.host_inputs(lowered) if i < len(node.inputs)
             )
@@ -110,7 +113,7 @@ def _computable_while_planning(nodes: Mapping[ir.Node, Node], cpu: Provider) -> 
     return found
 
 
-def _choose(node: Node, providers: Lineup, forced_to_cpu: Collection[str]) -> Placed:
+def _choose(node: Node, providers: Lineup, forced_to_cpu: Collection[str], uncovered: str | None) -> Placed:
     forced = node.name in forced_to_cpu
     refusals: list[str] = []
     for provider in [providers.host] if forced else providers:
@@ -121,4 +124,4 @@ def _choose(node: Node, providers: Lineup, forced_to_cpu: Collection[str]) -> Pl
         if not (reason and isinstance(reason, str)):
             raise EPFail(f"provider {provider.name!r}: decline must return None or a reason, not {reason!r}")
         refusals.append(f"{provider.name}: {reason}")
-    raise Unsupported(f"no provider computes {node}: {'; '.join(refusals)}")
+    raise Unsupported(f"no provider computes {node}: {uncovered or '; '.join(refusals)}")

@@ -7,13 +7,16 @@ often get them wrong, and passes must rely only on what the checked inputs imply
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 import onnx_ir as ir
 
 from modeleditor import ModelError
 from modeleditor.internal import (
+    FORMULA_OPSETS,
     OPSET,
     Copier,
+    Declined,
     Folder,
     Inference,
     ShapeTracker,
@@ -22,6 +25,7 @@ from modeleditor.internal import (
     either,
     find_schema,
     has_body,
+    has_formula,
     ir_shape,
     node_label,
     remove_if_unused,
@@ -32,7 +36,7 @@ from modeleditor.internal import (
 )
 
 from .._errors import InvalidGraph, Unsupported
-from .._graph.placement import is_context, is_control_flow, place
+from .._graph.placement import DECLINED, is_context, is_control_flow, place
 from . import functions
 from .rewriter import SessionRewriter
 
@@ -101,7 +105,7 @@ class Analysis:
         # A function body must take the node's place during the walk, so such a node cannot wait.
         expands = has_body(schema) and self._is_declined(node)
         if not (self._folds and self._folder.offer(node, may_wait=not expands)) and expands:
-            self._expand(node)
+            self._expand(node, schema)
 
     def _infer(self, node: ir.Node, certain: bool) -> None:
         try:
@@ -120,20 +124,35 @@ class Analysis:
 
     def _is_declined(self, node: ir.Node) -> bool:
         rewriter = self._rewriter
-        return node.name not in rewriter.forced_to_cpu and bool(
-            rewriter.providers.preferred.decline(rewriter.lower(node))
-        )
+        providers = rewriter.providers
+        first = providers.preferred if rewriter.may_change(node) else providers.host
+        return bool(first.decline(rewriter.lower(node)))
 
-    def _expand(self, node: ir.Node) -> None:
+    def _expand(self, node: ir.Node, schema: Any) -> None:
         """Use the function body if it keeps the node on the first provider, or nothing else runs it."""
         rewriter = self._rewriter
         lowered = rewriter.lower(node)
-        function = schema_function(node, self._inference.opset(node) or 1)
+        opset = self._inference.opset(node) or 1
+        function = self._formula(node) if has_formula(schema) else schema_function(node, opset)
         if function is None:
             return
         nobody_claims = all(provider.decline(lowered) for provider in rewriter.providers)
-        if nobody_claims or self._body_stays_on_first_provider(node, function):
-            functions.inline(rewriter, node, function)
+        is_forced = not rewriter.may_change(node)
+        if is_forced or nobody_claims or self._body_stays_on_first_provider(node, function):
+            nodes, results = functions.instantiate(rewriter, node, function, node.inputs)
+            if is_forced:
+                rewriter.forced_to_cpu.update(inner.name or "" for inner in nodes)
+            functions.splice(rewriter, node, nodes, results)
+
+    def _formula(self, node: ir.Node) -> ir.Function | None:
+        try:
+            function = self._inference.formula_body(node)
+        except (Declined, ModelError) as reason:  # the latter in a branch that may never be taken
+            node.meta[DECLINED] = str(reason)
+            return None
+        for inner in function:
+            inner.metadata_props[OPSET] = str(FORMULA_OPSETS[inner.domain])
+        return function
 
     def _body_stays_on_first_provider(self, node: ir.Node, function: ir.Function) -> bool:
         copier = Copier()

@@ -43,7 +43,7 @@ class SessionRewriter(Rewriter):
         super().__init__(self.model.opset_imports, names, Budget(tensors), find_kernel)
         self.merged_bytes = 0  # of the weights that `merge_projections` has copied
         self.providers = providers
-        self.forced_to_cpu = forced_to_cpu
+        self.forced_to_cpu = set(forced_to_cpu)
 
     def lower(self, node: ir.Node) -> Node:
         return lower_node(node, self.opsets)

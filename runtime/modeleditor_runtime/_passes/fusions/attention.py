@@ -26,7 +26,8 @@ def fuse_attention(rewriter: SessionRewriter, graph: ir.Graph) -> None:
         if (
             weighting
             and softmax
-            and softmax.attributes.get_int("axis", -1 if rewriter.opsets[""] >= 13 else 1) in (-1, 3)
+            and softmax.attributes.get_int("axis", -1 if rewriter.lower(softmax).version >= 13 else 1)
+            in (-1, 3)
         ):
             _fuse(rewriter, match, merge, operands(weighting)[1], softmax)
 

@@ -1,0 +1,1 @@
+"""onnxruntime's operators that are defined once, as formulas of standard operators."""

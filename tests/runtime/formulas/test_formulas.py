@@ -1,0 +1,94 @@
+"""Every operator that a formula defines, on drawn cases: the oracle judges both providers and onnxruntime.
+
+A file `departures_*.py` beside this one lists where onnxruntime's kernel departs from its own documentation:
+`DEPARTURES` maps an operator to a function that gives the reason for a case, or None.
+"""
+
+import functools
+import runpy
+from pathlib import Path
+
+import pytest
+
+import modeleditor as me
+import modeleditor_runtime as rt
+from modeleditor._formulas.registry import formulas
+from modeleditor_conformance import _generators
+from modeleditor_conformance._oracle import expect, judge
+
+LABELS = {name: f"{domain}.{name}".lstrip(".") for domain, name in sorted(formulas())}
+DEPARTURES = {
+    name: reason
+    for path in Path(__file__).parent.glob("departures_*.py")
+    for name, reason in runpy.run_path(str(path))["DEPARTURES"].items()
+}
+each_operator = pytest.mark.parametrize("op_type", LABELS)
+each_depth = pytest.mark.parametrize("count", [16, pytest.param(160, marks=pytest.mark.slow)])
+
+
+@functools.cache
+def cases(op_type, count):
+    return [_generators.sample(LABELS[op_type], seed, large=False) for seed in range(count)]
+
+
+def fault(case, outputs, arithmetic="ieee"):
+    expected = expect(case.model, case.feeds)
+    assert expected.is_witnessed
+    judgement = judge(expected, outputs, arithmetic=arithmetic)
+    return (
+        None if judgement.verdict in ("pass", "unspecified") else f"{judgement.verdict}: {judgement.message}"
+    )
+
+
+def run(model, feeds, provider):
+    options = rt.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    with rt.InferenceSession(model, options, [provider]) as session:
+        return session.run(None, feeds)
+
+
+@each_depth
+@each_operator
+def test_the_cpu_gives_the_witnesses_results_in_the_inferred_shapes(op_type, count):
+    for seed, case in enumerate(cases(op_type, count)):
+        outputs = run(case.model, case.feeds, "cpu")
+        assert not fault(case, outputs), seed
+        assert not expect(case.model, case.feeds).is_refused, seed
+        for value, found in zip(me.load(case.model).outputs, outputs, strict=True):
+            sizes = zip(value.shape, found.shape, strict=True)
+            assert all(size == made for size, made in sizes if isinstance(size, int)), seed
+
+
+@each_depth
+@each_operator
+def test_webgpu_gives_them_with_no_fallback(op_type, count):
+    for seed, case in enumerate(cases(op_type, count)[::4]):
+        if not any(getattr(x, "dtype", None) in ("float64", object) for x in case.feeds.values()):
+            assert not fault(case, run(case.model, case.feeds, "webgpu"), "wgsl"), 4 * seed
+
+
+@each_depth
+@each_operator
+def test_onnxruntime_gives_them_too(op_type, count):
+    ort = pytest.importorskip("onnxruntime")
+    kernels = ort.capi._pybind_state.get_all_opkernel_def()
+    if not any(
+        (f"{kernel.domain}.{kernel.op_name}".lstrip("."), kernel.provider)
+        == (LABELS[op_type], "CPUExecutionProvider")
+        for kernel in kernels
+    ):
+        pytest.skip("its CPU provider has no kernel")
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    compared = 0
+    for seed, case in enumerate(cases(op_type, count)):
+        if op_type in DEPARTURES and DEPARTURES[op_type](case):
+            continue
+        try:
+            session = ort.InferenceSession(case.model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except ort.capi.onnxruntime_pybind11_state.NotImplemented:  # for these types
+            continue
+        assert not fault(case, session.run(None, case.feeds)), seed
+        compared += 1
+    assert compared >= count // 8
