@@ -488,28 +488,58 @@ class MlOperators(Domain):
         """Creates a map from the input and the attributes.<br> The values are provided by the input tensor, while the keys are specified by the attributes."""
 
 class MicrosoftOperators(Domain):
+    def Attention(self, input: _In, weights: _In, bias: _In | None = ..., mask_index: _In | None = ..., past: _In | None = ..., attention_bias: _In | None = ..., past_sequence_length: _In | None = ..., *, do_rotary: int = ..., mask_filter_value: float = ..., num_heads: int, past_present_share_buffer: int = ..., qkv_hidden_sizes: Iterable[int] = ..., rotary_embedding_dim: int = ..., scale: float = ..., unidirectional: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
+        """Projects the input to queries, keys and values, and attends, with an optional mask, bias and cache. Outputs: output, present."""
     def BiasAdd(self, X: _In, bias: _In, skip: _In, *, name: str = ...) -> Value:
         """X + bias + skip, where the bias lies along the last axis."""
     def BiasGelu(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Gelu(A + B), where B is a bias along the last axis."""
+    def BiasSplitGelu(self, X: _In, bias: _In, *, name: str = ...) -> Value:
+        """The first half of X + bias, times the Gelu of its second half."""
     def EPContext(self, *inputs: _In | Sequence[_In], embed_mode: int = 1, ep_cache_context: str | bytes = ..., ep_sdk_version: str | bytes = ..., hardware_architecture: str | bytes = ..., main_context: int = 1, max_size: int = 0, notes: str | bytes = ..., onnx_model_filename: str | bytes = ..., partition_name: str | bytes = ..., source: str | bytes = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
         """Stands for a part of a model that a provider has compiled."""
+    def EmbedLayerNormalization(self, input_ids: _In, segment_ids: _In | None, word_embedding: _In, position_embedding: _In, segment_embedding: _In | None, gamma: _In, beta: _In, mask: _In | None = ..., position_ids: _In | None = ..., *, epsilon: float = 1e-12, mask_index_type: int | DTypeLike = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
+        """Layer normalisation of the sum of three embeddings, the number of ones in the mask, and that sum. Outputs: output, mask_index, embedding_sum."""
     def FastGelu(self, X: _In, bias: _In | None = ..., *, name: str = ...) -> Value:
         """The tanh approximation of Gelu(X + bias)."""
+    def GatedRelativePositionBias(self, query_layer: _In, query_bias: _In, rel_pos: _In, weight: _In, bias: _In, eco_a: _In, token_offset: _In | None = ..., *, num_heads: int, name: str = ...) -> Value:
+        """A position bias, scaled for each head and query by two gates that the query sets."""
     def GatherBlockQuantized(self, data: _In, indices: _In, scales: _In, zero_points: _In | None = ..., *, bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1, name: str = ...) -> Value:
         """Gathers from a table that is quantised in blocks, and dequantises the result."""
     def Gelu(self, X: _In, *, name: str = ...) -> Value:
         """The Gaussian error linear unit."""
+    def GemmFastGelu(self, X: _In, W: _In, bias: _In | None = ..., *, name: str = ...) -> Value:
+        """FastGelu(X @ W + bias)."""
+    def GroupNorm(self, X: _In, gamma: _In, beta: _In, *, activation: int, channels_last: int = 1, epsilon: float = 1e-05, groups: int, name: str = ...) -> Value:
+        """Group normalisation, followed by SiLU if `activation` is 1."""
     def GroupQueryAttention(self, query: _In, key: _In | None, value: _In | None, past_key: _In | None, past_value: _In | None, seqlens_k: _In, total_sequence_length: _In, cos_cache: _In | None = ..., sin_cache: _In | None = ..., position_ids: _In | None = ..., attention_bias: _In | None = ..., head_sink: _In | None = ..., k_scale: _In | None = ..., v_scale: _In | None = ..., q_norm_weight: _In | None = ..., k_norm_weight: _In | None = ..., query_seqlens: _In | None = ..., *, causal: int = 1, do_rotary: int = ..., k_norm_epsilon: float = ..., k_quant_type: str | bytes = 'NONE', kv_cache_bit_width: int = ..., kv_num_heads: int, local_window_size: int = -1, num_heads: int, q_norm_epsilon: float = ..., qk_norm_epsilon: float = 1e-06, qk_output: int = 0, rotary_interleaved: int = ..., scale: float = ..., sliding_window_cache: int = 0, smooth_softmax: int = -1, softcap: float = ..., v_quant_type: str | bytes = 'NONE', outputs: _Outputs = ..., name: str = ...) -> Any:
         """Causal attention in which groups of query heads share a key head, with a key-value cache. Outputs: output, present_key, present_value, output_qk."""
     def MatMulNBits(self, A: _In, B: _In, scales: _In, zero_points: _In | None = ..., g_idx: _In | None = ..., bias: _In | None = ..., *, K: int, N: int, accuracy_level: int = 0, bits: int = 4, block_size: int, weight_prepacked: int = 0, name: str = ...) -> Value:
         """Multiplies A by a [K, N] matrix that is quantised in blocks along K."""
     def MultiHeadAttention(self, query: _In, key: _In | None = ..., value: _In | None = ..., bias: _In | None = ..., key_padding_mask: _In | None = ..., attention_bias: _In | None = ..., past_key: _In | None = ..., past_value: _In | None = ..., past_sequence_length: _In | None = ..., cache_indirection: _In | None = ..., *, mask_filter_value: float = ..., num_heads: int, scale: float = ..., unidirectional: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Attention over projected queries, keys and values, with an optional mask, bias and cache. Outputs: output, present_key, present_value, qk."""
+    def NhwcConv(self, X: _In, W: _In, B: _In | None = ..., *, auto_pad: str | bytes = 'NOTSET', dilations: Iterable[int] = ..., group: int = 1, kernel_shape: Iterable[int] = ..., pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
+        """Conv, where the input, the weights and the result have their channels last."""
+    def PackedAttention(self, input: _In, weights: _In, bias: _In, token_offset: _In, cumulative_sequence_length: _In, attention_bias: _In | None = ..., *, num_heads: int, qkv_hidden_sizes: Iterable[int] = ..., scale: float = ..., name: str = ...) -> Value:
+        """Attention within each sequence of a batch without padding."""
+    def PackedMultiHeadAttention(self, query: _In, key: _In | None, value: _In | None, bias: _In | None, token_offset: _In, cumulative_sequence_length: _In, attention_bias: _In | None = ..., *, mask_filter_value: float = ..., num_heads: int, scale: float = ..., name: str = ...) -> Value:
+        """MultiHeadAttention within each sequence of a batch without padding."""
+    def QAttention(self, input: _In, weight: _In, bias: _In, input_scale: _In, weight_scale: _In, mask_index: _In | None = ..., input_zero_point: _In | None = ..., weight_zero_point: _In | None = ..., past: _In | None = ..., *, do_rotary: int = ..., mask_filter_value: float = ..., num_heads: int, past_present_share_buffer: int = ..., scale: float = ..., unidirectional: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
+        """Attention whose projection is a product of integers. Outputs: output, present."""
+    def QEmbedLayerNormalization(self, input_ids: _In, segment_ids: _In | None, word_embedding_quant: _In, position_embedding_quant: _In, segment_embedding: _In | None, gamma_quant: _In, beta_quant: _In, mask: _In | None, word_embedding_scale: _In, position_embedding_scale: _In, segment_embedding_scale: _In | None, gamma_scale: _In, beta_scale: _In, word_embedding_zero_point: _In, position_embedding_zero_point: _In, segment_embedding_zero_point: _In | None, gamma_zero_point: _In, beta_zero_point: _In, *, epsilon: float = 1e-12, outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
+        """EmbedLayerNormalization whose tables, gamma and beta are quantised. Outputs: layernorm_out, mask_index_out."""
     def QuickGelu(self, X: _In, *, alpha: float = 1.702, name: str = ...) -> Value:
         """X * Sigmoid(alpha * X)."""
+    def RelativePositionBias(self, bias_table: _In, query_length: _In, key_length: _In, *, is_bidirectional: int = 0, max_distance: int, name: str = ...) -> Value:
+        """T5's bias for each head, query and key. The table is [buckets, heads], but stored column by column."""
+    def RemovePadding(self, input: _In, sequence_token_count: _In, *, outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value, Value, Value]:
+        """The tokens; their places and then the padding's; where each sequence starts; the longest's length. Outputs: output, token_offset, cumulated_seq_len, max_seq_len."""
+    def RestorePadding(self, input: _In, token_offset: _In, *, name: str = ...) -> Value:
+        """Puts each token back in its place, with zeros as padding."""
     def RotaryEmbedding(self, input: _In, position_ids: _In, cos_cache: _In, sin_cache: _In, *, interleaved: int = ..., is_packed_batching: int = ..., num_heads: int = ..., rotary_embedding_dim: int = ..., scale: float = ..., name: str = ...) -> Value:
         """Rotates pairs of features by angles that depend on the token's position."""
+    def SkipGroupNorm(self, X: _In, gamma: _In, beta: _In, skip: _In, bias: _In | None = ..., *, activation: int, channels_last: int = 1, epsilon: float = 1e-05, groups: int, outputs: _Outputs = ..., name: str = ...) -> Any:
+        """GroupNorm of X + skip + bias, and that sum. The skip may have one value for each image and channel. Outputs: Y, S."""
     def SkipLayerNormalization(self, input: _In, skip: _In, gamma: _In, beta: _In | None = ..., bias: _In | None = ..., *, epsilon: float = 1e-12, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Layer normalisation of input + skip + bias over the last axis. Outputs: output, mean, inv_std_var, input_skip_bias_sum."""
     def SkipSimplifiedLayerNormalization(self, input: _In, skip: _In, gamma: _In, bias: _In | None = ..., *, epsilon: float = 1e-12, outputs: _Outputs = ..., name: str = ...) -> Any:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from modeleditor.internal import is_random
+from modeleditor.internal import find_schema, is_random
 
 from .._errors import EPFail, Unsupported
 from .._interface.lineup import Lineup
@@ -64,7 +64,7 @@ def place(
     cpu = providers.host
     from_shapes = _computable_while_planning(nodes, cpu)
     read_by_host: set[ir.Value | None] = set()
-    placed = {}
+    placed, refused = {}, {}
     # Backwards, so that it is known which values a consumer needs on the host.
     for node, lowered in reversed(nodes.items()):
         if is_control_flow(node):
@@ -78,11 +78,37 @@ def place(
             placed[node] = _as_shape_arithmetic(lowered, cpu)
             read_by_host.update(node.inputs)
         else:
-            placed[node] = entry = _choose(lowered, providers, forced_to_cpu, node.meta.get(DECLINED))
+            entry = _choose(lowered, providers, forced_to_cpu)
+            if isinstance(entry, str):
+                refused[lowered] = node.meta.get(DECLINED, entry)
+                continue
+            placed[node] = entry
             read_by_host.update(
                 node.inputs[i] for i in entry.provider.host_inputs(lowered) if i < len(node.inputs)
             )
+    if refused:
+        raise Unsupported(_refusal(dict(reversed(refused.items()))))
     return {node: placed[node] for node in nodes}
+
+
+def _refusal(reasons: Mapping[Node, str]) -> str:
+    """Every operator that is missing, with the number of its nodes, and the first one's reason."""
+    # What follows a missing operator may be declined only because its inputs' types are unknown.
+    known = {
+        node for node in reasons if not any(kind and kind.kind == "unknown" for kind in node.input_types)
+    }
+    kinds: dict[str, list[Node]] = {}
+    for node in reasons:
+        if node in known or not known or not find_schema(node.op_type, node.domain, node.version):
+            kinds.setdefault(f"{node.domain}.{node.op_type}".lstrip("."), []).append(node)
+    first, total = next(iter(kinds.values()))[0], sum(map(len, kinds.values()))
+    if total == 1:
+        return f"no provider computes {first}: {reasons[first]}"
+    ranked = sorted(kinds.items(), key=lambda item: -len(item[1]))
+    lines = [
+        f"  {len(nodes)} {name}, such as {nodes[0].name!r}: {reasons[nodes[0]]}" for name, nodes in ranked
+    ]
+    return "\n".join([f"no provider computes {total} nodes:", *lines])
 
 
 def _as_shape_arithmetic(node: Node, cpu: Provider) -> Placed:
@@ -113,7 +139,8 @@ def _computable_while_planning(nodes: Mapping[ir.Node, Node], cpu: Provider) -> 
     return found
 
 
-def _choose(node: Node, providers: Lineup, forced_to_cpu: Collection[str], uncovered: str | None) -> Placed:
+def _choose(node: Node, providers: Lineup, forced_to_cpu: Collection[str]) -> Placed | str:
+    """The place of a node, or why it has none."""
     forced = node.name in forced_to_cpu
     refusals: list[str] = []
     for provider in [providers.host] if forced else providers:
@@ -124,4 +151,4 @@ def _choose(node: Node, providers: Lineup, forced_to_cpu: Collection[str], uncov
         if not (reason and isinstance(reason, str)):
             raise EPFail(f"provider {provider.name!r}: decline must return None or a reason, not {reason!r}")
         refusals.append(f"{provider.name}: {reason}")
-    raise Unsupported(f"no provider computes {node}: {uncovered or '; '.join(refusals)}")
+    return "; ".join(refusals)

@@ -79,7 +79,7 @@ def rotary_embedding(case: Draft) -> None:
     )
 
 
-def _attention_bias(case: Draft, scores: Shape, dtype: np.dtype) -> np.ndarray:
+def attention_bias(case: Draft, scores: Shape, dtype: np.dtype) -> np.ndarray:
     shape = (case.pick((scores[0], 1)), case.pick((scores[1], 1)), *scores[2:])
     return additive_mask(case, shape, dtype) if case.one_in(3) else case.weights(shape, dtype)
 
@@ -91,7 +91,7 @@ def _rarer_group_query_operands(case: Draft, scores: Shape, size: int, dtype: np
     case.attribute("softcap", 2.0, -1.0)
     case.attribute("smooth_softmax", 0, 1)
     operands = {
-        "attention_bias": _attention_bias(case, scores, dtype) if case.flag() else None,
+        "attention_bias": attention_bias(case, scores, dtype) if case.flag() else None,
         "head_sink": case.weights(scores[1:2], dtype) if case.one_in(3) else None,
         "qk_output": case.pick((1, 2)) if case.one_in(3) else None,
     }
@@ -199,7 +199,7 @@ def multi_head_attention(case: Draft) -> None:
         *(case.weights(shape, dtype) if shape else None for shape in shapes),
         case.weights((heads * (2 * size + value_size),), dtype) if case.one_in(3) else None,
         padding,
-        _attention_bias(case, (batch, heads, queries, past + keys), dtype) if case.flag() else None,
+        attention_bias(case, (batch, heads, queries, past + keys), dtype) if case.flag() else None,
         *(case.weights((batch, heads, past, size), dtype) if past else None for _ in range(2)),
         num_heads=heads,
         outputs=[True, presents, presents, case.one_in(6)],

@@ -133,6 +133,22 @@ def skip_layer_normalization(site: Site) -> Any:
     return (*_normalize(site, total, (-1,), _pair(site.inputs[2]), bias, centered), total[1])
 
 
+@bound("com.microsoft.QEmbedLayerNormalization")
+def quantized_embedding(site: Site) -> Any:
+    if not site.exact_apart_from(range(8, 13)):
+        return OPEN
+
+    def real(at: int, rows: Any = ...) -> Bounded:
+        codes, scale, zero = (site.inputs[first + at] for first in (2, 8, 13))
+        steps = codes.value[rows].astype(np.float64) - zero.value
+        return steps * scale.value, np.abs(steps) * scale.error + site.precision.rounding(steps * scale.value)
+
+    ids, segments = site.values[:2]
+    addends = [real(0, ids), real(1, slice(ids.shape[1])), *([] if segments is None else [real(2, segments)])]
+    error = sum(error + site.precision.rounding(value, 2) for value, error in addends)
+    return _normalize(site, (sum(value for value, _ in addends), error), (-1,), real(3), real(4))[0], 0.0
+
+
 @bound("InstanceNormalization", "GroupNormalization")
 def group_normalization(site: Site) -> Any:
     shape = site.result.shape
