@@ -10,6 +10,7 @@ from contrib_calls import SCHEMAS, WITH_KERNELS, Call, Draw, drawn_calls
 
 import modeleditor as me
 import modeleditor_runtime as rt
+from modeleditor._formulas.registry import formulas
 from modeleditor_runtime._operators import kernels
 from modeleditor_runtime._webgpu.tracing import registry
 
@@ -176,7 +177,8 @@ def test_every_operator_of_onnxruntimes_is_swept():
         extras = (
             k for k in table if k.domain == "com.microsoft" or not (k.domain or onnx.defs.has(k.op_type))
         )
-        assert {kernel.op_type for kernel in extras} == set(SCHEMAS)
+        # Those that have a formula are swept with the other formulas.
+        assert {k.op_type for k in extras if (k.domain, k.op_type) not in formulas()} == set(WITH_KERNELS)
 
 
 def has_effect(name, call, expected):

@@ -47,7 +47,8 @@ class Kernel:
 
     def decline(self, node: Node) -> str | None:
         if len(node.inputs) > self._most_inputs:
-            return f"input {len(node.inputs) - 1} is not supported"
+            named = self.declines(node) if self.declines else None
+            return named or f"input {len(node.inputs) - 1} is not supported"
         keywords = self._keywords
         if not any(p.kind is p.VAR_KEYWORD for p in self.parameters):
             for name in node.attributes:
