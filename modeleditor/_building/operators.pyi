@@ -496,12 +496,26 @@ class MicrosoftOperators(Domain):
         """Gelu(A + B), where B is a bias along the last axis."""
     def BiasSplitGelu(self, X: _In, bias: _In, *, name: str = ...) -> Value:
         """The first half of X + bias, times the Gelu of its second half."""
+    def CDist(self, A: _In, B: _In, *, metric: str | bytes = 'sqeuclidean', name: str = ...) -> Value:
+        """The Euclidean distance, or its square, from each row of A to each row of B."""
+    def DequantizeLinear(self, x: _In, x_scale: _In, x_zero_point: _In | None = ..., *, axis: int = ..., name: str = ...) -> Value:
+        """ONNX's DequantizeLinear, with 16-bit and 4-bit codes at any opset."""
+    def DynamicQuantizeLSTM(self, X: _In, W: _In, R: _In, B: _In | None, sequence_lens: _In | None, initial_h: _In | None, initial_c: _In | None, P: _In | None, W_scale: _In, W_zero_point: _In, R_scale: _In, R_zero_point: _In, *, activation_alpha: Iterable[float] = ..., activation_beta: Iterable[float] = ..., activations: Iterable[str] = ..., clip: float = ..., direction: str | bytes = 'forward', hidden_size: int = ..., input_forget: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
+        """LSTM with transposed 8-bit weights, which quantises its input and its state as it goes. Outputs: Y, Y_h, Y_c."""
+    def DynamicQuantizeMatMul(self, A: _In, B: _In, b_scale: _In, b_zero_point: _In | None = ..., bias: _In | None = ..., *, name: str = ...) -> Value:
+        """DynamicQuantizeLinear of A, and then MatMulIntegerToFloat."""
     def EPContext(self, *inputs: _In | Sequence[_In], embed_mode: int = 1, ep_cache_context: str | bytes = ..., ep_sdk_version: str | bytes = ..., hardware_architecture: str | bytes = ..., main_context: int = 1, max_size: int = 0, notes: str | bytes = ..., onnx_model_filename: str | bytes = ..., partition_name: str | bytes = ..., source: str | bytes = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
         """Stands for a part of a model that a provider has compiled."""
     def EmbedLayerNormalization(self, input_ids: _In, segment_ids: _In | None, word_embedding: _In, position_embedding: _In, segment_embedding: _In | None, gamma: _In, beta: _In, mask: _In | None = ..., position_ids: _In | None = ..., *, epsilon: float = 1e-12, mask_index_type: int | DTypeLike = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
         """Layer normalisation of the sum of three embeddings, the number of ones in the mask, and that sum. Outputs: output, mask_index, embedding_sum."""
     def FastGelu(self, X: _In, bias: _In | None = ..., *, name: str = ...) -> Value:
         """The tanh approximation of Gelu(X + bias)."""
+    def FusedConv(self, X: _In, W: _In, B: _In | None = ..., Z: _In | None = ..., *, activation: str | bytes = ..., activation_params: Iterable[float] = ..., auto_pad: str | bytes = 'NOTSET', dilations: Iterable[int] = ..., group: int = 1, kernel_shape: Iterable[int] = ..., pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
+        """An activation of Conv(X, W, B) + Z."""
+    def FusedGemm(self, A: _In, B: _In, C: _In | None = ..., *, activation: str | bytes = ..., activation_alpha: float = ..., activation_beta: float = ..., activation_gamma: float = ..., alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, name: str = ...) -> Value:
+        """An activation of Gemm(A, B, C)."""
+    def FusedMatMul(self, A: _In, B: _In, *, alpha: float = 1.0, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0, name: str = ...) -> Value:
+        """alpha * MatMul(A, B). transBatch moves a factor's first axis behind its batch, before any trans."""
     def GatedRelativePositionBias(self, query_layer: _In, query_bias: _In, rel_pos: _In, weight: _In, bias: _In, eco_a: _In, token_offset: _In | None = ..., *, num_heads: int, name: str = ...) -> Value:
         """A position bias, scaled for each head and query by two gates that the query sets."""
     def GatherBlockQuantized(self, data: _In, indices: _In, scales: _In, zero_points: _In | None = ..., *, bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1, name: str = ...) -> Value:
@@ -514,10 +528,16 @@ class MicrosoftOperators(Domain):
         """Group normalisation, followed by SiLU if `activation` is 1."""
     def GroupQueryAttention(self, query: _In, key: _In | None, value: _In | None, past_key: _In | None, past_value: _In | None, seqlens_k: _In, total_sequence_length: _In, cos_cache: _In | None = ..., sin_cache: _In | None = ..., position_ids: _In | None = ..., attention_bias: _In | None = ..., head_sink: _In | None = ..., k_scale: _In | None = ..., v_scale: _In | None = ..., q_norm_weight: _In | None = ..., k_norm_weight: _In | None = ..., query_seqlens: _In | None = ..., *, causal: int = 1, do_rotary: int = ..., k_norm_epsilon: float = ..., k_quant_type: str | bytes = 'NONE', kv_cache_bit_width: int = ..., kv_num_heads: int, local_window_size: int = -1, num_heads: int, q_norm_epsilon: float = ..., qk_norm_epsilon: float = 1e-06, qk_output: int = 0, rotary_interleaved: int = ..., scale: float = ..., sliding_window_cache: int = 0, smooth_softmax: int = -1, softcap: float = ..., v_quant_type: str | bytes = 'NONE', outputs: _Outputs = ..., name: str = ...) -> Any:
         """Causal attention in which groups of query heads share a key head, with a key-value cache. Outputs: output, present_key, present_value, output_qk."""
+    def MatMulBnb4(self, A: _In, B: _In, absmax: _In, *, K: int, N: int, block_size: int, quant_type: int | DTypeLike, training_mode: int = 0, transB: int = 1, name: str = ...) -> Value:
+        """MatMul with an [N, K] matrix of FP4 (quant_type 0) or NF4 (1) codes, scaled in blocks."""
+    def MatMulIntegerToFloat(self, A: _In, B: _In, a_scale: _In, b_scale: _In, a_zero_point: _In | None = ..., b_zero_point: _In | None = ..., bias: _In | None = ..., *, name: str = ...) -> Value:
+        """MatMulInteger, times both scales, plus a bias."""
     def MatMulNBits(self, A: _In, B: _In, scales: _In, zero_points: _In | None = ..., g_idx: _In | None = ..., bias: _In | None = ..., *, K: int, N: int, accuracy_level: int = 0, bits: int = 4, block_size: int, weight_prepacked: int = 0, name: str = ...) -> Value:
         """Multiplies A by a [K, N] matrix that is quantised in blocks along K."""
     def MultiHeadAttention(self, query: _In, key: _In | None = ..., value: _In | None = ..., bias: _In | None = ..., key_padding_mask: _In | None = ..., attention_bias: _In | None = ..., past_key: _In | None = ..., past_value: _In | None = ..., past_sequence_length: _In | None = ..., cache_indirection: _In | None = ..., *, mask_filter_value: float = ..., num_heads: int, scale: float = ..., unidirectional: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Attention over projected queries, keys and values, with an optional mask, bias and cache. Outputs: output, present_key, present_value, qk."""
+    def MurmurHash3(self, X: _In, *, positive: int = 1, seed: int = 0, name: str = ...) -> Value:
+        """The 32-bit hash of each element's bytes."""
     def NhwcConv(self, X: _In, W: _In, B: _In | None = ..., *, auto_pad: str | bytes = 'NOTSET', dilations: Iterable[int] = ..., group: int = 1, kernel_shape: Iterable[int] = ..., pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
         """Conv, where the input, the weights and the result have their channels last."""
     def PackedAttention(self, input: _In, weights: _In, bias: _In, token_offset: _In, cumulative_sequence_length: _In, attention_bias: _In | None = ..., *, num_heads: int, qkv_hidden_sizes: Iterable[int] = ..., scale: float = ..., name: str = ...) -> Value:
@@ -528,6 +548,28 @@ class MicrosoftOperators(Domain):
         """Attention whose projection is a product of integers. Outputs: output, present."""
     def QEmbedLayerNormalization(self, input_ids: _In, segment_ids: _In | None, word_embedding_quant: _In, position_embedding_quant: _In, segment_embedding: _In | None, gamma_quant: _In, beta_quant: _In, mask: _In | None, word_embedding_scale: _In, position_embedding_scale: _In, segment_embedding_scale: _In | None, gamma_scale: _In, beta_scale: _In, word_embedding_zero_point: _In, position_embedding_zero_point: _In, segment_embedding_zero_point: _In | None, gamma_zero_point: _In, beta_zero_point: _In, *, epsilon: float = 1e-12, outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
         """EmbedLayerNormalization whose tables, gamma and beta are quantised. Outputs: layernorm_out, mask_index_out."""
+    def QGemm(self, A: _In, a_scale: _In, a_zero_point: _In, B: _In, b_scale: _In, b_zero_point: _In, C: _In | None = ..., y_scale: _In | None = ..., y_zero_point: _In | None = ..., *, alpha: float = 1.0, transA: int = 0, transB: int = 0, name: str = ...) -> Value:
+        """Gemm on quantised matrices. C is in the units of their product. Without y_scale, Y is float."""
+    def QLinearAdd(self, A: _In, A_scale: _In, A_zero_point: _In | None, B: _In, B_scale: _In, B_zero_point: _In | None, C_scale: _In, C_zero_point: _In | None = ..., *, name: str = ...) -> Value:
+        """Add on quantised tensors."""
+    def QLinearAveragePool(self, X: _In, x_scale: _In, x_zero_point: _In | None, y_scale: _In, y_zero_point: _In | None = ..., *, auto_pad: str | bytes = 'NOTSET', ceil_mode: int = 0, channels_last: int = 0, count_include_pad: int = 0, kernel_shape: Iterable[int], pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
+        """AveragePool on a quantised tensor."""
+    def QLinearConcat(self, Y_scale: _In, Y_zero_point: _In, *inputs: _In | Sequence[_In], axis: int, name: str = ...) -> Value:
+        """Concat of quantised tensors, each followed by its scale and zero point."""
+    def QLinearGlobalAveragePool(self, X: _In, x_scale: _In, x_zero_point: _In, y_scale: _In, y_zero_point: _In, *, channels_last: int = 0, name: str = ...) -> Value:
+        """GlobalAveragePool on a quantised tensor."""
+    def QLinearLeakyRelu(self, X: _In, X_scale: _In, X_zero_point: _In | None, Y_scale: _In, Y_zero_point: _In | None = ..., *, alpha: float = 0.01, name: str = ...) -> Value:
+        """LeakyRelu on a quantised tensor."""
+    def QLinearMul(self, A: _In, A_scale: _In, A_zero_point: _In | None, B: _In, B_scale: _In, B_zero_point: _In | None, C_scale: _In, C_zero_point: _In | None = ..., *, name: str = ...) -> Value:
+        """Mul on quantised tensors."""
+    def QLinearSigmoid(self, X: _In, X_scale: _In, X_zero_point: _In | None, Y_scale: _In, Y_zero_point: _In | None = ..., *, name: str = ...) -> Value:
+        """Sigmoid on a quantised tensor."""
+    def QLinearSoftmax(self, X: _In, X_scale: _In, x_zero_point: _In | None, y_scale: _In, y_zero_point: _In, *, axis: int = -1, opset: int, name: str = ...) -> Value:
+        """Softmax of that `opset` on a quantised tensor. A probability of 1 is Floor(1 / y_scale) steps."""
+    def QLinearWhere(self, condition: _In, X: _In, x_scale: _In, x_zero_point: _In, Y: _In, y_scale: _In, y_zero_point: _In, z_scale: _In, z_zero_point: _In, *, name: str = ...) -> Value:
+        """Where on quantised tensors."""
+    def QuantizeLinear(self, x: _In, y_scale: _In, y_zero_point: _In | None = ..., *, axis: int = ..., name: str = ...) -> Value:
+        """ONNX's QuantizeLinear, with 16-bit and 4-bit codes at any opset."""
     def QuickGelu(self, X: _In, *, alpha: float = 1.702, name: str = ...) -> Value:
         """X * Sigmoid(alpha * X)."""
     def RelativePositionBias(self, bias_table: _In, query_length: _In, key_length: _In, *, is_bidirectional: int = 0, max_distance: int, name: str = ...) -> Value:
@@ -544,3 +586,5 @@ class MicrosoftOperators(Domain):
         """Layer normalisation of input + skip + bias over the last axis. Outputs: output, mean, inv_std_var, input_skip_bias_sum."""
     def SkipSimplifiedLayerNormalization(self, input: _In, skip: _In, gamma: _In, bias: _In | None = ..., *, epsilon: float = 1e-12, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Root-mean-square normalisation of input + skip + bias over the last axis. Outputs: output, mean, inv_std_var, input_skip_bias_sum."""
+    def Tokenizer(self, X: _In, *, mark: int, mincharnum: int, pad_value: str | bytes, separators: Iterable[str] = ..., tokenexp: str | bytes = ..., name: str = ...) -> Value:
+        """Splits strings at separators, or into the matches of an expression, and pads the rows."""

@@ -172,6 +172,21 @@ def _quantized() -> list[OpSchema]:
             block_size=128,
             bits=4,
         ),
+        _schema(
+            "DynamicQuantizeLSTM",
+            "LSTM with transposed 8-bit weights, which quantises its input and its state as it goes.",
+            "X:T W:T2 R:T2 B:T? sequence_lens:T1? initial_h:T? initial_c:T? P:T? "
+            "W_scale:T W_zero_point:T2 R_scale:T R_zero_point:T2",
+            "Y:T? Y_h:T? Y_c:T?",
+            {"T": "float", "T1": "int32", "T2": "uint8 int8"},
+            activations=OpSchema.AttrType.STRINGS,
+            activation_alpha=OpSchema.AttrType.FLOATS,
+            activation_beta=OpSchema.AttrType.FLOATS,
+            clip=_FLOAT,
+            direction="forward",
+            hidden_size=_INT,
+            input_forget=0,
+        ),
     ]
 
 
@@ -208,6 +223,32 @@ def _normalizations() -> list[OpSchema]:
     ]
 
 
+def _text() -> list[OpSchema]:
+    return [
+        _schema(
+            "Tokenizer",
+            "Splits strings at separators, or into the matches of an expression, and pads the rows.",
+            "X:T",
+            "Y:T",
+            {"T": "string"},
+            mark=_REQUIRED_INT,
+            mincharnum=_REQUIRED_INT,
+            pad_value=_REQUIRED_INT.replace(annotation="str"),
+            separators=OpSchema.AttrType.STRINGS,
+            tokenexp=_STRING,
+        ),
+        _schema(
+            "MurmurHash3",
+            "The 32-bit hash of each element's bytes.",
+            "X:T1",
+            "Y:T2",
+            {"T1": "uint32 int32 uint64 int64 float double string", "T2": "uint32 int32"},
+            seed=0,
+            positive=1,
+        ),
+    ]
+
+
 @functools.cache
 def contrib_schemas() -> dict[tuple[str, str], OpSchema]:
     floats = {"T": ALL_FLOATS}
@@ -216,6 +257,7 @@ def contrib_schemas() -> dict[tuple[str, str], OpSchema]:
         *_attention(),
         *_quantized(),
         *_normalizations(),
+        *_text(),
         _schema("Gelu", "The Gaussian error linear unit.", "X:T", "Y:T", floats),
         _schema("FastGelu", "The tanh approximation of Gelu(X + bias).", "X:T bias:T?", "Y:T", floats),
         _schema("BiasGelu", "Gelu(A + B), where B is a bias along the last axis.", "A:T B:T", "C:T", floats),

@@ -146,6 +146,23 @@ def _gather_block_quantized(call: Call) -> list[Spec]:
     return [Spec(call.kind(2), (*data[:axis], *indices, *data[axis + 1 :]))]
 
 
+def _quantized_lstm(call: Call) -> list[Spec]:
+    steps, batch, width = _ranked(call, 0, 3) or (None,) * 3
+    require_equal(width, (_ranked(call, 1, 3) or (None,) * 3)[1], "the input sizes of X and W")
+    hidden = call.attribute("hidden_size") or (_ranked(call, 2, 3) or (None,) * 3)[1]
+    state = (2 if call.attribute("direction") == "bidirectional" else 1, batch, hidden)
+    return [Spec(call.kind(0), dims) for dims in ((steps, *state), state, state)]
+
+
+def _tokenizer(call: Call) -> list[Spec]:
+    dims = _ranked(call, 0, 1, 2)
+    return [Spec(call.kind(0), dims and (*dims, None))]
+
+
+def _murmur_hash(call: Call) -> list[Spec]:
+    return [Spec(ir.DataType.UINT32 if call.attribute("positive", 1) else ir.DataType.INT32, call.dims(0))]
+
+
 CONTRIB_RULES: dict[str, Callable[[Call], list[Spec]]] = {
     **dict.fromkeys(("Gelu", "FastGelu", "BiasGelu", "QuickGelu"), _activation),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _skip_normalization),
@@ -153,6 +170,9 @@ CONTRIB_RULES: dict[str, Callable[[Call], list[Spec]]] = {
     "RotaryEmbedding": _rotary_embedding,
     "GroupQueryAttention": _group_query_attention,
     "MultiHeadAttention": _multi_head_attention,
+    "DynamicQuantizeLSTM": _quantized_lstm,
+    "Tokenizer": _tokenizer,
+    "MurmurHash3": _murmur_hash,
     "MatMulNBits": _matmul_nbits,
     "GatherBlockQuantized": _gather_block_quantized,
 }

@@ -37,6 +37,15 @@ def _activations(names: Sequence[str], **given: Sequence[float]) -> Iterator[Nam
         yield name, {key: values.pop(0) for key, values in supplies[:count] if values}
 
 
+def scales_shape(name: str, codes: Shaped, parameter: Shaped) -> tuple[int, int, int]:
+    """How a scale or zero point lines up with quantised weights of [direction, input, gate]."""
+    require_rank(codes, name, 3, 3)
+    ways, _, gates = codes.shape
+    each_gate = len(parameter.shape) > 1
+    require_shape(parameter, f"the scale and zero point of {name}", [ways, gates] if each_gate else [ways])
+    return ways, 1, gates if each_gate else 1
+
+
 def recurrent_layer(
     op_type: str, x: Shaped, w: Shaped, r: Shaped, bias: Shaped | None, lengths: Shaped | None,
     initial: Sequence[Shaped | None], *,

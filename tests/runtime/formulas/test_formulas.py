@@ -17,6 +17,8 @@ from modeleditor_conformance import _generators
 from modeleditor_conformance._oracle import expect, judge
 
 LABELS = {name: f"{domain}.{name}".lstrip(".") for domain, name in sorted(formulas())}
+# These have kernels, and are judged in the same way.
+LABELS |= {name: f"com.microsoft.{name}" for name in ("DynamicQuantizeLSTM", "MurmurHash3", "Tokenizer")}
 DEPARTURES = {
     name: reason
     for path in Path(__file__).parent.glob("departures_*.py")
@@ -60,7 +62,7 @@ def test_the_cpu_gives_the_witnesses_results_in_the_inferred_shapes(op_type, cou
 
 
 @each_depth
-@each_operator
+@pytest.mark.parametrize("op_type", sorted(LABELS.keys() - {"MurmurHash3", "Tokenizer"}))  # for text
 def test_webgpu_gives_them_with_no_fallback(op_type, count):
     for seed, case in enumerate(cases(op_type, count)[::4]):
         if not any(getattr(x, "dtype", None) in ("float64", object) for x in case.feeds.values()):

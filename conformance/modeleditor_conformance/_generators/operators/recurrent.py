@@ -12,7 +12,7 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _ACTIVATIONS_EACH_WAY = {"RNN": 1, "GRU": 2, "LSTM": 3}
 
 
-def _activations(case: Draft, count: int) -> None:
+def draw_activations(case: Draft, count: int) -> None:
     # Either every function takes an alpha and a beta or none does, so that no list is ambiguous.
     if case.flag():
         names = [case.pick(("HardSigmoid", "ScaledTanh", "Affine")) for _ in range(count)]
@@ -34,7 +34,7 @@ def recurrent(case: Draft) -> None:
     if case.one_in(5):
         case.attribute("clip", 0.5, 2.0)
     if case.one_in(5):
-        _activations(case, ways * _ACTIVATIONS_EACH_WAY[case.op_type])
+        draw_activations(case, ways * _ACTIVATIONS_EACH_WAY[case.op_type])
 
     def values(shape: Shape, reach: float = 0.5) -> np.ndarray:
         return case.uniform(shape, -reach, reach, dtype)

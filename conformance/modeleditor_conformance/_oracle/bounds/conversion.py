@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..estimate import COMPUTING_FLOATS, OPEN, Array, Estimate, distance, integer_range, magnitude, open_where
-from ..precision import as_wgsl_reads, precision_of
+from ..precision import Arithmetic, as_wgsl_reads, precision_of
 from ..site import Site
 from .registry import bound, in_declared_type
 
@@ -90,7 +90,7 @@ def _is_power_of_two(values: Array) -> bool:
     return bool((np.abs(np.frexp(values)[0]) == 0.5).all())
 
 
-def _relative_error(scale: Estimate) -> float:
+def relative_error(scale: Estimate) -> float:
     """The largest of any element."""
     if scale.is_exact:
         return 0.0
@@ -111,7 +111,7 @@ def quantize(site: Site) -> Any:
     real = x.real
     # Dividing by a power of two rounds nothing, so there a tie must go to the even side.
     unrounded = precision.represents(real) & _is_power_of_two(scale.real)
-    relative = np.where(unrounded, 0.0, 6 * precision.unit) + _relative_error(scale)
+    relative = np.where(unrounded, 0.0, 6 * precision.unit) + relative_error(scale)
     slack = x.error + magnitude(real) * relative
     error = _spread(site, 0, real, slack)
     if integer_range(site.dtypes[0]):
@@ -125,16 +125,20 @@ def dequantize(site: Site) -> Any:
     if not site.exact_apart_from([0, 1]):
         return OPEN
     coarsest = max(site.precision.unit, precision_of(scale.dtype, site.arithmetic).unit)
-    error = magnitude(site.result) * (4 * coarsest + _relative_error(scale)) + site.precision.underflow
+    error = magnitude(site.result) * (4 * coarsest + relative_error(scale)) + site.precision.underflow
     if not x.is_exact:
-        error = error + _spread(site, 0, x.real, x.error) * (1 + 4 * coarsest + _relative_error(scale))
+        error = error + _spread(site, 0, x.real, x.error) * (1 + 4 * coarsest + relative_error(scale))
     return error
 
 
 @bound("DynamicQuantizeLinear")
 def dynamic_quantize(site: Site) -> Any:
-    (x,) = site.inputs
-    precision = precision_of(x.dtype, site.arithmetic)
+    return dynamic_errors(site.inputs[0], site.arithmetic)
+
+
+def dynamic_errors(x: Estimate, arithmetic: Arithmetic) -> Any:
+    """Those of the codes, the scale and the zero point, or `OPEN`."""
+    precision = precision_of(x.dtype, arithmetic)
     low, high = x.value.min(initial=0), x.value.max(initial=0)
     drift = float(np.max(x.error, initial=0))
     scale = (high - low) / 255
@@ -156,7 +160,7 @@ def requantize(site: Site) -> Any:
     scales = [site.inputs[index] for index in (1, 4, 6)]
     if not site.exact_apart_from([1, 4, 6]) or not all(map(_is_usable, scales)):
         return OPEN
-    relative = 8 * precision_of(scales[2].dtype, site.arithmetic).unit + sum(map(_relative_error, scales))
+    relative = 8 * precision_of(scales[2].dtype, site.arithmetic).unit + sum(map(relative_error, scales))
     # The zero point, up to 255, may be added before the rounding to an integer.
     relative += 512 * _FLOAT32_UNIT
     return site.swing(lambda sign: {6: scales[2].real * (1 + sign * relative)})

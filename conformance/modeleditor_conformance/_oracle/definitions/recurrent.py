@@ -42,6 +42,7 @@ class _Cell:
     clip: float
     linear_before_reset: int
     input_forget: int
+    recalled: Activation
 
     def gate(self, which: int, x: Array) -> Array:
         return self.activations[which](np.clip(x, -self.clip, self.clip))
@@ -58,7 +59,7 @@ class _Cell:
         return (1 - update) * self.gate(1, xh + recalled) + update * h, c
 
     def lstm(self, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        i, o, f, new = np.split(x + h @ self.r.T + self.bias, 4, 1)
+        i, o, f, new = np.split(x + self.recalled(h) @ self.r.T + self.bias, 4, 1)
         pi, po, pf = np.split(self.peepholes, 3)
         admit = self.gate(0, i + pi * c)
         keep = 1 - admit if self.input_forget else self.gate(0, f + pf * c)
@@ -98,7 +99,9 @@ def recurrence(
     input_forget: int = 0,
     hidden_size: int = 0,
     output_sequence: int = 0,
+    recalled: Activation = np.asarray,
 ) -> tuple[Array, Array, Array]:
+    """`recalled` is no attribute: it is what a quantised LSTM does to its state before R multiplies it."""
     x = x.swapaxes(0, layout)
     (steps, batch, _), (directions, gates, hidden), each = x.shape, r.shape, len(_DEFAULTS[operator])
     chosen = _activations(
@@ -113,7 +116,9 @@ def recurrence(
     y = np.zeros((steps, directions, batch, hidden))
     for d in range(directions):
         own = chosen[d * each :]
-        cell = _Cell(r[d], bias[d, gates:], peepholes[d], own, clip, linear_before_reset, input_forget)
+        cell = _Cell(
+            r[d], bias[d, gates:], peepholes[d], own, clip, linear_before_reset, input_forget, recalled
+        )
         projected = x @ w[d].T + bias[d, :gates]
         for t in range(steps)[:: -1 if d or direction == "reverse" else 1]:
             live = slice(None) if lengths is None else t < lengths

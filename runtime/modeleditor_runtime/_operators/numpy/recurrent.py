@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..._interface.node import Node
-from ..kernels import attributes_of, in_float32, narrow, operator, widen
+from ..kernels import MICROSOFT, attributes_of, in_float32, narrow, operator, widen
 from ..operands import Array, require_one_of, require_rank, require_shape
-from ..recurrent import recurrent_layer
+from ..recurrent import recurrent_layer, scales_shape
 from .activation import RECURRENT_ACTIVATIONS, swish
 from .convolution import add_bias
 from .rotary import merge_heads, split_heads
@@ -112,6 +112,40 @@ def lstm(
     initial_h: Array | None = None, initial_c: Array | None = None, peepholes: Array | None = None, *,
     input_forget: int = 0, **shared: Any,
 ) -> tuple[Array, ...]:  # fmt: skip
+    cells = _lstm_cells(len(w), peepholes, input_forget, np.asarray)
+    return _unroll("LSTM", cells, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+
+
+def _through_bytes(x: Array, axis: int | None) -> Array:
+    """Quantised as by DynamicQuantizeLinear, over one axis or all, and dequantised."""
+    low, high = x.min(axis, keepdims=True, initial=0), x.max(axis, keepdims=True, initial=0)
+    scale = np.where(high == low, 1, (high - low) / 255)
+    zero = np.rint(-low / scale)
+    return np.clip(np.rint(x / scale), -zero, 255 - zero) * scale
+
+
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT)
+@attributes_of(recurrent_layer)
+def quantized_lstm(
+    x: Array, w: Array, r: Array, bias: Array | None, lengths: Array | None, initial_h: Array | None,
+    initial_c: Array | None, peepholes: Array | None, w_scale: Array, w_zero: Array, r_scale: Array,
+    r_zero: Array, *, input_forget: int = 0, **shared: Any,
+) -> tuple[Array, ...]:  # fmt: skip
+    def real(name: str, codes: Array, *parameters: Array) -> Array:
+        scale, zero = (values.reshape(scales_shape(name, codes, values)) for values in parameters)
+        return ((codes.astype(np.float32) - zero) * scale).swapaxes(1, 2)
+
+    w, r = real("W", w, w_scale, w_zero), real("R", r, r_scale, r_zero)
+    used = len(x) if lengths is None else lengths.max(initial=0)
+    x = np.concatenate([_through_bytes(x[:used], None), x[used:]])
+    # Each sequence's state has a scale of its own, as in onnxruntime when it has a thread for each.
+    cells = _lstm_cells(len(w), peepholes, input_forget, lambda h: _through_bytes(h, 1))
+    return _unroll("LSTM", cells, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+
+
+def _lstm_cells(
+    ways: int, peepholes: Array | None, input_forget: int, recalled: Activation
+) -> Callable[..., Cell]:
     def make_cell(
         way: int,
         weights: Array,
@@ -122,7 +156,7 @@ def lstm(
         h: Activation,
     ) -> Cell:
         size = len(weights)
-        require_shape(peepholes, "P", [len(w), 3 * size])
+        require_shape(peepholes, "P", [ways, 3 * size])
 
         def gate(sums: Array, index: int, memory: Array) -> Array:
             part = slice(index * size, (index + 1) * size)
@@ -131,7 +165,7 @@ def lstm(
             )
 
         def cell(projected: Array, state: State) -> State:
-            sums, memory = projected + state[0] @ weights + offset, state[1]
+            sums, memory = projected + recalled(state[0]) @ weights + offset, state[1]
             admit = gate(sums, 0, memory)
             retain = 1 - admit if input_forget else gate(sums, 2, memory)
             memory = retain * memory + admit * g(limit(sums[:, 3 * size :]))
@@ -139,7 +173,7 @@ def lstm(
 
         return cell
 
-    return _unroll("LSTM", make_cell, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+    return make_cell
 
 
 @operator("LinearAttention")

@@ -50,17 +50,21 @@ def normalize_strings(
     return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)
 
 
-@operator("RegexFullMatch", prepared=True)
-def regex_full_match(*, pattern: str = "") -> Callable[[Array], Array]:
+def compile_re2(pattern: str | bytes, *, longest: bool = False) -> Any:
     # ONNX prescribes RE2, whose syntax differs from Python's and whose matching takes linear time.
     import re2
 
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.longest_match = False, longest
     try:
-        expression = re2.compile(pattern, options)
+        return re2.compile(pattern, options)
     except re2.error as error:
         raise ValueError(f"the pattern {pattern!r} is not valid RE2: {error}") from error
+
+
+@operator("RegexFullMatch", prepared=True)
+def regex_full_match(*, pattern: str = "") -> Callable[[Array], Array]:
+    expression = compile_re2(pattern)
     return lambda x: np.array([expression.fullmatch(text) is not None for text in x.flat], bool).reshape(
         x.shape
     )

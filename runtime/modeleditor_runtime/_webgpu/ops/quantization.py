@@ -21,6 +21,8 @@ from ..tracing import Builder, Node, Tensor, View, operator
 
 _TYPES = REALS - {F64}
 _ROUNDINGS = {F16: "decode_f16(encode_f16({}))", BF16: "bitcast<f32>(encode_bf16({}) << 16u)"}
+SPAN = Reduction(F32_PAIR, "vec2(0.0)", "vec2(min_f32(a.x, b.x), max_f32(a.y, b.y))", "vec2(x)")
+DYNAMIC_SCALE = "select(divide_exactly(span.y - span.x, 255.0), 1.0, equal_f32(span.x, span.y))"
 
 
 def _spread(b: Builder, values: View, name: str, shape: Sizes, axis: int, block_size: int = 0) -> View:
@@ -97,10 +99,8 @@ def dequantize(
 
 @operator("DynamicQuantizeLinear", types={F32, U8})
 def dynamic_quantize(b: Builder, x: View) -> tuple[Tensor, Tensor, Tensor]:
-    extremes = Reduction(F32_PAIR, "vec2(0.0)", "vec2(min_f32(a.x, b.x), max_f32(a.y, b.y))", "vec2(x)")
-    span = reduce(b, x, range(x.ndim), extremes, F32_PAIR)
-    step = "select(divide_exactly(span.y - span.x, 255.0), 1.0, equal_f32(span.x, span.y))"
-    scale = elementwise(b, step, F32, {"span": span})
+    span = reduce(b, x, range(x.ndim), SPAN, F32_PAIR)
+    scale = elementwise(b, DYNAMIC_SCALE, F32, {"span": span})
     zero = elementwise(
         b, _stored("divide_exactly(-span.x, scale)", U8, False), U8, {"span": span, "scale": scale}
     )

@@ -8,16 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from ..._operators.kernels import attributes_of
+from ..._operators.kernels import MICROSOFT, attributes_of
 from ..._operators.operands import require_shape
-from ..._operators.recurrent import NamedActivation, recurrent_layer
+from ..._operators.recurrent import NamedActivation, recurrent_layer, scales_shape
 from ..kernels.activations import ACTIVATIONS, Activation
 from ..kernels.fusion import Epilogue
 from ..kernels.indexed import checked_positions
-from ..kernels.map import Operand, copy, elementwise, filled, map_into, move_axis, on_axis, zeros
+from ..kernels.map import (
+    Operand,
+    coordinate,
+    copy,
+    elementwise,
+    filled,
+    map_into,
+    move_axis,
+    on_axis,
+    reshape,
+    zeros,
+)
 from ..kernels.products.matmul import matmul
-from ..shaders.elements import F32, F32_PAIR, FLOATS, I32, U32
+from ..kernels.reduce import Reduction, reduce
+from ..shaders.elements import F32, F32_PAIR, FLOATS, I8, I32, U8, U32
 from ..tracing import Builder, Tensor, View, operator
+from .quantization import DYNAMIC_SCALE, SPAN
 
 _TYPES = FLOATS | {I32}
 _NAMES = ("Elu", "HardSigmoid", "LeakyRelu", "Sigmoid", "Softplus", "Softsign", "ThresholdedRelu")
@@ -189,6 +202,46 @@ def lstm(
     initial_h: View | None = None, initial_c: View | None = None, peepholes: View | None = None, *,
     input_forget: int = 0, **shared: Any,
 ) -> tuple[View, ...]:  # fmt: skip
+    cell = _lstm_cell(w.shape[0], peepholes, input_forget)
+    return _unroll(b, "LSTM", cell, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+
+
+def _through_bytes(b: Builder, x: View, axes: Sequence[int]) -> View:
+    """Quantised as by DynamicQuantizeLinear, over these axes, and dequantised."""
+    statements = f"let scale = {DYNAMIC_SCALE}; let zero = round(divide_exactly(-span.x, scale));"
+    operands: dict[str, Operand] = {"x": x, "span": reduce(b, x, axes, SPAN, F32_PAIR, keepdims=True)}
+    formula = "clamp(round(divide_exactly(x, scale)), -zero, 255.0 - zero) * scale"
+    return elementwise(b, formula, F32, operands, statements=statements).view()
+
+
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT, types={F32, I32, I8, U8})
+@attributes_of(recurrent_layer)
+def quantized_lstm(
+    b: Builder, x: View, w: View, r: View, bias: View | None, lengths: View | None, initial_h: View | None,
+    initial_c: View | None, peepholes: View | None, w_scale: View, w_zero: View, r_scale: View, r_zero: View,
+    *, input_forget: int = 0, **shared: Any,
+) -> tuple[View, ...]:  # fmt: skip
+    def real(name: str, codes: View, *parameters: View) -> View:
+        scale, zero = (reshape(b, values, scales_shape(name, codes, values)) for values in parameters)
+        operands = {"codes": codes, "scale": scale, "zero": zero}
+        return elementwise(b, "(f32(codes) - f32(zero)) * scale", F32, operands).view().transpose([0, 2, 1])
+
+    w, r = real("W", w, w_scale, w_zero), real("R", r, r_scale, r_zero)
+    if lengths is not None:  # Steps that no sequence reaches must not stretch the range.
+        longest = reduce(b, lengths, range(lengths.ndim), Reduction(I32, "0", "max(a, b)"), I32)
+        operands: dict[str, Operand] = {"x": x, "longest": longest}
+        ramps = {"moment": coordinate(0, x.ndim)}
+        x = elementwise(b, "select(0.0, x, i32(moment) < longest)", F32, operands, ramps=ramps).view()
+    plain = _lstm_cell(w.shape[0], peepholes, input_forget)
+
+    def cell(layer: _Direction, projected: View, h: View) -> Step:
+        return plain(layer, projected, _through_bytes(b, h, [1]))
+
+    x = _through_bytes(b, x, range(x.ndim))
+    return _unroll(b, "LSTM", cell, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+
+
+def _lstm_cell(ways: int, peepholes: View | None, input_forget: int) -> Cell:
     def cell(layer: _Direction, projected: View, h: View) -> Step:
         sums = layer.carry(h, 0, 4, projected)
         operands: dict[str, Operand] = {f"sum{index}": layer.gate(sums, index) for index in range(4)}
@@ -196,7 +249,7 @@ def lstm(
         def gate(name: str, index: int, memory: str) -> str:
             if peepholes is None:
                 return layer.activate(name, 0, f"sum{index}")
-            require_shape(peepholes, "P", [w.shape[0], 3 * h.shape[1]])
+            require_shape(peepholes, "P", [ways, 3 * h.shape[1]])
             operands[f"peephole{index}"] = layer.gate(_entry(peepholes, layer.way), index)
             return layer.activate(name, 0, f"sum{index} + peephole{index} * {memory}")
 
@@ -207,4 +260,4 @@ def lstm(
             "squashed", 2, "c", clipped=False
         ) + "let h = reveal * squashed;", operands
 
-    return _unroll(b, "LSTM", cell, x, w, r, bias, lengths, [initial_h, initial_c], **shared)
+    return cell
