@@ -10,7 +10,7 @@ from typing import Any
 from modeleditor._building.building import Builder
 from modeleditor._building.handles import Node, Subgraph, Value
 from modeleditor._building.state import State
-from modeleditor._editing import grafting, interface, wiring
+from modeleditor._editing import grafting, interface, plain, wiring
 from modeleditor._editing.opsets import conversion
 from modeleditor._editing.patterns import rewriting
 from modeleditor._editing.patterns.matches import Match, MatchedNode, Matcher
@@ -254,6 +254,14 @@ class Editable:
         """Put each function's nodes in the place of the calls to it, where they can be edited."""
         with self._builder.editing() as changes:
             grafting.inline_functions(self._builder, changes)
+
+    def inline_operators(self) -> None:
+        """Put standard nodes of the model's opset in the place of onnxruntime's own operators.
+
+        If any cannot be written so, the error lists them, and nothing changes.
+        """
+        with self._builder.editing() as changes:
+            plain.inline_operators(self._builder, changes)
 
     def prune(self, *, inputs: bool = False) -> int:
         """Remove the nodes, weights and functions that no output needs, and return the number of nodes.

@@ -21,9 +21,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @dataclasses.dataclass(frozen=True)
 class Formula:
     write: Callable[..., Any]
-    inputs: str
-    outputs: str
-    types: Mapping[str, str]
+    inputs: str = ""
+    outputs: str = ""
+    types: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def keywords(self) -> dict[str, inspect.Parameter]:
@@ -51,8 +51,25 @@ def formula(
     return register
 
 
+def plain_form(op_type: str, *, domain: str = MICROSOFT) -> Callable[[Function], Function]:
+    """A formula that only writes an operator out, as its schema and its kernels are elsewhere."""
+
+    def register(function: Function) -> Function:
+        _FORMULAS[domain, op_type] = Formula(function)
+        return function
+
+    return register
+
+
 @functools.cache
 def formulas() -> dict[tuple[str, str], Formula]:
+    """Those that define their operator."""
+    return {key: entry for key, entry in plain_forms().items() if entry.outputs}
+
+
+@functools.cache
+def plain_forms() -> dict[tuple[str, str], Formula]:
+    """Every formula."""
     for family in pkgutil.iter_modules([str(Path(__file__).with_name("families"))]):
         importlib.import_module(f"{__package__}.families.{family.name}")
     return _FORMULAS

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
-from modeleditor._formulas.registry import MICROSOFT, formulas
+from modeleditor._formulas.registry import MICROSOFT, plain_forms
 from modeleditor._formulas.terms import Ops, Term, cover, require
 from modeleditor._graph.schemas import find_signature
 from modeleditor._graph.specs import set_spec
@@ -64,7 +64,7 @@ class _Writer:
 def trace(call: Call, infer: Infer) -> ir.Function:
     """The body of a valid call. It raises `Declined` for what the formula does not cover."""
     signature, writer = call.signature, _Writer(infer)
-    formula = formulas()[signature.schema.domain, call.op_type]
+    formula = plain_forms()[signature.schema.domain, call.op_type]
     count = max(len(call.inputs), sum(not parameter.variadic for parameter in signature.inputs))
     parameters, arguments = [], []
     for index in range(count):

@@ -69,6 +69,7 @@ def _parse_renames(
     "--outputs", multiple=True, metavar="NAME,...", help="Keep only these values, which may be inner ones."
 )
 @click.option("--opset", type=click.IntRange(1), help="Convert to this opset.")
+@click.option("--plain", is_flag=True, help="Write onnxruntime's own operators out as standard ones.")
 @click.option("--skip", multiple=True, metavar="RULE", help="Leave a rule out. Repeatable.")
 @click.option(
     "--verify/--no-verify", default=True, help="Compare the result with the original (the default)."

@@ -47,6 +47,7 @@ def simplify(
     rename_dims: Mapping[str, str] | None = None,
     outputs: str | Sequence[str] = (),
     opset: int | None = None,
+    plain: bool = False,
     skip: str | Collection[str] = (),
     verify: bool = True,
     inputs: Inputs | None = None,
@@ -56,7 +57,8 @@ def simplify(
 
     `dims` fixes named dimensions, `free` maps (input, axis) to the name of a dimension that is to take any
     size, and `rename_dims` maps old names to new. `outputs` are the values to keep, which may be inner ones.
-    `skip` names rules. `inputs` is a mapping or a .npz file; what it leaves out is made up from `seed`.
+    `plain` writes onnxruntime's own operators out as standard ones. `skip` names rules. `inputs` is a
+    mapping or a .npz file; what it leaves out is made up from `seed`.
 
     Raises `ResultsChanged` if verification fails, `ConformanceError` for a bad option, and
     `modeleditor.ModelError` for a bad model or an edit that cannot be made.
@@ -68,7 +70,7 @@ def simplify(
         raise ConformanceError(f"dimension {both[0]!r} is both freed and fixed; fix it in a second command")
     original = model if isinstance(model, Model) else modeleditor.load(model)
     kept = value_names(original, [outputs] if isinstance(outputs, str) else outputs)
-    recipe = Recipe(with_interface(original, rename_dims or {}, dims, kept), free, opset)
+    recipe = Recipe(with_interface(original, rename_dims or {}, dims, kept), free, opset, plain)
     result, fired = recipe.follow(skip)
     outcome = Verification(gaps=["verification was switched off"])
     if verify:

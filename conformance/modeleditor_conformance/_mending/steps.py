@@ -70,6 +70,7 @@ class Recipe:
     start: Model
     free: Mapping[Axis, str]
     opset: int | None
+    plain: bool = False
 
     def __post_init__(self) -> None:
         require_known((name for name, _ in self.free), [value.name for value in self.start.inputs], "input")
@@ -91,6 +92,11 @@ class Recipe:
             return result
 
         model = self.start
+        if self.plain:
+            model = model.copy()
+            if self.opset is not None and self.opset > (model.opset or 0):
+                model.convert_opset(self.opset)  # which may have what a formula needs
+            model.inline_operators()
         axes: Mapping[Any, str] = self.free
         if axes:
             model = model.copy()
