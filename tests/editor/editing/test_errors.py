@@ -114,7 +114,7 @@ def test_a_misspelt_operator_of_onnxruntime(layer, refuses, typed, meant):
 
 def test_real_operators_without_a_schema_keep_working(layer):
     y = layer.value("y")
-    for name in ("FusedMatMul", "BiasAdd", "GeluGrad", "MatMulBnb8", "QLinearSub"):
+    for name in ("SampleOp", "AttnLSTM", "GeluGrad", "MatMulBnb8", "QLinearSub"):
         layer.output(getattr(layer.domain("com.microsoft"), name)(y, y, outputs=[y.type]))
     layer.check()
     assert not any(misspelt_operator(name, None) for d in KNOWN_DOMAINS for name in known_operators(d))
