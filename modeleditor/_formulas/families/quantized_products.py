@@ -6,6 +6,7 @@ import numpy as np
 
 from modeleditor._formulas.families import FLOATS, Ops, Term, cover, formula, require, require_shape
 from modeleditor._formulas.families.qlinear import BYTES, scalar
+from modeleditor._formulas.registry import plain_form
 
 _FP4 = np.array([0, 1, 128, 192, 64, 96, 32, 48]) / 192
 _NF4 = np.array([
@@ -82,3 +83,28 @@ def codebook_product(
     peaks = op.Expand(absmax.widened().unsqueeze(1), [blocks, min(block_size, N * K)])
     weights = (levels * peaks.reshape(-1).slice(0, 0, N * K)).cast(a.dtype).reshape(N, K)
     return a @ (weights.transpose(1, 0) if transB else weights)
+
+
+def fields(op: Ops, packed: Term, bits: int) -> Term:
+    """The codes in the bytes of the last axis, low bits first, as floats."""
+    cover(bits in (2, 4, 8), f"codes of {bits} bits are not supported")
+    shifted = packed.cast(np.int32).unsqueeze(-1) // np.array([2**at for at in range(0, 8, bits)], np.int32)
+    return op.Mod(shifted, 2**bits).reshape(*[0] * (packed.rank - 1), -1).cast(np.float32)
+
+
+@plain_form("MatMulNBits")
+def block_product(
+    op: Ops, a: Term, b: Term, scales: Term, zeros: Term | None, groups: Term | None, bias: Term | None, *,
+    K: int, N: int, block_size: int, bits: int = 4, weight_prepacked: int = 0,
+) -> Term:  # fmt: skip
+    cover(not weight_prepacked, "the weights are prepacked for a provider")
+    blocks = groups.slice(0, 0, K) if groups else op.arange(K) // block_size
+    middle: Term | float = 2.0 ** (bits - 1)
+    if zeros:
+        rows = zeros.reshape(N, -1)
+        middle = op.Gather(
+            fields(op, rows, bits) if rows.dtype == np.uint8 else rows.widened(), blocks, axis=1
+        )
+    steps = fields(op, b.reshape(N, -1), bits).slice(1, 0, K) - middle
+    y = a.widened() @ (steps * op.Gather(scales.widened().reshape(N, -1), blocks, axis=1)).transpose(1, 0)
+    return (y + bias.widened() if bias else y).cast(a.dtype)

@@ -68,6 +68,20 @@ def partly_fed_parameters(case):
     return fed & {2, 3, 5, 6} and not fed & {7, 8} and "it crashes if the result's scale alone is constant"
 
 
+def other_gate_layout(case):
+    is_other = attribute(case, "activation_type") == b"swiglu" and attribute(case, "swiglu_fusion") != 1
+    return is_other and "its CPU kernel takes only interleaved gates"
+
+
+def unnormalised_routes(case):
+    return not attribute(case, "normalize_routing_weights") and "its CPU kernel always normalises"
+
+
+def quantised_activations(case):
+    is_blocked = attribute(case, "block_size") and attribute(case, "expert_weight_bits", 4) != 4
+    return is_blocked and "beside blocks of 2 or 8 bits, it rounds the activations to 8 bits"
+
+
 BINARY = any_of(omitted_zero_point(8), vector_of_one(1, 4, 6))
 DEPARTURES = {
     "QuantizeLinear": four_bits,
@@ -82,6 +96,8 @@ DEPARTURES = {
     "MatMulIntegerToFloat": any_of(empty_sum, saturating_pairs(1)),
     "DynamicQuantizeMatMul": any_of(empty_sum, saturating_pairs(1)),
     "MatMulBnb4": lambda case: attribute(case, "transB") == 0 and "its CPU kernel ignores transB",
+    "MoE": other_gate_layout,
+    "QMoE": any_of(other_gate_layout, unnormalised_routes, quantised_activations),
     "FusedConv": dilated_and_padded,
     "FusedMatMul": transposed_vector,
     "Tokenizer": lambda case: inputs_of(case)[0].size == 0 and "an empty input gains no axis",

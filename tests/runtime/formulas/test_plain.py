@@ -19,6 +19,8 @@ def test_the_standard_nodes_give_the_witnesses_results(label, count):
         case = _generators.sample(label, seed, large=False)
         model = me.load(case.model)
         opset = max((14, 17, 25)[seed % 3], model.opset * (model.ir_version > 10))
+        if label.endswith("uantizeLinear"):
+            opset = max(opset, 21)  # the first with codes of 4 and 16 bits
         try:
             model.convert_opset(opset)
         except me.ModelError:  # for its types

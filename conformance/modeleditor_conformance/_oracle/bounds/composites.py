@@ -211,3 +211,15 @@ def learnt_model(site: Site) -> Any:
     scores, error = site.results[1], errors[1]
     rivals = scores + error >= (scores - error).max(-1, keepdims=True, initial=-np.inf)
     return open_where(rivals.sum(-1) > 1, errors[0]), error
+
+
+@bound("com.microsoft.MoE", "com.microsoft.QMoE")
+def mixture(site: Site) -> Any:
+    # The logits are compared as they are, so only their own error can change which experts are chosen.
+    errors = probe(site, weights={1: 0}, stores_products=True)
+    logits, k = site.inputs[1], site.attribute("k", 1)
+    if not isinstance(errors, tuple) or k >= logits.value.shape[1]:
+        return errors
+    ranked = np.sort(logits.value)
+    is_tied = ranked[:, -k] - ranked[:, -k - 1] <= 2 * logits.dense_error().max(1)
+    return open_where(is_tied.reshape(*site.result.shape[:-1], 1), errors[0])

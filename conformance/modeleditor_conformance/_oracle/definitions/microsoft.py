@@ -42,7 +42,7 @@ def skip_rms_normalization(
     return y, np.zeros_like(inverse), inverse, total
 
 
-def _codes(packed: Array, bits: int) -> Array:
+def codes_in(packed: Array, bits: int) -> Array:
     """The codes in the bytes of the last axis, low bits first."""
     if 8 % bits:
         raise NotDefined(f"codes of {bits} bits")
@@ -72,12 +72,12 @@ def product_with_codes(
     if b.size:
         block = np.arange(K) // block_size if groups is None else groups[:K]
         zeros = np.full((N, 1), 2 ** (bits - 1)) if zero_points is None else zero_points.reshape(N, -1)
-        zeros = (_codes(zeros, bits) if zeros.dtype == np.uint8 else zeros).astype(np.float64)
+        zeros = (codes_in(zeros, bits) if zeros.dtype == np.uint8 else zeros).astype(np.float64)
         packed, scales = b.reshape(N, -1), scales.reshape(N, -1)
         for start in range(0, N, 256):  # A whole vocabulary's weights would be large as float64.
             rows = slice(start, start + 256)
             zero = zeros[rows] if zero_points is None else zeros[rows].take(block, 1)
-            y[..., rows] = a @ ((_codes(packed[rows], bits)[:, :K] - zero) * scales[rows].take(block, 1)).T
+            y[..., rows] = a @ ((codes_in(packed[rows], bits)[:, :K] - zero) * scales[rows].take(block, 1)).T
     return y if bias is None else y + bias
 
 
@@ -99,7 +99,7 @@ def gather_codes(
     rows = np.where(found, wanted % size, 0)
 
     def unpacked(x: Array) -> Array:
-        return (_codes(x, bits) if is_packed else x).astype(np.float64)
+        return (codes_in(x, bits) if is_packed else x).astype(np.float64)
 
     codes = unpacked(data.take(rows, gather_axis))
     positions = [rows if axis == gather_axis else np.arange(n) for axis, n in enumerate(codes.shape)]
