@@ -5,7 +5,7 @@ from modeleditor._files.files import atomic_write, real_place, require_writable_
 from modeleditor._files.loading import read_ir
 from modeleditor._files.saving import named_tensors, write_ir
 from modeleditor._formulas.terms import Declined
-from modeleditor._graph.dlpack import from_dlpack
+from modeleditor._graph.dlpack import from_dlpack, to_dlpack
 from modeleditor._graph.expansion import require_densifiable, require_expandable, tensors_in_use
 from modeleditor._graph.graphs import (
     Copier,

@@ -35,6 +35,8 @@ _WITHOUT_EFFECT = (
     "session.record_ep_graph_assignment_info",
     "memory.enable_memory_arena_shrinkage",
     "mlas.",
+    "ep.dynamic.workload_type",
+    "disable_synchronize_execution_providers",
 )
 
 
@@ -49,6 +51,10 @@ def check_session_keys(keys: Iterable[str], provider_prefixes: Iterable[str]) ->
 
 def check_run_key(key: str) -> None:
     _check(key, _RUN_KEYS)
+
+
+def check_dynamic_key(key: str) -> None:
+    _check(key, ())
 
 
 def _check(key: str, known: Collection[str]) -> None:

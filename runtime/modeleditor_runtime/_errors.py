@@ -3,8 +3,8 @@
 from modeleditor.internal import printable
 
 
-class Error(Exception):
-    """Base of every error that the runtime raises."""
+class Error(RuntimeError):
+    """Base of every error that the runtime raises. Outside `run`, onnxruntime's are mostly RuntimeErrors."""
 
     def __str__(self) -> str:
         return printable(super().__str__(), keep="\n")
@@ -16,6 +16,10 @@ class Fail(Error):
 
 class InvalidArgument(Error):
     """A feed, an option or a node's operands are not what the model allows."""
+
+
+class InvalidValue(InvalidArgument, ValueError):
+    """A bad argument for which onnxruntime raises ValueError."""
 
 
 class NoSuchFile(Error):
@@ -56,6 +60,30 @@ class DeviceLost(EPFail):
 
 class OutOfMemory(EPFail):
     """The device or the host refused an allocation."""
+
+
+class ModelLoadCanceled(Error):
+    """`SessionOptions.set_load_cancellation_flag` stopped the making of a session."""
+
+
+class EngineError(Error):
+    """Never raised here. Programs written for onnxruntime may name it."""
+
+
+class ModelLoaded(Error):
+    """Never raised here. Programs written for onnxruntime may name it."""
+
+
+class ModelRequiresCompilation(Error):
+    """Never raised here. Programs written for onnxruntime may name it."""
+
+
+class NoModel(Error):
+    """Never raised here. Programs written for onnxruntime may name it."""
+
+
+class NotFound(Error):
+    """Never raised here. Programs written for onnxruntime may name it."""
 
 
 class VerificationFailed(Error):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from modeleditor.internal import own_copy
 
 from ._config_keys import check_run_key
 from ._errors import InvalidArgument
+from ._refusals import refused
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -34,6 +35,20 @@ class ExecutionOrder(enum.IntEnum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
+
+
+class OrtExecutionProviderDevicePolicy(enum.IntEnum):
+    DEFAULT = 0
+    PREFER_CPU = 1
+    PREFER_NPU = 2
+    PREFER_GPU = 3
+    MAX_PERFORMANCE = 4
+    MAX_EFFICIENCY = 5
+    MIN_OVERALL_POWER = 6
+
+
+PolicyDelegate = Callable[[Sequence[Any], Mapping[str, str], Mapping[str, str], int], Sequence[Any]]
+"""Picks from the `OrtEpDevice`s, given the model's and the runtime's metadata, and how many it may pick."""
 
 
 def parse_flag(name: str, value: Any) -> bool:
@@ -60,6 +75,8 @@ class SessionOptions:
     """Compare the first run with the CPU provider's, and raise `VerificationFailed` on a mismatch."""
     verify_tolerance: float | None = None
     """The error that `verify` allows, as a share of an output's largest value."""
+    use_per_session_threads: bool = field(default=True, kw_only=True)
+    """If off, `set_global_thread_pool_sizes` gives the number of threads."""
 
     # onnxruntime's tuning knobs, which change no result. They are accepted and have no effect.
     inter_op_num_threads: int = 0
@@ -77,6 +94,48 @@ class SessionOptions:
     _mounts: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     _external: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
     _shared: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    _providers: tuple[tuple[str, Mapping[str, Any]], ...] = field(default=(), init=False, repr=False)
+    _policy: OrtExecutionProviderDevicePolicy | PolicyDelegate | None = field(
+        default=None, init=False, repr=False
+    )
+    _context_reader: tuple[Callable[[str, Any], None], int] | None = field(
+        default=None, init=False, repr=False
+    )
+    _load_cancelled: bool = field(default=False, init=False, repr=False)
+
+    register_custom_ops_library = refused("register_custom_ops_library")
+
+    def add_provider(self, name: str, options: Mapping[str, Any]) -> None:
+        """For sessions that are given no `providers`. The first to be added is preferred."""
+        self._providers += ((name, dict(options)),)
+
+    def add_provider_for_devices(self, ep_devices: Sequence[Any], options: Mapping[str, Any]) -> None:
+        """`add_provider` on the first of these entries of `get_ep_devices()`."""
+        if len(names := {device.ep_name for device in ep_devices}) != 1:
+            raise InvalidArgument(f"the devices must be those of one provider, not of {sorted(names)}")
+        self.add_provider(ep_devices[0].ep_name, {**ep_devices[0].ep_options, **options})
+
+    def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
+        self._policy = OrtExecutionProviderDevicePolicy(policy)
+
+    def set_provider_selection_policy_delegate(self, delegate: PolicyDelegate) -> None:
+        self._policy = delegate
+
+    def has_providers(self) -> bool:
+        return bool(self._providers) or self._policy is not None
+
+    def set_load_cancellation_flag(self, cancel: bool) -> None:
+        """Set, from any thread, to stop a session that is being made, when its current stage ends."""
+        self._load_cancelled = cancel
+
+    def set_ep_context_data_read_func(
+        self, read_func: Callable[[str, Any], None], max_data_size: int
+    ) -> None:
+        """Have `read_func(name, buffer)` supply the compiled payloads that a model does not embed."""
+        self._context_reader = read_func, max_data_size
+
+    def clear_ep_context_data_read_func(self) -> None:
+        self._context_reader = None
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._config[key] = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
@@ -139,6 +198,11 @@ class RunOptions:
     logid: str = ""
     only_execute_path_to_fetches: bool = False
     _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _adapters: tuple[Any, ...] = field(default=(), init=False, repr=False)
+
+    def add_active_adapter(self, adapter: Any) -> None:
+        """Feed this `LoraAdapter`'s parameters in each run. They win over feeds of the same names."""
+        self._adapters += (adapter,)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         check_run_key(key)

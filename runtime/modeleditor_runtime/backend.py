@@ -9,13 +9,22 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from ._errors import Unsupported
+from ._errors import InvalidArgument, Unsupported
 from ._interface.catalogue import get_available_providers
 from ._options import SessionOptions
 from ._session.preparation import NO_FALLBACK
 from ._session.session import InferenceSession
 
-__all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+__all__ = [
+    "Backend",
+    "BackendRep",
+    "is_compatible",
+    "prepare",
+    "run",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
 
 _PROVIDERS = {
     "CPU": "CPUExecutionProvider",
@@ -24,7 +33,12 @@ _PROVIDERS = {
 }
 
 
-def _provider(device: str) -> str:
+# Keywords may set the other options. These write files, which onnxruntime's backend forbids too.
+_WRITING_OPTIONS = ("enable_profiling", "optimized_model_filepath", "profile_file_prefix")
+
+
+def _provider(device: str | None) -> str:
+    device = device or "CPU"
     return _PROVIDERS.get(device.partition(":")[0].upper(), device)
 
 
@@ -47,7 +61,7 @@ class Backend(base.Backend):
         return _provider(device) == _PROVIDERS["CPU"] or _provider(device) in get_available_providers()
 
     @classmethod
-    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+    def is_compatible(cls, model: Any, device: str | None = "CPU", **kwargs: Any) -> bool:
         try:
             cls.prepare(model, device, **kwargs)
         except Unsupported:
@@ -55,8 +69,16 @@ class Backend(base.Backend):
         return True
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+    def prepare(cls, model: Any, device: str | None = "CPU", **kwargs: Any) -> BackendRep:
+        """Takes what a session does, a session, or its own result. Keywords set `SessionOptions` fields."""
+        if isinstance(model, BackendRep | InferenceSession):
+            return model if isinstance(model, BackendRep) else BackendRep(model)
         options = SessionOptions()
+        for name, value in kwargs.items():
+            if name in _WRITING_OPTIONS:
+                raise InvalidArgument(f"the backend does not set {name}: pass it a session that has it")
+            if name in options.__dataclass_fields__:
+                setattr(options, name, value)
         options.add_session_config_entry(NO_FALLBACK, "1")
         return BackendRep(
             InferenceSession(model, options, [(_provider(device), kwargs.get("provider_options", {}))])
@@ -89,6 +111,6 @@ class Backend(base.Backend):
 
 is_compatible = Backend.is_compatible
 prepare = Backend.prepare
-run_model = Backend.run_model
+run = run_model = Backend.run_model
 run_node = Backend.run_node
 supports_device = Backend.supports_device

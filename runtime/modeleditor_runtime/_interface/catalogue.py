@@ -7,6 +7,7 @@ import importlib.metadata
 import pkgutil
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from .._errors import FallbackWarning, InvalidArgument, ProviderUnavailable
 from .provider import Provider
@@ -73,13 +74,25 @@ def _with_hardware(*, warns: bool = False) -> type[Provider] | None:
     return None
 
 
+def list_devices() -> list[tuple[type[Provider], dict[str, Any]]]:
+    """Each provider that can start here, with the facts of each of its devices."""
+    found = []
+    for provider in known_providers():
+        with contextlib.suppress(ProviderUnavailable):
+            found += [(provider, facts) for facts in provider.devices()]
+    return found
+
+
+def get_all_providers() -> list[str]:
+    """Under onnxruntime's names, whether or not they can start here. As there, the CPU is last."""
+    host, *others = (provider.onnxruntime_name for provider in known_providers())
+    return [*others, host]
+
+
 def get_available_providers() -> list[str]:
     """The providers that can start here, under onnxruntime's names, the fastest first."""
     # Applications pass this list straight to a session, and a software adapter is slower than the CPU.
-    available = list(filter(None, [_with_hardware()]))
-    for provider in known_providers():
-        with contextlib.suppress(ProviderUnavailable):
-            available += [provider] if provider.devices() else []
+    available = [*filter(None, [_with_hardware()]), *(provider for provider, _ in list_devices())]
     return list(dict.fromkeys(provider.onnxruntime_name for provider in available))
 
 

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._errors import FallbackWarning, InvalidArgument, ProviderUnavailable
+from .._errors import FallbackWarning, InvalidArgument, InvalidValue, ProviderUnavailable
 from .catalogue import AUTO, HOST, built_in_providers, find_provider
 from .provider import Provider
 from .settings import declared_options
@@ -119,7 +119,7 @@ def _with_options(
     if isinstance(requests, str):
         requests = [requests]
     if options and len(options) != len(requests or ()):
-        raise InvalidArgument("providers and provider_options must have the same length")
+        raise InvalidValue("providers and provider_options must have the same length")
     requests = requests or [os.environ.get("MODELEDITOR_PROVIDER") or "cpu"]
     paired: list[tuple[str, Mapping[str, Any]] | Provider] = []
     for request, given in zip(requests, options or [{}] * len(requests), strict=True):
@@ -135,5 +135,5 @@ def _with_options(
             case (str() as name, Mapping() as own):
                 paired.append((name, {**own, **(given or {})}))
             case _:
-                raise InvalidArgument(f"a provider is a name or a (name, options) pair, not {request!r}")
+                raise InvalidValue(f"a provider is a name or a (name, options) pair, not {request!r}")
     return paired

@@ -8,13 +8,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._errors import InvalidArgument
+from .._errors import InvalidArgument, InvalidValue
 from .._graph.lowering import onnx_type_of
 from .._interface.provider import DeviceTensor
-from . import host_memory as host
-from .locations import PINNED, HasProviders, device_for, location_of
 from .runner import Runner
-from .values import OrtValue
+from .values import host_memory as host
+from .values.devices import OrtDevice
+from .values.locations import PINNED, HasProviders, device_for, location_of
+from .values.ort_value import OrtValue
+from .values.vector import OrtValueVector
 
 
 class _Session(HasProviders, Protocol):
@@ -73,7 +75,7 @@ class IOBinding:
             if dtype is not None or shape is not None:
                 self._expected[name] = dtype, None if shape is None else tuple(shape)
         elif element_type is None or shape is None:
-            raise InvalidArgument(f"output {name!r}: a buffer needs its element_type and shape")
+            raise InvalidValue(f"output {name!r}: a buffer needs its element_type and shape")
         else:
             value = self._wrap(device_type or "cpu", device_id, element_type, shape, buffer_ptr)
             self.bind_ortvalue_output(name, value)
@@ -112,8 +114,14 @@ class IOBinding:
         self._results = results
 
     def get_outputs(self) -> list[OrtValue]:
-        """The last run's outputs, in the order in which they were bound."""
-        return list(self._results)
+        """The last run's outputs, in the order in which they were bound. Before it, the values bound."""
+        bound = (
+            target if isinstance(target, OrtValue) else OrtValue(None) for target in self._outputs.values()
+        )
+        return list(self._results or bound)
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self.get_outputs())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [
@@ -136,6 +144,20 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """Return when the outputs' devices have finished the last run. Raises if any of it was lost."""
         _wait_for([*self._outputs.values(), *self._results])
+
+
+class SessionIOBinding(IOBinding):
+    """The binding of onnxruntime's compiled layer, which names a device by an `OrtDevice`."""
+
+    def bind_input(self, name: str, source: Any, *buffer: Any) -> None:
+        """From an array, or from a device followed by an element type, a shape and an address."""
+        if isinstance(source, OrtDevice):
+            super().bind_input(name, source._place.device_type, source.device_id(), *buffer)
+        else:
+            self.bind_cpu_input(name, source)
+
+    def bind_output(self, name: str, device: OrtDevice, *buffer: Any) -> None:  # type: ignore[override]
+        super().bind_output(name, device._place.device_type, device.device_id(), *buffer)
 
 
 def _wait_for(values: Iterable[Any]) -> None:

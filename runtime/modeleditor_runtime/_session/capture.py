@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InvalidArgument
+from .._errors import InvalidArgument, InvalidValue
 from .._interface.provider import DeviceTensor, Provider, RunContext
 from .._program.program import Program
-from .locations import CPU, upload
-from .values import OrtValue
+from .values.locations import CPU, upload
+from .values.ort_value import OrtValue
 
 
 class CapturedGraph:
@@ -52,23 +52,36 @@ class CapturedGraph:
             ]
             tensors = [output._content for output in outputs]
             if self._recorded is None or self._recorded[:2] != (program, [*inputs, *tensors]):
-                # An input that is also an output is copied last, so nothing may have overwritten it.
-                passed = [x.identity for name, x in zip(program.inputs, inputs, strict=True) if name in names]
-                for name, tensor in zip(names, tensors, strict=True):
-                    if tensor in inputs or tensor.identity in passed:
-                        raise InvalidArgument(
-                            f"under graph capture, output {name!r} cannot be one of the inputs"
-                        )
-                self._recorded = (program, [*inputs, *tensors], program.capture(inputs, tensors))
+                self._recorded = (program, [*inputs, *tensors], self._record(program, inputs, tensors))
             context.check_stop()
             self._recorded[2]()
             return outputs
 
+    def _record(
+        self, program: Program, inputs: Sequence[DeviceTensor], targets: Sequence[DeviceTensor]
+    ) -> Callable[[], None]:
+        """An output in memory that is in use, as a cache's past is, is computed aside and copied last."""
+        taken = {id(tensor.identity) for tensor in inputs}
+        written = []
+        for target in targets:
+            is_taken = id(target.identity) in taken
+            written.append(
+                upload(self._provider, np.zeros(target.shape, target.dtype)) if is_taken else target
+            )
+            taken.add(id(target.identity))
+        compute = program.capture(inputs, written)
+
+        def replay() -> None:
+            compute()
+            for target, result in zip(targets, written, strict=True):
+                if result is not target:
+                    target.assign(result)
+
+        return replay
+
     def _require_on_device(self, what: str, location: Any) -> None:
         if location != self._location:
-            raise InvalidArgument(
-                f"graph capture needs {what} in a {self._location}, but it is in {location}"
-            )
+            raise InvalidValue(f"graph capture needs {what} in a {self._location}, but it is in {location}")
 
     def _learn_outputs(self, program: Program, inputs: Sequence[Any], context: RunContext) -> None:
         results = program.run(inputs, range(len(program.outputs)), context)

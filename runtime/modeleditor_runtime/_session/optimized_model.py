@@ -13,7 +13,7 @@ from .._options import SessionOptions
 from .._simplifying import simplified
 from .preparation import disabled_passes
 
-_DATA_FILE = "session.optimized_model_external_initializers_file_name"
+DATA_FILE = "session.optimized_model_external_initializers_file_name"
 
 
 def save_optimized(source: ir.Model, options: SessionOptions) -> None:
@@ -25,6 +25,6 @@ def save_optimized(source: ir.Model, options: SessionOptions) -> None:
         model = editable(source)
         if options.graph_optimization_level:
             model, _ = simplified(model, skip=disabled_passes(options).intersection(SIMPLIFY_RULES))
-        model.save(path, external_data=options._config.get(_DATA_FILE) or None)
+        model.save(path, external_data=options._config.get(DATA_FILE) or None)
     except (ModelError, OSError) as error:
         raise Fail(f"the optimized model cannot be saved to {path}: {error}") from None

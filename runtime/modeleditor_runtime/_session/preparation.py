@@ -68,6 +68,7 @@ class Prepared:
             )
             for node in graph.all_nodes()
         ]
+        self.domains = [node.domain for node in graph.all_nodes()]
         self.outputs = [describe(*pair) for pair in zip(source.graph.outputs, graph.outputs, strict=True)]
         self.is_random = any(map(is_random, placed))
         self.is_compiled = bool(contexts)

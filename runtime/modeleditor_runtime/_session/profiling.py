@@ -22,8 +22,10 @@ _MAX_EVENTS = 1_000_000
 class Profiler:
     def __init__(self, prefix: str) -> None:
         self.start_time_ns = time.time_ns()
+        self._written = False
         self._origin = time.perf_counter_ns()
         self._path = Path(f"{prefix}_{datetime.datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json")
+        self._folder, self._process = Path.cwd(), os.getpid()
         self._events: list[dict[str, Any]] = []
 
     @contextlib.contextmanager
@@ -59,6 +61,12 @@ class Profiler:
             )
 
     def write(self) -> str:
-        with atomic_write(self._path) as file:
+        with atomic_write(self._folder / self._path) as file:
             file.write(json.dumps(self._events).encode())
+        self._written = True
         return str(self._path)
+
+    def write_if_forgotten(self) -> None:
+        """For a session that ends without `end_profiling`. A forked child leaves the file to its parent."""
+        if not self._written and self._process == os.getpid():
+            self.write()

@@ -15,7 +15,8 @@ from cachetools import LRUCache
 
 from modeleditor.internal import release_weights
 
-from .._errors import Fail, InvalidArgument
+from .._environment import threads_for
+from .._errors import Fail, InvalidArgument, InvalidValue
 from .._forking import no_fork
 from .._graph.loading import watch_weights
 from .._interface.lineup import Lineup
@@ -24,11 +25,11 @@ from .._interface.sequences import handed_out
 from .._options import GraphOptimizationLevel, RunOptions, SessionOptions, parse_flag
 from .._program.context.writing import ContextWriter
 from .capture import CapturedGraph
-from .locations import CPU, ON_HOST, location_of, upload
 from .preparation import Prepared
 from .profiling import Profiler
 from .signature import Signature
-from .values import OrtValue
+from .values.locations import CPU, ON_HOST, location_of, upload
+from .values.ort_value import OrtValue
 from .verification import verify
 
 Target = OrtValue | str
@@ -92,6 +93,8 @@ class Runner:
         profiler: Profiler | None,
     ) -> list[Any]:
         signature = self.signature
+        for adapter in run_options._adapters if run_options else ():
+            input_feed = {**input_feed, **adapter._parameters}
         positions, feeds = signature.positions(names), signature.check(input_feed)
         overridden = signature.overridden(feeds)
         self._require_same_weights()
@@ -109,9 +112,11 @@ class Runner:
             graph = self.captured.get(graph_id) or self.captured.setdefault(
                 graph_id, CapturedGraph(self.providers.preferred)
             )
+            # The replay may write over its inputs.
+            original = {name: on_host(x) for name, x in feeds.items()} if self._unverified else None
             values = graph.run(program, signature.output_names, inputs, targets, context)
-            if self._unverified:
-                self._verify(feeds, [value._content for value in values])
+            if original is not None:
+                self._verify(original, [value._content for value in values])
             return [values[position] for position in positions]
         on_device = {p for p, target in targets.items() if getattr(target, "location", target) not in ON_HOST}
         results = list(map(handed_out, program.run(inputs, on_device, context)))
@@ -153,7 +158,7 @@ class Runner:
             warnings.warn(f"the model {cause}, so it cannot be verified against the CPU", stacklevel=4)
         else:
             threads, plain = (
-                self.options.intra_op_num_threads,
+                threads_for(self.options),
                 SessionOptions(GraphOptimizationLevel.ORT_DISABLE_ALL),
             )
             with no_fork:
@@ -176,4 +181,4 @@ def _graph_id(run_options: RunOptions | None) -> int:
     try:
         return int(text)
     except ValueError:
-        raise InvalidArgument(f"gpu_graph_id must be an integer, not {text!r}") from None
+        raise InvalidValue(f"gpu_graph_id must be an integer, not {text!r}") from None

@@ -9,35 +9,43 @@ import os
 import sys
 import threading
 import traceback
+import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import onnx_ir as ir
 
 from modeleditor.internal import own_copy
 
-from .._config_keys import check_session_keys
-from .._errors import Error, Fail
+from .._config_keys import check_dynamic_key, check_session_keys
+from .._errors import Error, Fail, InvalidArgument, ModelLoadCanceled
 from .._forking import no_fork
 from .._graph.loading import ModelSource, load_model, replace_initializers, source_path
 from .._graph.placement import NodePlacement
 from .._interface.catalogue import known_providers
 from .._interface.lineup import Lineup, ProviderRequest
+from .._interface.provider import Provider
 from .._options import RunOptions, SessionOptions
 from .._program.context.writing import ContextWriter
+from .assignment import OrtEpAssignedSubgraph, assigned_subgraphs, ep_device_of, homes, memory_info_of
 from .binding import IOBinding
+from .choices import apply_model_config, disable_optimizers, providers_of, start_providers
+from .context_data import fetch_context_data
 from .optimized_model import save_optimized
-from .preparation import NO_FALLBACK
 from .profiling import Profiler
 from .runner import Runner
 from .signature import ModelMetadata, NodeArg
-from .values import OrtValue
+from .values.devices import OrtDevice, OrtEpDevice, OrtMemoryInfo
+from .values.ort_value import OrtValue
 
 
 class InferenceSession:
     """A model made ready to run. Any number of threads may run one session at once."""
+
+    _forced_provider: ClassVar[ProviderRequest | None] = None
 
     def __init__(
         self,
@@ -47,36 +55,58 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         enable_fallback: bool = True,
+        disabled_optimizers: Iterable[str] | None = None,
+        read_config_from_model: bool = True,
+        **kwargs: Any,
     ) -> None:
-        options = (sess_options or SessionOptions())._copy()
+        if kwargs:
+            warnings.warn(f"InferenceSession has no use for {', '.join(kwargs)}", stacklevel=2)
+        given = sess_options or SessionOptions()
+        options = given._copy()
         check_session_keys(options._config, (cls.config_prefix() for cls in known_providers()))
-        self._model_path = source_path(path_or_bytes)
-        self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
+        disable_optimizers(options, disabled_optimizers or ())
+        self._path = source_path(path_or_bytes)
+        self._model_path = self._path and str(self._path)  # libraries read onnxruntime's
         self._lock = threading.Lock()
         self._failures: weakref.WeakSet[Error] = weakref.WeakSet()
-        self._config, self._threads = options._config, options.intra_op_num_threads
-        self._may_change_provider = bool(int(enable_fallback)) and not options._flag(NO_FALLBACK)
-        writer = ContextWriter.from_options(options, self._model_path)
+        self._may_change_provider = bool(int(enable_fallback))
+        writer = ContextWriter.from_options(options, self._path)
+        profiler = Profiler(options.profile_file_prefix)
         with no_fork:
-            with self._span("model_loading_uri" if self._model_path else "model_loading_array"):
+            _require_not_cancelled(given)
+            with profiler.span("model_loading_uri" if self._path else "model_loading_array"):
                 model = load_model(path_or_bytes, options)
-            with self._span("session_initialization"):
-                started = self._start(providers, provider_options)
-                self._open: Runner | None = Runner(model, started, options, self._model_path, writer)
+                fetch_context_data(model, options)
+            if int(read_config_from_model):
+                apply_model_config(options, model)
+            _require_not_cancelled(given)
+            with profiler.span("session_initialization"):
+                started = self._start(providers, provider_options, options, model)
+                self._open: Runner | None = Runner(model, started, options, self._path, writer)
+            _require_not_cancelled(given)
             if options.optimized_model_filepath:
                 save_optimized(model, options)
+        self._profiler = profiler if options.enable_profiling else None
+        if options.enable_profiling:
+            weakref.finalize(self, profiler.write_if_forgotten)
         self._runner.prepared.report(options)
 
     def _start(
-        self, requests: Sequence[ProviderRequest] | None, options: Sequence[Mapping[str, Any]] | None
+        self,
+        requests: Sequence[ProviderRequest] | None,
+        provider_options: Sequence[Mapping[str, Any]] | None,
+        options: SessionOptions,
+        model: ir.Model,
     ) -> Lineup:
-        return Lineup(
-            requests,
-            options,
-            threads=self._threads,
-            config=self._config,
-            may_fall_back=self._may_change_provider,
-        )
+        if self._forced_provider is not None:
+            requests, provider_options = [self._forced_provider], None
+        requests = requests or providers_of(options, model)
+        return start_providers(requests, provider_options, options, self._may_change_provider)
+
+    @property
+    def _sess(self) -> Self:
+        """onnxruntime's compiled session, from which programs make a `SessionIOBinding`."""
+        return self
 
     @property
     def _runner(self) -> Runner:
@@ -128,6 +158,40 @@ class InferenceSession:
     ) -> list[OrtValue]:
         return _as_ort_values(self.run(output_names, input_dict_ort_values, run_options))
 
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: Sequence[OrtValue],
+        fetch_names: Sequence[str],
+        fetches: list[OrtValue],
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        """Write into the values that `fetches` has, or if it is empty fill it with new ones."""
+        binding = self.io_binding()
+        for name, value in zip(feed_names, feeds, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        targets: Sequence[OrtValue | OrtDevice] = fetches or fetch_devices
+        for name, target in zip(fetch_names, targets, strict=True):
+            if isinstance(target, OrtValue):
+                binding.bind_ortvalue_output(name, target)
+            else:
+                binding.bind_output(name, target._place.device_type, target.device_id())
+        self.run_with_iobinding(binding, run_options)
+        fetches[:] = binding.get_outputs()
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(
+            shape, element_type, device_type, device_id, vendor_id, session=self
+        )
+
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
@@ -177,7 +241,7 @@ class InferenceSession:
             old = self._runner
             model = old.model.clone()
             replace_initializers(model, {name: own_copy(array)})
-            new = Runner(model, old.providers, old.options, self._model_path)
+            new = Runner(model, old.providers, old.options, self._path)
             new.captured = old.captured
             self._open = new
 
@@ -187,8 +251,9 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         with no_fork, self._lock:
-            old, started = self._runner, self._start(providers, provider_options)
-            self._open = Runner(old.model.clone(), started, old.options, self._model_path)
+            old = self._runner
+            started = self._start(providers, provider_options, old.options, old.model)
+            self._open = Runner(old.model.clone(), started, old.options, self._path)
         self._runner.prepared.report(old.options)
 
     def disable_fallback(self) -> None:
@@ -196,7 +261,25 @@ class InferenceSession:
         self._may_change_provider = False
 
     def enable_fallback(self) -> None:
-        self._may_change_provider = not self._runner.options._flag(NO_FALLBACK)
+        self._may_change_provider = True
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """No provider has options that change while it runs."""
+        for key in options:
+            check_dynamic_key(key)
+
+    def get_tuning_results(self) -> list[Any]:
+        """No provider tunes itself in a session."""
+        return []
+
+    def set_tuning_results(
+        self, results: Sequence[Mapping[str, Any]], *, error_on_invalid: bool = False
+    ) -> None:
+        for result in results:
+            message = f"no provider of the session takes tuning results for {result.get('ep')!r}"
+            if error_on_invalid:
+                raise InvalidArgument(message)
+            warnings.warn(message, stacklevel=2)
 
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
         self._runner.captured.pop(graph_annotation_id, None)
@@ -225,6 +308,23 @@ class InferenceSession:
         """Each node of the optimised graph, bodies included, with its provider and the reason."""
         return list(self._runner.prepared.placement)
 
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        runner = self._runner
+        return assigned_subgraphs(runner.prepared, runner.providers)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return list(map(memory_info_of, self._homes(self.get_inputs())))
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return list(map(memory_info_of, self._homes(self.get_outputs())))
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return list(map(ep_device_of, self._homes(self.get_inputs())))
+
+    def _homes(self, arguments: Sequence[NodeArg]) -> list[Provider]:
+        runner = self._runner
+        return homes(runner.prepared, runner.providers, (argument.name for argument in arguments))
+
     def describe_providers(self) -> dict[str, dict[str, str]]:
         return {provider.name: provider.describe() for provider in self._providers}
 
@@ -251,6 +351,11 @@ class InferenceSession:
 
     def get_profiling_start_time_ns(self) -> int:
         return 0 if self._profiler is None else self._profiler.start_time_ns
+
+
+def _require_not_cancelled(options: SessionOptions) -> None:
+    if options._load_cancelled:
+        raise ModelLoadCanceled("the session was not made: the load cancellation flag is set")
 
 
 def _as_ort_values(results: Sequence[Any]) -> list[OrtValue]:

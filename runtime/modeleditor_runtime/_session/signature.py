@@ -15,7 +15,8 @@ from .._errors import InvalidArgument
 from .._graph.lowering import value_type
 from .._interface.node import ValueType
 from .._interface.provider import DeviceTensor
-from .values import OrtValue
+from .values.ort_value import OrtValue
+from .values.sparse import SparseTensor
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class NodeArg:
     shape: list[int | str | None]
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelMetadata:
     producer_name: str
     graph_name: str
@@ -112,6 +113,8 @@ class Signature:
         expected = self._types[name]
         if isinstance(value, OrtValue):
             value = value._content
+        elif isinstance(value, SparseTensor):
+            value = value._dense()
         if value is None and name not in self._required and name not in self._overridable:
             return None
         if expected.kind == "tensor":

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 import wgpu
 from small_models import WEIGHTS, X, linear, one_node, with_float64_middle
@@ -119,3 +120,47 @@ def test_capture_refuses_what_it_cannot_replay(open_session):
         rt.InferenceSession(with_float64_middle(), providers=[CAPTURING])
     with pytest.raises(rt.Error, match="captur"):
         open_session(one_node("NonZero"), CAPTURING).run(None, {"x": on_gpu(np.float32([1, 0]))})
+
+
+DECODER = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+g (float[1,1,16] q, float[1,1,8,16] k, float[1,1,8,16] v, int32[1] last) => (y, k2, v2) <int32 total = {8}> {
+  y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(q, q, q, k, v, last, total) }"""
+
+
+def bound(session, inputs, outputs):
+    binding = session.io_binding()
+    for name, value in inputs.items():
+        binding.bind_ortvalue_input(name, value)
+    for name, value in outputs.items():
+        binding.bind_ortvalue_output(name, value)
+    return binding
+
+
+def test_a_captured_decoder_keeps_past_and_present_in_one_buffer(open_session):
+    model = onnx.parser.parse_model(DECODER)
+    session, plain = open_session(model, CAPTURING, verify=True), open_session(model)
+    queries = np.random.default_rng(0).standard_normal((6, 1, 1, 16), np.float32)
+    k = v = np.zeros((1, 1, 8, 16), np.float32)
+    inputs = {"q": on_gpu(queries[0]), "k": on_gpu(k), "v": on_gpu(v), "last": on_gpu(np.int32([0]))}
+    outputs = {"y": on_gpu(queries[0]), "k2": inputs["k"], "v2": inputs["v"]}
+    binding = bound(session, inputs, outputs)
+    for step, q in enumerate(queries):
+        inputs["q"].update_inplace(q)
+        inputs["last"].update_inplace(np.int32([step]))
+        session.run_with_iobinding(binding)
+        y, k, v = plain.run(None, {"q": q, "k": k, "v": v, "last": np.int32([step])})
+        for actual, expected in zip(binding.copy_outputs_to_cpu(), (y, k, v), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-5)
+    np.testing.assert_array_equal(inputs["k"].numpy()[0, 0, :6], queries[:, 0, 0])
+
+
+def test_captured_outputs_may_overwrite_inputs_that_are_outputs_too(open_session):
+    text = (
+        '<ir_version: 10, opset_import: ["": 21]> g (int32[1] a, int32[1] b) => (b, sum) { sum = Add(a, b) }'
+    )
+    session = open_session(onnx.parser.parse_model(text), CAPTURING, verify=True)
+    a, b = on_gpu(np.int32([1])), on_gpu(np.int32([1]))
+    binding = bound(session, {"a": a, "b": b}, {"b": a, "sum": b})
+    for pair in [(1, 2), (2, 3), (3, 5), (5, 8)]:
+        session.run_with_iobinding(binding)
+        assert (a.numpy().item(), b.numpy().item()) == pair

@@ -92,6 +92,8 @@ def test_a_child_that_could_hang_raises_instead():
 class Pausing:
     """Run options that hold a run after it has chosen its program."""
 
+    _adapters = ()
+
     def __init__(self):
         self.reached, self.go_on = threading.Event(), threading.Event()
 
@@ -114,7 +116,7 @@ def test_a_run_in_flight_keeps_its_program(provider, disturbance):
         target=lambda: results.extend(session.run(["scaled"], {"x": X, "gain0": 2.0}, pause))
     )
     thread.start()
-    pause.reached.wait()
+    assert pause.reached.wait(60)
     if disturbance == "other inputs":
         for number in range(1, 7):
             session.run(None, {"x": X, f"gain{number}": 3.0})

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._interface.node import Node
+from ..._interface.seeding import unseeded_stream
 from ..kernels import narrow, operator, widen
 from ..operands import Array, Ints, element_type, require_rank, scalar
 from .normalization import softmax
@@ -17,7 +18,7 @@ from .normalization import softmax
 def _stream(seed: float | None) -> np.random.RandomState:
     """NumPy promises the same numbers in every release for RandomState alone."""
     if seed is None:
-        return np.random.RandomState()
+        return unseeded_stream()
     whole = float(seed).is_integer() and 0 <= seed < 2**32
     return np.random.RandomState(int(seed) if whole else np.array([seed], np.float64).view(np.uint32))
 

@@ -62,7 +62,12 @@ def number_adapter(adapter: Any) -> dict[str, int]:
 def list_adapters() -> list[dict[str, Any]]:
     """Every adapter, best first. `index` is what the `adapter_index` option takes."""
     return [
-        {"index": index, **describe_adapter(adapter), "software": is_software(adapter)}
+        {
+            "index": index,
+            **describe_adapter(adapter),
+            "vendor_id": adapter.info["vendor_id"],
+            "software": is_software(adapter),
+        }
         for index, adapter in enumerate(_adapters())
     ]
 

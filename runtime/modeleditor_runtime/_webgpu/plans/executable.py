@@ -174,21 +174,13 @@ class GpuExecutable(Executable):
         with self._device.exclusive():
             self._check_open()
             plan, _ = self._plan(segment, operands, tuple(range(len(targets))), [])
-            taken = {tensor.memory.buffers[0] for tensor in operands}
-            written: dict[int, GpuTensor] = {}
             for position, (result, target) in enumerate(zip(plan.results, targets, strict=True)):
                 if (result.dtype, result.shape) != (target.dtype, target.shape):
                     raise InvalidArgument(
                         f"output {segment.outputs[position]!r} is {result.dtype}{list(result.shape)}, "
                         f"but is bound to {target.dtype}{list(target.shape)}"
                     )
-                # An output that is also an input is computed aside, and copied afterwards.
-                shared = target.memory.buffers[0] in taken
-                taken.add(target.memory.buffers[0])
-                written[position] = (
-                    GpuTensor.empty(self._device, target.dtype, target.shape) if shared else target
-                )
-        context = RunContext()
+        context, written = RunContext(), dict(enumerate(targets))
 
         def replay() -> None:
             with self._device.exclusive():

@@ -13,6 +13,7 @@ import numpy as np
 from ..._errors import OutOfMemory, Unsupported
 from ..._interface.node import Node
 from ..._interface.raw import to_bytes
+from ..._interface.seeding import unseeded_stream
 from ..._operators.operands import ceil_div
 from ..device.batches import ELEMENT_WORK
 from ..device.device import Device
@@ -86,8 +87,11 @@ class Builder:
     def random_key(self, seed: float | None) -> Tensor:
         """A uint64 that is new in each run. The node's `seed` fixes the sequence of them."""
         if self.node not in self.streams:
-            words = None if seed is None else np.array([seed], np.float64).view(U32)
-            self.streams[self.node] = np.random.RandomState(words)
+            self.streams[self.node] = (
+                unseeded_stream()
+                if seed is None
+                else np.random.RandomState(np.array([seed], np.float64).view(U32))
+            )
         stream = self.streams[self.node]
         storage = Storage(8, data=np.zeros(8, np.uint8), refresh=lambda: stream.randint(0, 256, 8, np.uint8))
         return Tensor(storage, U64, ())

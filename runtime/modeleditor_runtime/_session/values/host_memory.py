@@ -15,9 +15,9 @@ import onnx_ir as ir
 
 from modeleditor.internal import numpy_type
 
-from .._errors import InvalidArgument
-from .._graph.lowering import is_text, onnx_type_of
-from .._interface.raw import from_bytes, to_bytes
+from ..._errors import InvalidArgument
+from ..._graph.lowering import is_text, onnx_type_of
+from ..._interface.raw import from_bytes, to_bytes
 
 
 def element_type_of(given: Any) -> np.dtype[Any]:

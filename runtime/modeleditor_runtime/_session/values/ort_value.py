@@ -10,37 +10,44 @@ from typing import Any, Self
 
 import numpy as np
 
-from modeleditor.internal import from_dlpack
+from modeleditor.internal import from_dlpack, to_dlpack
 
-from .._errors import InvalidArgument
-from .._graph.lowering import is_text, onnx_type_of
-from .._interface.catalogue import known_providers
-from .._interface.provider import DeviceTensor, Provider, on_host
+from ..._errors import InvalidArgument
+from ..._graph.lowering import is_text, onnx_type_of
+from ..._interface.catalogue import known_providers
+from ..._interface.provider import DeviceTensor, Provider, on_host
 from . import host_memory as host
+from .devices import OrtDevice, OrtMemoryInfo
 from .host_memory import PackedArray, element_type_of, shape_of
-from .locations import CPU, PINNED, HasProviders, device_for, find_owner, location_of, upload
+from .locations import CPU, GPU_BUFFER, PINNED, HasProviders, device_for, find_owner, location_of, upload
+from .sparse import SparseTensor
 
-_GPU_BUFFER = "gpu-buffer"
+# DLDeviceType in dlpack.h, with an index.
+_DLPACK_HOST, _DLPACK_WEBGPU = (1, 0), (15, 0)
 
 
 class OrtValue:
     """A value on the `cpu`, in a caller's buffer (`cpu-pinned`), or in a device's memory."""
 
     def __init__(self, content: Any, location: str = CPU) -> None:
-        self._held = content
-        self._location = content.location if isinstance(content, DeviceTensor) else location
+        if isinstance(content, OrtValue):  # onnxruntime's Python class is made from its compiled one.
+            content, location = content._held, content._location
+        self._held: Any = content
+        self._location: str = content.location if isinstance(content, DeviceTensor) else location
 
     @classmethod
     def ortvalue_from_numpy(
         cls,
         numpy_obj: np.ndarray,
-        device_type: str = "cpu",
+        device_type: str | OrtDevice = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
         *,
         session: HasProviders | None = None,
     ) -> Self:
         """Share the array, or for a provider's name upload it to its default device or that of `session`."""
+        if isinstance(device_type, OrtDevice):
+            device_type, device_id, vendor_id = device_type._place
         array = np.asarray(numpy_obj)
         onnx_type_of(array.dtype)
         if provider := device_for(device_type, session._providers if session else None, device_id, vendor_id):
@@ -55,13 +62,16 @@ class OrtValue:
         cls,
         shape: Sequence[int],
         element_type: Any,
-        device_type: str = "cpu",
+        device_type: str | OrtDevice = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
         *,
         session: HasProviders | None = None,
     ) -> Self:
-        """A tensor of zeros, or of empty strings."""
+        """A tensor of zeros, or of empty strings. A `memory_info` names the device in place of the others."""
+        if memory_info is not None:
+            device_type, device_id, vendor_id = memory_info._place
         dtype, shape = element_type_of(element_type), shape_of(shape)
         blank = np.full(shape, "", object) if is_text(dtype) else np.zeros(shape, dtype)
         return cls.ortvalue_from_numpy(blank, device_type, device_id, vendor_id, session=session)
@@ -81,10 +91,15 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any) -> Self:
+        """Share the memory of an object with `__dlpack__`, or of a capsule."""
         try:
             return cls(from_dlpack(data))
         except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InvalidArgument(f"the {type(data).__name__} gives no DLPack host tensor: {error}") from None
+
+    @classmethod
+    def ort_value_from_sparse_tensor(cls, sparse_tensor: SparseTensor) -> Self:
+        return cls(sparse_tensor)
 
     @classmethod
     def from_pinned_buffer(cls, buffer: Any, element_type: Any, shape: Sequence[int]) -> Self:
@@ -96,9 +111,9 @@ class OrtValue:
         cls, buffer: Any, element_type: Any, shape: Sequence[int], *, session: HasProviders | None = None
     ) -> Self:
         """Wrap a wgpu storage buffer of the session's device. It stays the caller's to destroy."""
-        owner = find_owner(_GPU_BUFFER)
+        owner = find_owner(GPU_BUFFER)
         assert owner is not None
-        provider = session._providers.owner(_GPU_BUFFER) if session else owner.for_buffer(buffer)
+        provider = session._providers.owner(GPU_BUFFER) if session else owner.for_buffer(buffer)
         value = cls._over_device_buffer(provider, buffer, element_type, shape)
         return value._closing(None if session else provider)
 
@@ -126,6 +141,8 @@ class OrtValue:
     def _content(self) -> Any:
         """The value as the providers take it."""
         stored = self._stored
+        if isinstance(stored, SparseTensor):
+            return stored._dense()
         return stored.unpacked() if isinstance(stored, PackedArray) else stored
 
     @property
@@ -133,6 +150,16 @@ class OrtValue:
         if not self.is_tensor():
             raise InvalidArgument(f"the OrtValue holds a {type(self._held).__name__}, not a tensor")
         return self._held
+
+    @property
+    def _dense_or_sparse(self) -> np.ndarray | PackedArray | DeviceTensor | SparseTensor:
+        return self._held if self.is_sparse_tensor() else self._tensor
+
+    def _get_c_value(self) -> Self:
+        """Programs reach for onnxruntime's compiled value, above all for its `to_dlpack`."""
+        return self
+
+    _ortvalue = property(_get_c_value)
 
     @property
     def location(self) -> str:
@@ -165,8 +192,12 @@ class OrtValue:
         self._held, self._location = None, "none"
 
     def update_inplace(self, data: np.ndarray | OrtValue) -> None:
+        """Overwrite the elements with as many of the same type."""
         source = data._content if isinstance(data, OrtValue) else data
-        self._assign(source if isinstance(source, DeviceTensor) else np.asarray(source), "the OrtValue")
+        source, shape = source if isinstance(source, DeviceTensor) else np.asarray(source), self._tensor.shape
+        if source.shape != shape and math.prod(source.shape) == math.prod(shape):
+            source = on_host(source).reshape(shape)
+        self._assign(source, "the OrtValue")
 
     def _assign(self, source: Any, what: str) -> None:
         target = self._tensor
@@ -181,12 +212,14 @@ class OrtValue:
             target[...] = on_host(source)
 
     def shape(self) -> list[int]:
-        return list(self._tensor.shape)
+        return list(self._dense_or_sparse.shape)
 
     def element_type(self) -> int:
-        return int(onnx_type_of(self._tensor.dtype))
+        return int(onnx_type_of(self._dense_or_sparse.dtype))
 
     def data_type(self) -> str:
+        if self.is_sparse_tensor():
+            return self.as_sparse_tensor().data_type()
         tensor = self._content[0] if self.is_tensor_sequence() else self._tensor
         name = _tensor_type_name(tensor.dtype)
         return f"seq({name})" if self.is_tensor_sequence() else name
@@ -220,23 +253,40 @@ class OrtValue:
         return isinstance(self._stored, list)
 
     def is_sparse_tensor(self) -> bool:
-        return False
+        return isinstance(self._stored, SparseTensor)
+
+    def as_sparse_tensor(self) -> SparseTensor:
+        if not self.is_sparse_tensor():
+            raise InvalidArgument(f"{self!r} holds no sparse tensor")
+        return self._held
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False and not isinstance(self._stored, np.ndarray):
             raise ValueError("NumPy cannot read this OrtValue without a copy")
         return np.array(self.numpy(), dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._exportable().__dlpack__(**options)
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
+    def __dlpack__(self, *, stream: Any = None, **options: Any) -> Any:
+        """Shares host memory. A device's is copied for a consumer that asks for it on the CPU."""
+        tensor, may_copy = self._stored, options.get("copy") is not False
+        if isinstance(tensor, DeviceTensor):
+            if not (may_copy and options.get("dl_device") == _DLPACK_HOST):
+                raise BufferError(
+                    f"DLPack cannot share a {self._location}: ask for device='cpu', or use numpy()"
+                )
+            tensor = tensor.download()
+        if not isinstance(tensor, np.ndarray):
+            raise BufferError("only a dense tensor of whole bytes can be exported through DLPack")
+        # torch has no negative strides, and a capsule without a version cannot say that it is read-only.
+        is_unmarked = not tensor.flags.writeable and (options.get("max_version") or (0,))[0] < 1
+        if may_copy and (is_unmarked or min(tensor.strides, default=0) < 0):
+            tensor = tensor.copy()
+        return to_dlpack(tensor, stream=stream, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._exportable().__dlpack_device__()
-
-    def _exportable(self) -> Any:
-        if not isinstance(self._stored, np.ndarray):
-            raise BufferError("only a host tensor of whole bytes can be exported through DLPack")
-        return self._held
+        return _DLPACK_WEBGPU if isinstance(self._stored, DeviceTensor) else _DLPACK_HOST
 
     def __enter__(self) -> Self:
         return self

@@ -8,13 +8,14 @@ from typing import Protocol
 
 import numpy as np
 
-from .._errors import EPFail, InvalidArgument
-from .._graph.lowering import is_text
-from .._interface.catalogue import known_providers
-from .._interface.lineup import Lineup
-from .._interface.provider import DeviceTensor, Provider
+from ..._errors import EPFail, InvalidArgument
+from ..._graph.lowering import is_text
+from ..._interface.catalogue import known_providers
+from ..._interface.lineup import Lineup
+from ..._interface.provider import DeviceTensor, Provider
 
 CPU, PINNED = ON_HOST = ("cpu", "cpu-pinned")
+GPU_BUFFER = "gpu-buffer"
 
 
 class HasProviders(Protocol):

@@ -1,0 +1,1 @@
+"""Lets programs written for onnxruntime run on this runtime, unmodified."""
