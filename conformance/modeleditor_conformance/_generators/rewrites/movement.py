@@ -269,7 +269,7 @@ def parts(graph: Graph) -> None:
         pieces = [split[i] for i in order]
     else:
         chunk = case.constant(width) if form == 3 else None
-        sequence = graph.op("SplitToSequence", x.value, chunk, axis=axis, keepdims=case.below(2))
+        sequence = case.op("SplitToSequence", x.value, chunk, axis=axis, keepdims=case.below(2))
         pieces = [graph.op("SequenceAt", sequence, case.constant(case.pick((i, -1 - i)))) for i in order]
         for piece in pieces:
             graph.declare_rank(graph.op("Reshape", piece, [-1]), 1)
