@@ -16,6 +16,7 @@ _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 # Rescaled float16 weights would lose digits or overflow.
 _TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _LONGEST_PATH = 8
+_DEFAULT_EPSILON = float(np.float32(1e-5))  # attributes are float32
 
 
 @rule("BatchNormalization")
@@ -43,7 +44,7 @@ def _fold_batch_norm(match: Matcher, norm: ir.Node, layers: Sequence[str]) -> bo
         return False
     scale, shift, mean, variance = (array.astype(np.float64) for array in arrays)
     with np.errstate(all="ignore"):
-        factor = scale / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
+        factor = scale / np.sqrt(variance + norm.attributes.get_float("epsilon", _DEFAULT_EPSILON))
         offset = shift - mean * factor
     return _replace_layer(match, layer, norm, factor, offset)
 
