@@ -57,6 +57,8 @@ def write_set(path: Path, companions: Sequence[Companion], encode: Callable[...,
     wanted = [companion.location for companion in companions]
     for location in wanted:
         _require_place(path, location)
+    if path.suffix.lower() != ".onnx" and path.exists():  # looking at every neighbour is slow
+        _require_unneeded(path, path, f"Cannot write {path}")
     with journal_of(path, functools.partial(_needed, path)) as journal:
         old = files_named_by(path)
         for companion in companions:
@@ -144,15 +146,19 @@ def _require_place(path: Path, location: str) -> None:
         raise ModelFileError(f"{location!r} is an address marker, not a file name")
 
 
+def _require_unneeded(path: Path, file: Path, refusal: str) -> None:
+    for other in _neighbours(path, [real_place(file)]):
+        if real_place(file) in _reached_by(other):
+            raise ModelFileError(f"{refusal}: {other.name} keeps its data there. Choose another name")
+
+
 def _require_replaceable(path: Path, location: str, old: Collection[Path]) -> None:
     file = path.parent / location
     if not os.path.lexists(file):
         return
     require_writable_place(file)
     refusal = f"Cannot save the data of {path} in {file}"
-    for other in _neighbours(path, [real_place(file)]):
-        if real_place(file) in _reached_by(other):
-            raise ModelFileError(f"{refusal}: {other.name} keeps its data there. Choose another name")
+    _require_unneeded(path, file, refusal)
     if real_place(file) not in old:
         raise ModelFileError(
             f"{refusal}: it exists, and is not this model's. Remove it, or choose another name"

@@ -11,12 +11,13 @@ _UP_TO_A_DAY = click.FloatRange(0, 86400, min_open=True)
 
 
 def _parse_dims(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
-    dims = {}
+    dims: dict[str, int] = {}
     for text in texts:
         name, _, size = text.rpartition("=")
         if not name.strip() or not size.strip().isdecimal():
             raise click.BadParameter(f"{text!r} is not of the form name=N")
-        dims[name.strip()] = int(size)
+        if dims.setdefault(name.strip(), int(size)) != int(size):
+            raise click.BadParameter(f"{name.strip()!r} is given two sizes")
     return dims
 
 

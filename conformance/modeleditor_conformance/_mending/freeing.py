@@ -49,7 +49,10 @@ class FreedCheck:
         return is_first or bool(_BATCH_NAME.search(freed.name))
 
     def _keeps_slices_apart(self) -> bool:
-        """Whether one sample's first slice and another's rest give just those parts of their outputs."""
+        """Whether one sample's first slice and another's rest give just those parts of their outputs.
+
+        Unless it is named a batch, the slices must also be treated alike, which positions are not.
+        """
         one, other, size = *self._samples[:2], self._freed.old_size
 
         def spliced(head: np.ndarray, rest: np.ndarray, axis: int) -> np.ndarray:
@@ -59,16 +62,26 @@ class FreedCheck:
         feeds = {name: spliced(one.feeds[name], other.feeds[name], axis) for name, axis in self._axes.items()}
         try:
             mixed = self._original.sample(one.feeds | feeds)
+            rolled = self._original.sample(
+                one.feeds | {name: np.roll(one.feeds[name], 1, axis) for name, axis in self._axes.items()}
+            )
         except RUN_ERRORS:
             return False
 
-        def is_apart(head: Any, rest: Any, both: Any) -> bool:
+        def is_apart(name: str) -> bool:
+            head, rest, both, turned = (sample.outputs[name] for sample in (one, other, mixed, rolled))
             if not isinstance(both, np.ndarray) or not both.shape == head.shape == rest.shape:
                 return False
             axes = [axis for axis, length in enumerate(both.shape) if length % size == 0]
+            if not _BATCH_NAME.search(self._freed.name):
+                axes = [
+                    a
+                    for a in axes
+                    if not difference(np.roll(head, head.shape[a] // size, a), turned, nodes=1)
+                ]
             return any(difference(spliced(head, rest, axis), both, nodes=1) is None for axis in axes)
 
-        apart = [n for n in self._names if is_apart(one.outputs[n], other.outputs[n], mixed.outputs[n])]
+        apart = list(filter(is_apart, self._names))
         self._mixed = [name for name in self._names if name not in apart]
         return bool(apart)
 

@@ -15,7 +15,7 @@ from modeleditor.internal import ir_shape
 from .._cases.trial import Feeds
 from .._check.inputs import Inputs, given_inputs
 from .._check.specimen import name_of
-from .._errors import ResultsChanged
+from .._errors import ConformanceError, ResultsChanged
 from .._oracle.estimate import COMPUTING_FLOATS, as_real
 from .closeness import are_identical, tensors_in
 from .freeing import Freed, FreedCheck
@@ -159,6 +159,8 @@ class Verifier:
             if old != new:
                 raise ResultsChanged(f"the {role} are {new}, where the original's are {old}")
         if (fault := _fault_of(result)) and not _fault_of(self._original.model):
+            if not self._samples and self._sampler.refusal:
+                raise ConformanceError(f"the original does not run at these sizes: {self._sampler.refusal}")
             raise ResultsChanged(f"the result is not valid: {fault}")
 
     def _compare(self, runner: Runner) -> dict[str, str]:

@@ -20,7 +20,7 @@ class _Overrides(Exception):
     """Undoes a rewrite of something that the model may do on purpose."""
 
 
-def _dim(axis: Axis) -> Dim:
+def dim_of(axis: Axis) -> Dim:
     return (spec_of(axis[0]).dims or ())[axis[1]]
 
 
@@ -36,21 +36,21 @@ def _input_axes(builder: Builder) -> Iterator[Axis]:
 
 def free_dimension(builder: Builder, axes: Sequence[Axis], name: str) -> None:
     """Give these axes of inputs one free dimension. The caller undoes a failure."""
-    olds = {size for size in map(_dim, axes) if isinstance(size, int)}
+    olds = {size for size in map(dim_of, axes) if isinstance(size, int)}
     if len(olds) > 1:
         raise ModelError(
             f"The axes for {name!r} have the sizes {sorted(olds)}, so they are not one dimension"
         )
-    fixed = [axis for axis in axes if isinstance(_dim(axis), int)]
+    fixed = [axis for axis in axes if isinstance(dim_of(axis), int)]
     _as_it_is(builder, [axis for axis in axes if axis not in fixed], name)
     if not fixed:
         return
     old, subject = olds.pop(), f"{fixed[0][0].name!r} cannot be {_with_dim(fixed[0], name)}"
-    group = [*(axis for axis in _input_axes(builder) if _dim(axis) == name), *fixed]
+    group = [*(axis for axis in _input_axes(builder) if dim_of(axis) == name), *fixed]
     is_batch = "batch" in name.lower() or name in ("N", "B")
     # Behind another 1 or a free size, a 1 is as likely a sequence of one token.
     leads = any(
-        all(isinstance(dim := _dim((value, at)), int) and dim != 1 for at in range(axis))
+        all(isinstance(dim := dim_of((value, at)), int) and dim != 1 for at in range(axis))
         for value, axis in group
     )
     if not old or len({value for value, _ in group}) < len(group) or (old == 1 and not (is_batch or leads)):
@@ -73,7 +73,7 @@ def _as_batch(builder: Builder, group: Sequence[Axis], old: int, name: str) -> b
     try:
         return make_batch(builder, group, old, name)
     except Blocked:
-        others = {axis[0]: axis for axis in reversed([*_input_axes(builder)]) if _dim(axis) == old}
+        others = {axis[0]: axis for axis in reversed([*_input_axes(builder)]) if dim_of(axis) == old}
         waiting = [axis for value, axis in others.items() if value not in dict(group)]
         if waiting:
             with contextlib.suppress(Blocked):

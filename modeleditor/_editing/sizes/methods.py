@@ -19,6 +19,8 @@ from modeleditor._graph.types import as_dim
 def _dimension_name(name: str) -> str:
     if not isinstance(name, str) or not name:
         raise ModelError(f"A dimension's name is a non-empty string, not {name!r}")
+    if name.isdecimal():
+        raise ModelError(f"{name!r} is a size, not a name; fix_dimension() gives a dimension a size")
     return require_text(name)
 
 
@@ -57,6 +59,19 @@ class Resizable:
                 raise ModelError(f"The axis {axis} of {value.name!r} is given two names")
         for key, name in chosen.items():
             groups.setdefault(name, []).append(key)
+        # A rewritten batch takes the -1 of a Reshape, which a length may need. So sizes of 1 come last.
+        order = sorted(groups.items(), key=lambda item: all(freeing.dim_of(axis) == 1 for axis in item[1]))
+        try:
+            self._free_in_turn(order)
+        except ModelError as error:
+            if len(order) == 1:
+                raise
+            try:
+                self._free_in_turn(order[::-1])
+            except ModelError:
+                raise error from None
+
+    def _free_in_turn(self, groups: list[tuple[str, list[Axis]]]) -> None:
         with self._state.journal:
-            for name, group in groups.items():
+            for name, group in groups:
                 freeing.free_dimension(self._builder, group, name)

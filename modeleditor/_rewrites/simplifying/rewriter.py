@@ -61,6 +61,8 @@ class Simplifier(Rewriter):
     def may_fold(self, node: ir.Node) -> bool:
         if not self.may_change(node) or _widens_a_weight(node):
             return False
+        if node.op_type in ("Cast", "CastLike") and node.outputs[0].dtype == ir.DataType.STRING:
+            return False  # each runtime spells numbers in its own way
         # Where the size follows from the data, as for NonZero, it is at most that of an index for each axis.
         most = sum((element_count(v) or 0) * len(v.shape or ()) for v in operands(node))
         size = sum(_bytes(element_count(value) or most, value) for value in node.outputs if value.name)
