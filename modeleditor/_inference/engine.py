@@ -11,6 +11,7 @@ import onnx_ir as ir
 from modeleditor._errors import ModelError
 from modeleditor._formulas.terms import Declined
 from modeleditor._graph.expansion import MAX_EXPANDED_NESTING
+from modeleditor._formulas.registry import MICROSOFT
 from modeleditor._graph.graphs import called_body, node_label, subgraphs, walk
 from modeleditor._graph.schemas import Signature, find_signature
 from modeleditor._graph.specs import (
@@ -157,7 +158,8 @@ class Inference:
         set_spec(value, spec)
 
     def opset(self, node: ir.Node) -> int | None:
-        return self.opsets.get(node.domain)
+        # onnxruntime takes its own domain, which has one version, whether a model imports it or not.
+        return self.opsets.get(node.domain, 1 if node.domain == MICROSOFT else None)
 
     def signature(self, node: ir.Node) -> Signature | None:
         version = self.opset(node)

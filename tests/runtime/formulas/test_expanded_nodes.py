@@ -64,3 +64,20 @@ def test_a_refusal_lists_every_missing_operator_and_none_that_only_follows_one()
     assert heading == "no provider computes 3 nodes:"
     assert [line.split(",")[0] for line in lines] == ["  2 com.example.Twice", "  1 com.example.Once"]
     assert "'first'" in lines[0]
+
+
+def test_the_domain_need_not_be_imported(provider, open_session):
+    proto = attention().to_proto()
+    (expected,) = open_session(proto, provider).run(None, {"x": X})
+    proto.opset_import.remove(next(entry for entry in proto.opset_import if entry.domain))
+    np.testing.assert_array_equal(open_session(proto, provider).run(None, {"x": X})[0], expected)
+
+
+def test_a_stash_type_of_0_is_the_default(provider, open_session):
+    def normalised(**attributes):
+        model = me.Model(17)
+        x = model.input("x", np.float32, X.shape)
+        model.output(model.op.LayerNormalization(x, X[0, 0], **attributes), "y")
+        return open_session(model, provider).run(None, {"x": X})[0]
+
+    np.testing.assert_array_equal(normalised(stash_type=0), normalised())

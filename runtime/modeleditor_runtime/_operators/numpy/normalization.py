@@ -56,7 +56,7 @@ def layer_normalization(
     axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
     y, mean, inverse = _standardize(x, _trailing_axes(x, axis), epsilon)
-    stash = operands.element_type(stash_type)
+    stash = operands.element_type(stash_type or 1)  # 0, the undefined type, leaves the default
     return narrow(_scale_and_shift(y, scale, bias), x.dtype), narrow(mean, stash), narrow(inverse, stash)
 
 
@@ -66,9 +66,8 @@ def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
 ) -> tuple[Array, Array]:
     y, _, inverse = _standardize(x, _trailing_axes(x, axis), epsilon, centre=False)
-    return narrow(_scale_and_shift(y, scale, None), scale.dtype), narrow(
-        inverse, operands.element_type(stash_type)
-    )
+    stash = operands.element_type(stash_type or 1)
+    return narrow(_scale_and_shift(y, scale, None), scale.dtype), narrow(inverse, stash)
 
 
 def _skip_normalization(
