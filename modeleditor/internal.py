@@ -10,6 +10,7 @@ from modeleditor._graph.expansion import require_densifiable, require_expandable
 from modeleditor._graph.graphs import (
     Copier,
     all_graphs,
+    fed_inputs,
     is_used,
     node_label,
     reads,
@@ -48,6 +49,7 @@ from modeleditor._model.model import editable, simplify_with, snapshot
 from modeleditor._rewrites.budget import Budget
 from modeleditor._rewrites.folding import Folder, drop_identity
 from modeleditor._rewrites.matching import FUSED_TYPES, Matcher, operands, other_operand, permutation, scalar
+from modeleditor._rewrites.precision import Retyping, reads_any_type, retyped, retyping
 from modeleditor._rewrites.rewriter import OPSET, Rewriter, UniqueNames, detach, remove_if_unused
 from modeleditor._rewrites.rules.duplicates import merge_duplicates
 from modeleditor._rewrites.rules.gelu import gelu

@@ -1,4 +1,4 @@
-"""Tests ONNX backends with generated models, finds the first wrong node of your own, and simplifies it."""
+"""Tests ONNX backends with generated models, finds what is wrong with your own, and mends it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ._check.checking import check
     from ._errors import ConformanceError, ResultsChanged, TargetUnavailable
     from ._generators import cases, labels
+    from ._mending.halving.converting import Conversion, convert
     from ._mending.simplifying import Simplification, simplify
     from ._targets import Outcome, Target, open_target
     from ._testing import assert_conforms, variations
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Case",
     "ConformanceError",
+    "Conversion",
     "Outcome",
     "ResultsChanged",
     "Simplification",
@@ -27,6 +29,7 @@ __all__ = [
     "assert_conforms",
     "cases",
     "check",
+    "convert",
     "labels",
     "open_target",
     "simplify",
@@ -40,6 +43,7 @@ _MODULES = {
     "_check.checking": ("check",),
     "_errors": ("ConformanceError", "ResultsChanged", "TargetUnavailable"),
     "_generators": ("cases", "labels"),
+    "_mending.halving.converting": ("Conversion", "convert"),
     "_mending.simplifying": ("Simplification", "simplify"),
     "_targets": ("Outcome", "Target", "open_target"),
     "_testing": ("assert_conforms", "variations"),

@@ -10,7 +10,7 @@ class TargetUnavailable(ConformanceError):
 
 
 class ResultsChanged(Exception):
-    """A simplified model does not compute what the original does. The command line exits with status 1."""
+    """A rewritten model does not compute what the original does. The command line exits with status 1."""
 
     def __init__(self, message: str, skip: tuple[str, ...] = ()) -> None:
         super().__init__(message)

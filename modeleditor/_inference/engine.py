@@ -9,9 +9,9 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from modeleditor._errors import ModelError
+from modeleditor._formulas.registry import MICROSOFT
 from modeleditor._formulas.terms import Declined
 from modeleditor._graph.expansion import MAX_EXPANDED_NESTING
-from modeleditor._formulas.registry import MICROSOFT
 from modeleditor._graph.graphs import called_body, node_label, subgraphs, walk
 from modeleditor._graph.schemas import Signature, find_signature
 from modeleditor._graph.specs import (

@@ -1,188 +1,231 @@
-"""`check`: runs a model on each target, and says what is wrong and where."""
+"""`check`: runs a model on each target, and says whether its outputs are right, and then why not."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from modeleditor_reports import Check, Comparison, Finding, Graph, Results, Run
-from modeleditor_reports.internal import FAILURES
+from modeleditor_reports import Check, Finding, Graph, Results, Run
+from modeleditor_reports.internal import FAILURES, Cause, CheckVerdict
 
-from .._cases.trial import Variation
+from .._cases.trial import Feeds, Variation
 from .._errors import ConformanceError
 from .._findings.findings import finding_for
-from .._oracle.estimate import distance
 from .._targets import Outcome, Target, open_target
-from .against import compare_models
-from .exposed import Fault, RunFailed, judge_nodes
-from .hidden import locate_hidden, locate_refusal
-from .ideal import ideal_run
-from .inputs import Inputs, make_feeds
+from .comparing.against import compare_models
+from .decoding import DEFAULT_STEPS, Decoder, feeds_of_sets, step_label
+from .exposed import Fault
+from .input_files import Inputs, read_sets
+from .locating import Locator
+from .meaning import Meaning, default_tolerance
+from .outputs import Assessment, assess
 from .pieces import Pieces
-from .shelf import Shelf
 from .specimen import Source, Specimen, name_of, results_of
+
+Targets = str | Target | Sequence[str | Target]
 
 
 def check(
     model: Source,
-    targets: str | Target | Sequence[str | Target] | None = None,
+    targets: Targets | None = None,
     *,
     inputs: Inputs | None = None,
     dims: Mapping[str, int] | None = None,
     against: Source | None = None,
+    tolerance: float | None = None,
+    steps: int = DEFAULT_STEPS,
     seed: int = 0,
     timeout: float = 600.0,
     memory: int = 256 * 2**20,
     progress: Callable[[str], object] | None = None,
 ) -> Results:
-    """Find the first node of `model` that each target gets wrong, and cut out a reproducer for it.
+    """Say whether each target gives the right outputs for `model`, and name the first node to blame.
 
-    `inputs` is a mapping or a .npz file; what it leaves out is made up from `seed`, with the sizes that
-    `dims` gives to named dimensions. `against` is a second model, whose outputs must be the same.
-    With neither `targets` nor `against`, the target is "cpu". `timeout` is in seconds for each run, and
-    `memory` is how many bytes of intermediate values are exposed, or held in memory, at a time.
+    `inputs` is a mapping, a file, a folder of test data, or a list of those. What a set leaves out is made
+    up from `seed`, with the sizes that `dims` gives to named dimensions. A language model then decodes
+    `steps` tokens. `tolerance` is the share of its range by which an output may be off. `against` is a
+    second model, whose outputs must be the same. With neither `targets` nor `against`, the target is "cpu".
+    `timeout` is in seconds for each run, and `memory` is how many bytes of intermediate values are exposed,
+    or held in memory, at a time.
 
-    The results hold one `Check` for each target, and a `Finding` for each fault.
+    The results hold one `Check` for each target, and a `Finding` for each fault of a target.
     Raises `ConformanceError` if the check cannot run, and `modeleditor.ModelError` for a bad model.
     """
     started = time.monotonic()
+    require_tolerance(tolerance)
     tell = progress or (lambda step: None)
-    specs = (
-        [targets]
-        if isinstance(targets, str | Target)
-        else list(targets or (["cpu"] if against is None else []))
-    )
     results = Results(runs=[Run(seed=seed)])
     specimen = Specimen(model)
-    specimen.feeds = make_feeds(specimen.graph, inputs, dims or {}, seed)
+    sets = feeds_of_sets(specimen.graph, read_sets(specimen.graph, inputs), dims or {}, seed)
     with contextlib.ExitStack() as cleanup:
-        opened = [
-            spec if isinstance(spec, Target) else cleanup.enter_context(open_target(spec, timeout=timeout))
-            for spec in dict.fromkeys(specs)
-        ]
+        opened = open_targets(targets or ("cpu" if against is None else []), timeout, cleanup)
         if against is not None:
             tell("comparing the two models")
-            results.checks.append(compare_models(specimen, Specimen(against), memory, seed))
-        ideal = cleanup.enter_context(contextlib.closing(Shelf(memory)))
-        if opened:
-            tell("evaluating the model in float64")
-            for value, result in ideal_run(specimen, stand_in=_stand_in(specimen, opened)):
-                ideal[name_of(value)] = result
-        for target in opened:
-            results.targets[target.name] = target.info
-            _check_target(Pieces(specimen, ideal, target), memory, results, tell)
+            results.checks.append(compare_models(specimen, Specimen(against), sets, tolerance, steps, memory))
+        meaning_of = functools.partial(
+            Meaning,
+            memory=memory,
+            tolerance=tolerance or default_tolerance(specimen),
+            stand_in=stand_in_for(specimen, opened),
+        )
+        checkers = [_Checker(specimen, target, results, tell) for target in opened]
+        for label, feeds in sets:
+            if not (waiting := [checker for checker in checkers if not checker.is_done]):
+                break
+            tell(f"evaluating the model in float64 {label}")
+            with contextlib.closing(meaning_of(specimen.given(feeds))) as meaning:
+                firsts = [checker.examine(meaning, label) for checker in waiting]
+            for checker, following in zip(waiting, firsts, strict=True):
+                for step in range(1, steps + 1):
+                    if following is not None:
+                        with contextlib.closing(meaning_of(specimen.given(following))) as meaning:
+                            following = checker.examine(meaning, step_label(label, step))
     results.runs[0].seconds = time.monotonic() - started
     return results
 
 
-def _stand_in(specimen: Specimen, targets: list[Target]) -> Callable[..., list[Any]]:
+def require_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 < tolerance < 1:
+        raise ConformanceError(
+            f"the tolerance is a share of an output's range, between 0 and 1, such as 0.01; not {tolerance}"
+        )
+
+
+def open_targets(targets: Targets, timeout: float, cleanup: contextlib.ExitStack) -> list[Target]:
+    specs = [targets] if isinstance(targets, str | Target) else targets
+    return [
+        spec if isinstance(spec, Target) else cleanup.enter_context(open_target(spec, timeout=timeout))
+        for spec in dict.fromkeys(specs)
+    ]
+
+
+def stand_in_for(specimen: Specimen, targets: list[Target]) -> Callable[..., list[Any]]:
     """For an operator that the oracle lacks, a target's answer lets the rest of the model be checked."""
 
-    def compute(node: ir.Node, live: dict[ir.Value, Any]) -> list[Any]:
-        outputs = results_of([node])
+    def compute(node: ir.Node, operands: dict[ir.Value, Any]) -> list[Any]:
+        outputs, refusal = results_of([node]), "no target is given"
+        assert node.graph is not None
+        alone = specimen.inside(node.graph, {v: x for v, x in operands.items() if v.const_value is None})
         for target in targets:
-            outcome = target.attempt(specimen.piece([node], outputs, live.__getitem__, {}))
+            outcome = target.attempt(alone.piece([node], outputs, operands.__getitem__, {}))
             if outcome.outputs is not None:
                 by_value = dict(zip(outputs, outcome.outputs, strict=False))
                 return [by_value.get(value) for value in node.outputs]
+            refusal = outcome.message
         raise ConformanceError(
-            f"neither the oracle nor any target computes {node.op_type} node {node.name!r}: {outcome.message}"
+            f"neither the oracle nor any target computes {node.op_type} node {node.name!r}: {refusal}"
         )
 
     return compute
 
 
-def _check_target(pieces: Pieces, memory: int, results: Results, tell: Callable[[str], object]) -> None:
-    specimen, name = pieces.specimen, pieces.target.name
-    report = specimen.blank_check(name)
-    results.checks.append(report)
+class _Checker:
+    """One target. Its report shows the first set of inputs that fails, or else the one with most error."""
 
-    tell(f"{name}: running the model")
-    outputs = list(dict.fromkeys(specimen.graph.outputs))
-    plain = pieces.run(specimen.nodes, outputs)
-    _record_placement(report, plain)
-    fault = _find_fault(pieces, outputs, plain, report, memory, lambda step: tell(f"{name}: {step}"))
-    if plain.outputs is not None:
-        pairs = zip(outputs, plain.outputs, strict=True)
-        report.outputs = [
-            _comparison(pieces, *pair, fault) for pair in pairs if specimen.is_computed(pair[0])
-        ]
-    if fault is None:
-        if plain.verdict == "fell_back":
-            report.verdict, report.message = "fell_back", plain.message
-        return
+    def __init__(
+        self, specimen: Specimen, target: Target, results: Results, tell: Callable[[str], object]
+    ) -> None:
+        self._target, self._results, self._tell = target, results, tell
+        self._decoder = Decoder.of(specimen.graph)
+        self._report = specimen.blank_check(target.name)
+        self.is_done = False
+        results.targets[target.name] = target.info
+        results.checks.append(self._report)
 
-    report.verdict, report.message = fault.verdict, fault.message
-    if fault.node is not None:
-        report.first_wrong = specimen.position[fault.node]
-        record = report.nodes[report.first_wrong]
-        record.verdict, record.message = fault.verdict, fault.message
-    if fault.verdict in FAILURES:
-        tell(f"{name}: shrinking the reproducer")
-        finding = _finding(pieces, fault)
-        report.finding = finding.key
-        results.findings.append(finding)
+    def examine(self, meaning: Meaning, label: str) -> Feeds | None:
+        """Returns the inputs of a language model's next step, with the target's own cache."""
+        report, specimen, pieces = self._report, meaning.specimen, Pieces(meaning, self._target)
 
+        def tell(step: str) -> None:
+            self._tell(f"{', '.join(filter(None, (report.target, label)))}: {step}")
 
-def _find_fault(
-    pieces: Pieces,
-    outputs: list[ir.Value],
-    plain: Outcome,
-    report: Check,
-    memory: int,
-    tell: Callable[[str], object],
-) -> Fault | None:
-    if plain.outputs is None or plain.verdict == "wrong":
-        tell("looking for the node at fault")
-        return locate_refusal(pieces, plain)
-    tell("judging each node")
-    try:
-        fault = judge_nodes(pieces, report.nodes, memory)
-    except RunFailed as failure:
-        return locate_refusal(pieces, *failure.args)
-    if fault is None and pieces.strays(outputs, plain.outputs):
-        tell("looking for a fault that only shows between hidden values")
-        fault = locate_hidden(pieces)
-        if fault is None:
-            report.message = (
-                "the optimised model drifts further than its nodes alone do, but within the bounds"
+        tell("running the model")
+        distinct = list(dict.fromkeys(specimen.graph.outputs))
+        plain = pieces.run(specimen.nodes, distinct)
+        _record_facts(report, meaning, plain)
+        fault = Locator(report.nodes, tell).fault(pieces, distinct, plain)
+        found, outputs = Assessment(meaning.answer, None), None
+        if plain.outputs is not None:
+            tell("comparing the outputs with exact arithmetic")
+            outputs = [plain.outputs[distinct.index(value)] for value in specimen.graph.outputs]
+            found = assess(pieces, outputs, report.nodes, fault is not None)
+        if found.is_ruined and not (fault or found.diagnosis):
+            fault = Fault(
+                None, "wrong", "No node is wrong by itself, and rounding does not explain the outputs"
             )
-    return fault
+        self.is_done = bool(fault or found.diagnosis)
+        report.sets += 1
+        comparisons = found.answer.comparisons(outputs, marked=bool(found.is_ruined)) if outputs else []
+        if self.is_done or (max((c.error or 0 for c in comparisons), default=0) >= (report.error or 0)):
+            report.inputs, report.outputs, report.shown_set = specimen.previews(), comparisons, label
+            report.is_ruined, report.tolerance = found.is_ruined, meaning.tolerance
+            _conclude(report, specimen, plain, fault, found)
+        if fault and fault.verdict in FAILURES:
+            tell("shrinking the reproducer")
+            finding = _finding(self._target, fault)
+            report.finding = finding.key
+            self._results.findings.append(finding)
+        if self.is_done or self._decoder is None or outputs is None:
+            return None
+        named = dict(zip(map(name_of, specimen.graph.outputs), outputs, strict=True))
+        return self._decoder.next_feeds(specimen.feeds, named)
 
 
-def _record_placement(report: Check, outcome: Outcome) -> None:
-    placed = {entry.node: entry for entry in outcome.placement}
-    for record in report.nodes:
+def _record_facts(report: Check, meaning: Meaning, plain: Outcome) -> None:
+    placed = {entry.node: entry for entry in plain.placement}
+    for node, record in zip(meaning.specimen.listed, report.nodes, strict=True):
         if entry := placed.get(record.name):
             record.provider, record.fell_back, record.reason = entry.provider, entry.fell_back, entry.reason
+        if (found := meaning.ranges.get(node)) and found[2] > (record.high or 0):
+            record.dtype, record.low, record.high = found
 
 
-def _comparison(pieces: Pieces, value: ir.Value, actual: Any, fault: Fault | None) -> Comparison:
-    expected = pieces.ideal_value(value)
-    comparable = isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
-    if fault is None or not comparable or expected.shape != actual.shape:
-        return Comparison.of(name_of(value), expected, actual)
-    # No bound reaches through a whole model, so mark the elements that moved most.
-    with np.errstate(all="ignore"):
-        gap = distance(expected, actual)
-    return Comparison.of(name_of(value), expected, actual, None, (gap > 0) & (gap >= gap.max(initial=0) / 2))
+def _conclude(
+    report: Check, specimen: Specimen, plain: Outcome, fault: Fault | None, found: Assessment
+) -> None:
+    """Where both the target and the model's types fail, the earlier node gives the verdict."""
+    parts: list[tuple[Any, CheckVerdict, str, Cause]] = []
+    if fault:
+        parts.append((fault.node, fault.verdict, fault.message, ""))
+    if diagnosis := found.diagnosis:
+        parts.append((diagnosis.node, "imprecise", diagnosis.message, diagnosis.cause))
+    parts.sort(key=lambda part: specimen.listed.get(part[0], len(report.nodes)))
+    lines: list[str] = []
+    for node, verdict, message, cause in parts:
+        if node is not None:
+            record = report.nodes[specimen.listed[node]]
+            record.verdict, record.message = verdict, message
+        if lines:
+            also = (
+                "the model cannot work in its own types"
+                if cause
+                else f"the target fails at {node and node.name!r}"
+            )
+            message = f"Besides, {also}. {message}"
+        else:
+            report.verdict, report.cause, report.first_wrong = verdict, cause, specimen.listed.get(node)
+        lines.append(message)
+    if not parts and plain.verdict == "fell_back":
+        report.verdict = "fell_back"
+        lines.append(plain.message)
+    report.message = "\n".join([*lines, *found.remarks])
 
 
-def _finding(pieces: Pieces, fault: Fault) -> Finding:
+def _finding(target: Target, fault: Fault) -> Finding:
     label = f"{fault.node.domain}.{fault.node.op_type}".lstrip(".") if fault.node else "graph"
     for trial in fault.trials:
         for variation in (Variation(), Variation(optimization="none")):
-            if finding := finding_for(pieces.target, dataclasses.replace(trial, variation=variation), label):
+            if finding := finding_for(target, dataclasses.replace(trial, variation=variation), label):
                 return finding
     return Finding(
         key=f"{label}:{fault.verdict}:whole-model",
-        target=pieces.target.name,
+        target=target.name,
         label=label,
         verdict=fault.verdict,
         message=f"{fault.message}. The node alone does not show it, so the model itself is the reproducer.",

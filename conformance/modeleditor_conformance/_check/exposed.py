@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from modeleditor.internal import subgraphs
 from modeleditor_reports import CheckedNode, Verdict
 from modeleditor_reports.internal import finite
 
 from .._cases.trial import Trial
 from .._oracle import CannotEvaluate, Judgement
-from .._oracle.estimate import COMPUTING_FLOATS, magnitude
+from .._oracle.estimate import COMPUTING_FLOATS, element_type, magnitude
 from .._oracle.precision import precision_of
-from .pieces import Pieces, largest_gap, one_rounding
+from .allowances import Noise, excess, gaps
+from .pieces import Pieces
 from .specimen import name_of, results_of
 
 # A fusion may repeat a few cheap nodes whose results are also needed elsewhere, but no costly one.
 _MOST_RECOMPUTED = 12
 _RECOMPUTED_ULPS = 32
+_SEVERITY = (None, "pass", "unspecified", "disputed", "wrong")
 _COSTLY = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 
 
@@ -39,28 +42,48 @@ class RunFailed(Exception):
     """The target gave no outputs once intermediate values were among them."""
 
 
-def judge_nodes(pieces: Pieces, records: list[CheckedNode], memory: int) -> Fault | None:
-    """Fill in each node's record, and return the first fault."""
+def exposed_runs(pieces: Pieces) -> Iterator[tuple[list[ir.Node], dict[ir.Value, Any]]]:
+    """Batches of nodes, each with what the target gave for the values around them. Raises `RunFailed`."""
     specimen = pieces.specimen
-    first = None
-    for batch in _batches(pieces, memory):
+    for batch in _batches(pieces, pieces.meaning.memory):
         nearby = [earlier for node in batch for earlier in specimen.ancestry(node, _MOST_RECOMPUTED, _COSTLY)]
-        computed = [value for node in nearby for value in specimen.reads[node] if specimen.is_computed(value)]
-        exposed = list(dict.fromkeys([*specimen.graph.outputs, *computed, *results_of(batch)]))
+        read = [*specimen.graph.outputs, *(value for node in nearby for value in specimen.reads[node])]
+        exposed = list(dict.fromkeys([*filter(specimen.is_computed, read), *results_of(batch)]))
         outcome = pieces.run(specimen.nodes, exposed)
         if outcome.outputs is None:
-            if first:
-                return first
             raise RunFailed(outcome, exposed)
-        seen = specimen.fed() | dict(zip(exposed, outcome.outputs, strict=True))
-        del outcome
-        for node in batch:
-            record = records[specimen.position[node]]
-            _judge_node(pieces, node, seen, record)
-            if record.verdict == "wrong" and first is None:
-                trial = pieces.piece([node], results_of([node]), seen.__getitem__)
-                first = Fault(node, "wrong", record.message, [trial])
+        yield batch, specimen.fed() | dict(zip(exposed, outcome.outputs, strict=True))
+
+
+def judge_nodes(
+    pieces: Pieces, records: list[CheckedNode], look_inside: Callable[[ir.Node], Fault | None]
+) -> Fault | None:
+    """Fill in each node's record, and return the first fault."""
+    first = None
+    try:
+        for batch, seen in exposed_runs(pieces):
+            for node in batch:
+                inner = look_inside(node) if subgraphs(node) else None
+                record = _judged(pieces, node, seen, inner)
+                _keep_worst(records[pieces.specimen.listed[node]], record)
+                first = first or inner
+                if record.verdict == "wrong" and first is None:
+                    trial = pieces.piece([node], results_of([node]), seen.__getitem__)
+                    first = Fault(node, "wrong", record.message, [trial])
+            seen.clear()
+    except RunFailed:
+        if first is None:
+            raise
     return first
+
+
+def _keep_worst(record: CheckedNode, new: CheckedNode) -> None:
+    """A node is judged for each set of inputs, and each iteration that is looked at."""
+    if _SEVERITY.index(new.verdict) > _SEVERITY.index(record.verdict) or record.verdict is None:
+        record.verdict, record.message = new.verdict, new.message
+    for name in ("ratio", "accumulated", "max_error"):
+        measured = [x for x in (getattr(record, name), getattr(new, name)) if x is not None]
+        setattr(record, name, max(measured, default=None))
 
 
 def _batches(pieces: Pieces, memory: int) -> Iterator[list[ir.Node]]:
@@ -78,28 +101,42 @@ def _batches(pieces: Pieces, memory: int) -> Iterator[list[ir.Node]]:
         yield batch
 
 
-def _judge_node(pieces: Pieces, node: ir.Node, seen: dict[ir.Value, Any], record: CheckedNode) -> None:
+def _judged(pieces: Pieces, node: ir.Node, seen: dict[ir.Value, Any], inner: Fault | None) -> CheckedNode:
     inputs = {value: seen[value] for value in pieces.specimen.needs([node])}
     outputs = {value: seen[value] for value in results_of([node])}
+    # A whole network in one branch has useless bounds, and its nodes have just been judged.
+    is_settled = node.op_type == "If" and not pieces.strays(list(outputs), list(outputs.values()))
     for value, output in outputs.items():
-        pieces.drift[name_of(value)] = largest_gap(pieces.ideal_value(value), output)
-    drift = max((pieces.drift[name_of(value)] for value in outputs), default=0.0)
-    record.max_error = finite(drift)
+        pieces.drift[name_of(value)] = Noise.between(pieces.ideal_value(value), output)
+    drift = max((pieces.drift[name_of(value)].largest for value in outputs), default=0.0)
+    record = CheckedNode(name="", op_type="", max_error=finite(drift))
+    if inner:
+        record.message = "a node inside it is wrong"
+        return record
+    if is_settled:
+        record.verdict = "pass"
+        return record
     try:
         judgement = pieces.judge([node], inputs, outputs)
         if judgement.verdict == "wrong":
             judgement = _excuse(pieces, node, seen) or judgement
     except CannotEvaluate as error:
         record.message = f"not judged: {error}"
-        return
+        return record
+    if judgement.verdict == "wrong" and all(
+        _is_near(pieces.ideal_value(v), x, 1) for v, x in outputs.items()
+    ):
+        record.verdict, record.message = "pass", "computed more precisely than its inputs' types allow"
+        return record
     record.verdict, record.message = judgement.verdict, judgement.message
     record.ratio = finite(judgement.worst_ratio)
     if widest := _widest_bound(judgement):
         record.accumulated = finite(drift / widest)
+    return record
 
 
 def _excuse(pieces: Pieces, node: ir.Node, seen: dict[ir.Value, Any]) -> Judgement | None:
-    """A fused kernel may compute the node's inputs afresh, and round them otherwise than those exposed."""
+    """The node may have read wider values than those exposed, or a fused kernel computed them afresh."""
     ancestry = pieces.specimen.ancestry(node, _MOST_RECOMPUTED, _COSTLY)
     outputs = {value: seen[value] for value in results_of([node])}
     for size in range(1, len(ancestry) + 1):
@@ -107,28 +144,26 @@ def _excuse(pieces: Pieces, node: ir.Node, seen: dict[ir.Value, Any]) -> Judgeme
         inputs = {value: seen[value] for value in pieces.specimen.needs(group)}
         with contextlib.suppress(CannotEvaluate):
             judgement = pieces.judge(group, inputs, outputs, slack=_before_rounding)
-            if judgement.verdict == "pass":
+            if judgement.verdict == "pass" or (judgement.verdict == "unspecified" and size == 1):
                 return judgement
         # The bound of a longer group may be wide enough to hide a real fault.
-        if size == 1 and not _is_nearly_right(pieces, node, seen):
-            break
+        if size == 1:
+            expected = pieces.expect(group, inputs, list(outputs)).values
+            if not all(map(_is_near, expected, outputs.values())):
+                break
     return None
 
 
-def _is_nearly_right(pieces: Pieces, node: ir.Node, seen: dict[ir.Value, Any]) -> bool:
-    inputs = {value: seen[value] for value in pieces.specimen.needs([node])}
-    outputs = results_of([node])
-    return all(
-        largest_gap(expected, seen[value]) <= _RECOMPUTED_ULPS * one_rounding(expected)
-        for value, expected in zip(outputs, pieces.expect([node], inputs, outputs).values, strict=True)
-    )
+def _is_near(expected: Any, actual: Any, roundings: float = _RECOMPUTED_ULPS) -> bool:
+    is_typed = element_type(expected) == element_type(actual)
+    return is_typed and excess(gaps(expected, actual), Noise().allowance(expected)) <= roundings
 
 
 def _before_rounding(value: ir.Value, tensor: np.ndarray) -> Any:
-    """The node may have been given a wider value than the rounded one that was exposed."""
     if tensor.dtype not in COMPUTING_FLOATS:
         return 0.0
-    return magnitude(tensor) * precision_of(tensor.dtype, "ieee").unit
+    precision = precision_of(tensor.dtype, "ieee")
+    return magnitude(tensor) * precision.unit + precision.underflow * precision.is_half
 
 
 def _widest_bound(judgement: Judgement) -> float:

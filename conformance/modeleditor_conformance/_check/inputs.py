@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import zipfile
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -14,8 +12,7 @@ from modeleditor_runtime.internal import numpy_type
 
 from .._errors import ConformanceError
 from .._oracle.estimate import integer_range
-
-Inputs = Mapping[str, Any] | str | os.PathLike[str]
+from .input_files import Inputs, read_sets
 
 Role = Literal["batch", "channels", "side", "length"]
 
@@ -33,8 +30,9 @@ def make_feeds(graph: ir.Graph, inputs: Inputs | None, dims: Mapping[str, int], 
 
 
 def given_inputs(graph: ir.Graph, inputs: Inputs | None) -> dict[str, Any]:
+    """The first set."""
     required, declared = _required(graph), {value.name for value in graph.inputs}
-    given = dict(inputs) if isinstance(inputs, Mapping) else _read(inputs, required) if inputs else {}
+    (_, given), *_ = read_sets(graph, inputs)
     if unknown := [name for name in given if name not in declared]:
         raise ConformanceError(f"the model has no input {unknown[0]!r}; its inputs are {required}")
     return given
@@ -42,17 +40,6 @@ def given_inputs(graph: ir.Graph, inputs: Inputs | None) -> dict[str, Any]:
 
 def _required(graph: ir.Graph) -> list[str]:
     return [value.name or "" for value in graph.inputs if value.const_value is None]
-
-
-def _read(path: str | os.PathLike[str], names: list[str]) -> dict[str, Any]:
-    try:
-        stored = np.load(path, allow_pickle=False)
-        arrays = {"arr_0": stored} if isinstance(stored, np.ndarray) else dict(stored)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ConformanceError(f"cannot read {os.fspath(path)} as a .npz or .npy file: {error}") from None
-    # np.savez numbers the arrays that it is given without names.
-    by_position = {f"arr_{position}": name for position, name in enumerate(names)}
-    return {key if key in names else by_position.get(key, key): array for key, array in arrays.items()}
 
 
 def _checked_dims(graph: ir.Graph, dims: Mapping[str, int]) -> dict[str, int]:

@@ -11,13 +11,13 @@ import onnx_ir as ir
 
 from .._cases.trial import Trial
 from .._oracle import Expectation, Judgement, judge
-from .._oracle.estimate import Estimate, distance, magnitude
+from .._oracle.estimate import Estimate, element_type, magnitude
 from .._oracle.expectation import expect_nodes
-from .._oracle.precision import precision_of
 from .._targets import Outcome, Target
+from .allowances import Noise, excess, gaps
 from .ideal import random_values
-from .shelf import Shelf
-from .specimen import Specimen, name_of
+from .meaning import Meaning
+from .specimen import name_of
 
 Slack = Callable[[ir.Value, np.ndarray], Any]
 
@@ -25,41 +25,15 @@ Slack = Callable[[ir.Value, np.ndarray], Any]
 _SUSPICION = 16
 
 
-def largest_gap(expected: Any, actual: Any) -> float:
-    """The largest difference between two values; infinite if their structure differs."""
-    if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
-        return max(map(largest_gap, expected, actual), default=0.0)
-    if isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
-        return largest_gap(np.array(list(expected.values())), np.array([actual[key] for key in expected]))
-    if expected is None and actual is None:
-        return 0.0
-    tensors = isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
-    if not tensors or expected.shape != actual.shape or expected.dtype != actual.dtype:
-        return np.inf
-    with np.errstate(all="ignore"):
-        return float(distance(expected, actual).max(initial=0))
-
-
-def one_rounding(value: Any) -> float:
-    """What a rounding may do to the largest element."""
-    if isinstance(value, list):
-        return max(map(one_rounding, value), default=0.0)
-    if isinstance(value, dict):
-        return 2.0**-23 * max((abs(item) for item in value.values() if isinstance(item, float)), default=0.0)
-    if not Estimate(value, getattr(value, "dtype", None)).is_float:
-        return 0.0
-    return float(precision_of(value.dtype, "ieee").rounding(magnitude(value).max(initial=0)))
-
-
 @dataclass
 class Pieces:
-    specimen: Specimen
-    ideal: Shelf
+    meaning: Meaning
     target: Target
-    drift: dict[str, float] = field(default_factory=dict)
+    drift: dict[str, Noise] = field(default_factory=dict)
     """How far each value was from the ideal when every node's result was exposed and judged."""
 
     def __post_init__(self) -> None:
+        self.specimen, self.ideal = self.meaning.specimen, self.meaning.shelf
         self._random = random_values(self.specimen)
 
     def ideal_value(self, value: ir.Value) -> Any:
@@ -81,17 +55,18 @@ class Pieces:
             return Outcome(None, "wrong", f"expected {len(outputs)} outputs, got {len(outcome.outputs)}")
         return outcome
 
-    def tolerance(self, value: ir.Value) -> float:
-        """How far rounding alone is likely to carry this value from the ideal."""
+    def tolerance(self, value: ir.Value) -> Any:
+        """How far rounding alone is likely to carry each element from the ideal."""
         if not self.specimen.is_computed(value):
             return 0.0
         if value.name in self._random:
             return np.inf
-        return _SUSPICION * max(self.drift.get(name_of(value), 0.0), one_rounding(self.ideal_value(value)))
+        return _SUSPICION * self.drift.get(name_of(value), Noise()).allowance(self.ideal_value(value))
 
     def strays(self, values: Sequence[ir.Value], outputs: Sequence[Any]) -> bool:
         return any(
-            largest_gap(self.ideal_value(value), output) > self.tolerance(value)
+            excess(gaps(self.ideal_value(value), output), self.tolerance(value)) > 1
+            or element_type(output) != element_type(self.ideal_value(value))
             for value, output in zip(values, outputs, strict=False)
             if self.specimen.is_computed(value)
         )
@@ -120,9 +95,18 @@ class Pieces:
             if self.specimen.is_computed(value):
                 estimate.computed = True
                 if slack and isinstance(estimate.value, np.ndarray):
-                    error = slack(value, inputs[value])
+                    error = self._with_overflows_undone(value, estimate, slack(value, inputs[value]))
                     estimate.error = np.broadcast_to(error, estimate.value.shape) if np.any(error) else 0.0
         reads = dict.fromkeys(value for node in nodes for value in self.specimen.reads[node])
         constants = [value.producer() for value in reads if self.specimen.is_weight(value)]
         group = [*filter(None, constants), *nodes]
         return expect_nodes(group, given, outputs, self.specimen.opsets, in_graph=True, disputable=False)
+
+    def _with_overflows_undone(self, value: ir.Value, estimate: Estimate, error: Any) -> Any:
+        """A target that works in a wider type has the number where an infinity was exposed."""
+        wide = self.meaning.unrounded(value)
+        if wide is None or wide.shape != estimate.value.shape:
+            return error
+        overflowed = np.isinf(estimate.value) & np.isfinite(wide)
+        estimate.value = np.where(overflowed, wide, estimate.value)
+        return np.where(overflowed, self.meaning.tolerance * magnitude(wide), error)

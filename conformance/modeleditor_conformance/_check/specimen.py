@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,25 +37,52 @@ class Specimen:
     def __init__(self, source: Source) -> None:
         self.title = os.fspath(source) if isinstance(source, str | os.PathLike) else "model"
         self.model = prepare(snapshot(source) if isinstance(source, modeleditor.Model) else read_ir(source))
-        self.graph = self.model.graph
         self.opsets = self.model.opset_imports
         self.feeds: dict[str, Any] = {}
-        _name_nodes(self.graph)
-        self.nodes = [node for node in self.graph if not _is_constant(node)]
+        listed = _named_nodes(self.model.graph)
+        self.listed = {node: index for index, node in enumerate(n for n in listed if not is_constant(n))}
+        """The whole model's nodes as a report lists them: each before those of its subgraphs."""
+        self._take(self.model.graph, list(self.model.graph.inputs))
+
+    def _take(self, graph: ir.Graph, inputs: list[ir.Value]) -> None:
+        self.graph, self._inputs = graph, inputs
+        self.nodes = [node for node in graph if not is_constant(node)]
         """All but the Constant nodes, which count as weights."""
         self.position = {node: position for position, node in enumerate(self.nodes)}
         self.reads = {node: list(dict.fromkeys(reads(node))) for node in self.nodes}
         """Each node's inputs, with those of its subgraphs."""
         self.last_use = {value: self.position[node] for node in self.nodes for value in self.reads[node]}
-        self.last_use.update(dict.fromkeys(self.graph.outputs, len(self.nodes)))
+        self.last_use.update(dict.fromkeys(graph.outputs, len(self.nodes)))
+
+    def given(self, feeds: Mapping[str, Any]) -> Specimen:
+        other = copy.copy(self)
+        other.feeds = dict(feeds)
+        return other
+
+    def inside(self, body: ir.Graph, feeds: Mapping[ir.Value, Any]) -> Specimen:
+        """A subgraph as a model, fed with its inputs and what it reads from outside."""
+        inner = self.given({name_of(value): feed for value, feed in feeds.items()})
+        inner._take(body, list(feeds))
+        return inner
 
     def fed(self) -> dict[ir.Value, Any]:
-        return {value: self.feeds[value.name] for value in self.graph.inputs if value.name in self.feeds}
+        return {value: self.feeds[value.name] for value in self._inputs if value.name in self.feeds}
 
     def blank_check(self, target: str) -> Check:
-        inputs = [Tensor.of(*feed) for feed in self.feeds.items()]
-        nodes = [CheckedNode(name=node.name or "", op_type=node.op_type) for node in self.nodes]
-        return Check(model=self.title, target=target, verdict="pass", inputs=inputs, nodes=nodes)
+        scopes = {
+            attribute.value: f"{attribute.name} of {node.name}"
+            for node in self.listed
+            for attribute in node.attributes.values()
+            if attribute.type == ir.AttributeType.GRAPH
+        }
+        nodes = [
+            CheckedNode(name=node.name or "", op_type=node.op_type, scope=scopes.get(node.graph, ""))
+            for node in self.listed
+        ]
+        return Check(model=self.title, target=target, verdict="pass", nodes=nodes)
+
+    def previews(self) -> list[Tensor]:
+        return [Tensor.of(*feed) for feed in self.feeds.items()]
 
     def is_computed(self, value: ir.Value) -> bool:
         return value.producer() in self.position
@@ -98,7 +126,7 @@ class Specimen:
         nodes: Sequence[ir.Node],
         outputs: Sequence[ir.Value],
         value_of: Callable[[ir.Value], Any],
-        layouts: Mapping[str, tuple[np.dtype[Any], tuple[int, ...]]],
+        layouts: Mapping[Hashable, tuple[np.dtype[Any], tuple[int, ...]]],
     ) -> Trial:
         """A self-contained model of these nodes. `value_of` supplies what earlier nodes would."""
         proto = onnx.ModelProto(ir_version=max(self.model.ir_version, 4))
@@ -112,7 +140,7 @@ class Specimen:
             name, producer = name_of(value), value.producer()
             if name in self.feeds:
                 feeds[name] = self.feeds[name]
-                graph.input.append(ir.serde.serialize_value(value))
+                graph.input.append(self._input(value))
             elif self.is_computed(value):
                 feeds[name] = value_of(value)
                 graph.input.append(_declaration(value, _layout(feeds[name]), fixed=True))
@@ -135,19 +163,25 @@ class Specimen:
             for value, feed in self.fed().items():
                 if value.name not in feeds:
                     feeds[name_of(value)] = feed
-                    graph.input.append(ir.serde.serialize_value(value))
+                    graph.input.append(self._input(value))
         return Trial(proto, feeds)
 
+    def _input(self, value: ir.Value) -> onnx.ValueInfoProto:
+        """A subgraph need not declare its shapes."""
+        is_main = self.graph is self.model.graph
+        return _declaration(value, None if is_main else _layout(self.feeds[name_of(value)]), fixed=True)
 
-def _is_constant(node: ir.Node) -> bool:
+
+def is_constant(node: ir.Node) -> bool:
     return node.op_type == "Constant" and node.domain == ""
 
 
-def _name_nodes(graph: ir.Graph) -> None:
-    """Give the unnamed nodes, and all but the first of those that share a name, a name of their own."""
-    taken = {node.name for node in graph}
+def _named_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """Every node. The unnamed, and all but the first of those that share a name, get one of their own."""
+    nodes = list(ir.traversal.RecursiveGraphIterator(graph))
+    taken = {node.name for node in nodes}
     seen = set()
-    for position, node in enumerate(graph):
+    for position, node in enumerate(sorted(nodes, key=lambda node: node.graph is not graph)):
         if not node.name or node.name in seen:
             name = f"{node.name or node.op_type}_{position}"
             while name in taken:
@@ -155,6 +189,7 @@ def _name_nodes(graph: ir.Graph) -> None:
             node.name = name
             taken.add(name)
         seen.add(node.name)
+    return nodes
 
 
 def _layout(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]] | None:

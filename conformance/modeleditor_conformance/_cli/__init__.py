@@ -15,13 +15,14 @@ from .terminal import as_text, echo
 # Name -> where the command lives, and the line that --help shows for it.
 _COMMANDS = {
     "conformance": (f"{__name__}.conformance:command", "Test targets with generated models."),
-    "check": (f"{__name__}.check:command", "Find the first node of a model that a target gets wrong."),
+    "check": (f"{__name__}.check:command", "Say whether a model's outputs are right, and why not."),
     "replay": (f"{__name__}.replay:command", "Run a finding's case again."),
     "report": ("modeleditor_reports.cli:report", "Merge results into one report."),
     "doctor": (f"{__name__}.doctor:command", "List the adapters and the targets that work here."),
     "inspect": ("modeleditor.cli:inspect_command", "Summarise a model."),
     "diff": ("modeleditor.cli:diff_command", "Show how two models differ."),
     "simplify": (f"{__name__}.simplify:command", "Simplify a model, and verify the result."),
+    "convert": (f"{__name__}.convert:command", "Convert a model to float16, as far as is safe."),
     "compile": ("modeleditor_runtime.cli:compile_model", "Write a compiled context model."),
     "tune": ("modeleditor_runtime._webgpu.tuning:tune", "Find the fastest WebGPU kernels for this adapter."),
 }

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
-from .terminal import echo
+from .terminal import echo, showing_steps
 
 if TYPE_CHECKING:
     from modeleditor_reports import Check
+
+_MOST_OUTPUTS = 10
 
 
 @click.command("check")
@@ -22,6 +24,11 @@ if TYPE_CHECKING:
 @options.inputs()
 @options.dims(help="Size a dimension.")
 @click.option("--against", type=options.FILE, help="Another model, whose outputs must be the same.")
+@options.tolerance(
+    help="How much of its range an output may be off, as 0.01 or 1%. Default: 1%; with --against, "
+    "what rounding explains."
+)
+@options.steps()
 @options.input_seed()
 @options.timeout(type=click.FloatRange(0, min_open=True), default=600, help="Seconds for each run.")
 @click.option(
@@ -33,28 +40,18 @@ if TYPE_CHECKING:
 )
 @options.out(default="check-report")
 def command(model: Path, targets: tuple[str, ...], memory: int, out: Path, **same: Any) -> None:
-    """Find the first node of MODEL that a target gets wrong.
+    """Say whether the outputs of MODEL are right on each target, and which node is to blame.
 
     Exits with 0 if nothing is wrong, 1 if something is, and 2 if the check could not run.
     """
-    from rich.console import Console
-    from rich.text import Text
-
-    from modeleditor.internal import printable
     from modeleditor_reports import render_report
     from modeleditor_reports.internal import Overview, finding_folder, prepare_folder
 
     from .._check.checking import check
 
     prepare_folder(out)
-    with Console(stderr=True).status("loading") as status:
-        results = check(
-            model,
-            targets,
-            memory=memory * 2**20,
-            progress=lambda step: status.update(Text(printable(step))),
-            **same,
-        )
+    with showing_steps() as progress:
+        results = check(model, targets, memory=memory * 2**20, progress=progress, **same)
     results.runs[0].command = shlex.join(["modeleditor", *sys.argv[1:]])
     index = render_report(results, out)
     findings = {(finding.target, finding.key): finding for finding in results.findings}
@@ -70,13 +67,13 @@ def command(model: Path, targets: tuple[str, ...], memory: int, out: Path, **sam
 
 
 def _summary(report: Check) -> str:
-    subject = f"against {report.against}" if report.against else report.target
-    verdict = report.verdict.replace("_", " ")
-    if report.first_wrong is not None:
-        node = report.nodes[report.first_wrong]
-        place = f"{report.first_wrong + 1} of {len(report.nodes)}"
-        line = f"{verdict} at {node.op_type} node {node.name!r} ({place})"
-    else:
-        passed = sum(node.verdict == "pass" for node in report.nodes)
-        line = f"{verdict}; {passed} of {len(report.nodes)} nodes are within their bounds"
-    return f"{subject}: {line}" + (f"\n  {report.message}" if report.message else "")
+    from modeleditor_reports.internal import answer, percent, words
+
+    lines = [f"{words(report.verdict)}: {answer(report)}", *report.message.splitlines()]
+    if report.against and len(report.outputs) > 1:
+        worst = sorted(report.outputs, key=lambda output: -(output.error or 0))[:_MOST_OUTPUTS]
+        lines += (f"{o.expected.name}: off by {percent(o.error)} of its range" for o in worst if o.error)
+    if report.sets > 1:
+        shown = f"; this is {report.shown_set or 'the first'}" * report.failed
+        lines.append(f"{report.sets} sets of inputs were tried{shown}.")
+    return "\n  ".join(lines)

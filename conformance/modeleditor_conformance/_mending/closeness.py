@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from .._check.allowances import kinds_of
 from .._oracle.estimate import COMPUTING_FLOATS, Array, distance, magnitude
 from .._oracle.precision import precision_of
 
 # Magnitudes with this many powers of two between them, and none in those, are not of one kind.
 _GAP_BINADES = 7
-_LEAST_EXPONENT = -1074
 _ROUNDINGS, _HALF_ROUNDINGS = 24, 1
 _SAFETY_FACTOR = 4
 _WITNESSES_FOR_A_STRAY = 4
@@ -67,7 +67,7 @@ def difference(expected: Any, actual: Any, nodes: int, jittered: Sequence[Any] =
 
 def _offending(expected: Array, actual: Array, gap: Array, nodes: int, jittered: list[Array]) -> Array:
     is_float = expected.dtype in COMPUTING_FLOATS
-    kinds = _kinds(magnitude(expected)) if is_float else [np.ones(gap.shape, bool)]
+    kinds = kinds_of(magnitude(expected), _GAP_BINADES) if is_float else [np.ones(gap.shape, bool)]
     offending = np.asarray(gap > (_allowance(expected, kinds, nodes) if is_float else 0))
     if len(jittered) < 2 or not offending.any():
         return offending
@@ -101,12 +101,3 @@ def _allowance(expected: Array, kinds: list[Array], nodes: int) -> Array:
     precision = precision_of(expected.dtype, "ieee")
     roundings = (_HALF_ROUNDINGS if precision.is_half else _ROUNDINGS) * math.sqrt(max(nodes, 1))
     return scale * (roundings * precision.unit) + precision.underflow
-
-
-def _kinds(size: Array) -> list[Array]:
-    """Masks of the elements of like magnitude, so that values of -1e9 lend no room to those of 1."""
-    exponents = np.frexp(size)[1] - _LEAST_EXPONENT
-    present = np.flatnonzero(np.bincount(exponents[size > 0]))
-    starts = present[1:][np.diff(present) > _GAP_BINADES]
-    numbers = np.where(size > 0, np.searchsorted(starts, exponents, side="right"), 0)
-    return [np.asarray(numbers == number) for number in range(len(starts) + 1)]

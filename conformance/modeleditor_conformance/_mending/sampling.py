@@ -60,7 +60,7 @@ class Sampler:
 
     def samples(self, given: Feeds) -> list[Sample]:
         """Two where the original allows, at different sizes if it has any. The first has what is `given`."""
-        first = self._given(given) if given else None
+        first = self.given(given) if given else None
         for sizes in () if first else self._starts():
             if first := self.attempt(sizes):
                 break
@@ -117,7 +117,7 @@ class Sampler:
             {total: sum(known)} if isinstance(total, str) and total not in parts and len(known) == 2 else {}
         )
 
-    def _given(self, given: Feeds) -> Sample:
+    def given(self, given: Feeds) -> Sample:
         feeds = make_feeds(self.graph, given, {}, self._seed + next(self._draws))
         try:
             return self.original.sample(feeds)

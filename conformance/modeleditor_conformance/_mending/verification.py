@@ -13,7 +13,8 @@ from modeleditor import Model, ModelError
 from modeleditor.internal import ir_shape
 
 from .._cases.trial import Feeds
-from .._check.inputs import Inputs, given_inputs
+from .._check.input_files import Inputs, read_sets
+from .._check.inputs import given_inputs
 from .._check.specimen import name_of
 from .._errors import ConformanceError, ResultsChanged
 from .._oracle.estimate import COMPUTING_FLOATS, as_real
@@ -46,8 +47,9 @@ class Verifier:
         self._sampler = Sampler(original, self._common_inputs(), seed)
         if original.names:
             taken = {value.name for value in self._sampler.graph.inputs}
-            given = given_inputs(whole.to_ir().graph if outputs else original.specimen.graph, inputs)
-            self._take_samples({name: feed for name, feed in given.items() if name in taken})
+            graph = whole.to_ir().graph if outputs else original.specimen.graph
+            sets = [given_inputs(graph, given) for _, given in read_sets(graph, inputs)]
+            self._take_samples(*({name: x for name, x in given.items() if name in taken} for given in sets))
 
     def _common_inputs(self) -> ir.Graph:
         """The original's graph, with the sizes that the recipe fixes. A freed axis keeps its old size."""
@@ -85,7 +87,7 @@ class Verifier:
             if isinstance(size, int)
         ]
 
-    def _take_samples(self, given: Feeds) -> None:
+    def _take_samples(self, given: Feeds, *more: Feeds) -> None:
         original, sampler = self._original, self._sampler
         try:
             original.start()
@@ -94,7 +96,7 @@ class Verifier:
                 original.names, f"the runtime cannot run the original: {error}"
             )
             return
-        self._samples = samples = sampler.samples(given)
+        self._samples = samples = [*sampler.samples(given), *map(sampler.given, more)]
         if not samples:
             reason = f"the original needs real inputs (--inputs), as made-up ones fail: {sampler.refusal}"
             self._unverifiable |= dict.fromkeys(original.names, reason)

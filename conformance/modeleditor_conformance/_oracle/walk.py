@@ -56,11 +56,14 @@ class Walk:
 
     def node(self, node: ir.Node) -> list[Estimate]:
         inputs = [None if value is None else self.read(value) for value in node.inputs]
-        control = _CONTROL_FLOW.get(node.op_type) if node.domain == "" else None
         with np.errstate(all="ignore"):
-            results = control(self, node, inputs) if control else self._operator(node, inputs)
+            results = self.results(node, inputs)
         self.known.update(zip(node.outputs, results, strict=False))
         return results
+
+    def results(self, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
+        control = _CONTROL_FLOW.get(node.op_type) if node.domain == "" else None
+        return control(self, node, inputs) if control else self._operator(node, inputs)
 
     def _operator(self, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
         operation, inputs = Operation.of(node, self.opsets), inputs[: len(without_trailing_gaps(node.inputs))]

@@ -18,6 +18,9 @@ from .previews import Comparison, Graph, Tensor
 Verdict = Literal[
     "pass", "wrong", "error", "crash", "timeout", "unsupported", "fell_back", "unspecified", "disputed"
 ]
+CheckVerdict = Literal[Verdict, "imprecise"]
+"""A checked model may also be unable to work in its own types."""
+Cause = Literal["", "overflow", "underflow", "cancellation", "lost digits"]
 Status = Literal["new", "known", "fixed"]
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -132,10 +135,18 @@ class CheckedNode:
 
     name: str
     op_type: str
-    verdict: Verdict | None = None
+    scope: str = ""
+    """The subgraph that it lies in, if any."""
+    verdict: CheckVerdict | None = None
     ratio: float | None = None
     accumulated: float | None = None
     max_error: float | None = None
+    added: float | None = None
+    """Against another model: the relative error of its result, less that of its operands."""
+    dtype: str = ""
+    low: float | None = None
+    high: float | None = None
+    """The exact magnitudes of its largest result of that `dtype`, from the lowest tenth to the top."""
     provider: str = ""
     fell_back: bool = False
     reason: str = ""
@@ -148,14 +159,30 @@ class Check:
 
     model: str
     target: str
-    verdict: Verdict
+    verdict: CheckVerdict
     message: str = ""
     against: str = ""
     nodes: list[CheckedNode] = field(default_factory=list)
     first_wrong: Count | None = None
     finding: str = ""
+    is_ruined: bool | None = None
+    """Whether an output is off by more than `tolerance` of its range. None where that is not known."""
+    tolerance: float | None = None
+    cause: Cause = ""
+    sets: Count = 0
+    """How many sets of inputs and decode steps were tried. `inputs` and `outputs` are of `shown_set`."""
+    shown_set: str = ""
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Comparison] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in FAILURES or self.verdict == "imprecise"
+
+    @property
+    def error(self) -> float | None:
+        """The largest of any float output, as a share of its range."""
+        return max((output.error for output in self.outputs if output.error is not None), default=None)
 
 
 @dataclass(kw_only=True)

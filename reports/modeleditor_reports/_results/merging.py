@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from .format import Coverage, Finding, Results
@@ -20,6 +21,7 @@ def merge_results(parts: Iterable[Results]) -> Results:
     for part in parts:
         _refuse_repeats(merged, part, done)
         merged.runs += part.runs
+        part = _with_own_keys(part, findings)
         merged.checks += part.checks
         labels.update(part.labels)
         for target, facts in part.targets.items():
@@ -42,6 +44,22 @@ def merge_results(parts: Iterable[Results]) -> Results:
     merged.labels = sorted(labels)
     merged.findings = [findings[identity] for identity in sorted(findings)]
     return merged
+
+
+def _with_own_keys(part: Results, taken: Container[tuple[str, str]]) -> Results:
+    """A checked model's finding stays its own, though another model's has the same cause."""
+    own = {(finding.target, finding.key) for finding in part.findings}
+    keys: dict[tuple[str, str], str] = {}
+    for check in part.checks:
+        if (identity := (check.target, check.finding)) in taken and identity not in keys:
+            numbered = ((check.target, f"{check.finding}#{number}") for number in itertools.count(2))
+            own.add(free := next(other for other in numbered if other not in taken and other not in own))
+            keys[identity] = free[1]
+    return replace(
+        part,
+        checks=[replace(c, finding=keys.get((c.target, c.finding), c.finding)) for c in part.checks],
+        findings=[replace(f, key=keys.get((f.target, f.key), f.key)) for f in part.findings],
+    )
 
 
 def _refuse_repeats(merged: Results, part: Results, done: set[object]) -> None:

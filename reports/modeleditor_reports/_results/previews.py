@@ -79,6 +79,8 @@ class Comparison:
     errors: dict[int, str] = field(default_factory=dict)
     offending: list[int] = field(default_factory=list)
     offending_count: int = 0
+    error: float | None = None
+    """For a checked model's float output, the largest as a share of its range."""
 
     @classmethod
     def of(
@@ -112,7 +114,8 @@ class Comparison:
             bounds = np.broadcast_to(bounds, expected.shape)
             for index in indices:
                 rounded, got = float(expected.flat[index]), float(actual.flat[index])
-                want = float(exact.flat[index]) if _is_tensor(exact) and math.isfinite(rounded) else rounded
+                is_exact = _is_tensor(exact) and (math.isfinite(rounded) or index in comparison.offending)
+                want = float(exact.flat[index]) if is_exact else rounded
                 if want != rounded and math.isfinite(want):
                     comparison.expected.values[index] = f"{want:.{2 * expected.itemsize + 3}g}"
                 same = want == got or (math.isnan(want) and math.isnan(got))

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .._results.format import FAILURES, VERDICTS, Check, Finding
+from .._results.format import VERDICTS, Check, Finding
+from .._summary.answers import answer
 from .._summary.history import History
 from .._summary.overview import Cell, Overview
 from .._summary.paths import finding_folder
@@ -67,10 +68,8 @@ def _add_cell(test: Element, cell: Cell, total: Cell) -> None:
 def _add_check(test: Element, check: Check, total: Cell) -> None:
     if any(finding.key == check.finding for finding in total.having("known")):
         SubElement(test, "skipped", message="known finding")
-    elif check.verdict in FAILURES:
-        SubElement(
-            test, "failure", type=check.verdict, message=first_line(check.message)
-        ).text = check.message
+    elif check.failed:
+        SubElement(test, "failure", type=check.verdict, message=answer(check)).text = check.message
     elif check.verdict != "pass":
         SubElement(test, "skipped", message=f"{words(check.verdict)}: {check.message}")
 
@@ -117,8 +116,8 @@ def markdown(overview: Overview, history: History) -> str:
         ]
         blocks.append(_table(header, rows, numeric=True))
     if checks := overview.results.checks:
-        rows = [[c.model, c.target, words(c.verdict), first_line(c.message)] for c in checks]
-        blocks.append(_table(["Model", "Target", "Verdict", "Message"], rows))
+        rows = [[c.model, c.target, words(c.verdict), answer(c)] for c in checks]
+        blocks.append(_table(["Model", "Target", "Verdict", "Answer"], rows))
     blocks += _findings_section("New findings", everything.having("new"))
     blocks += _findings_section("Fixed: remove from the baseline", everything.having("fixed"))
     if history.previous:

@@ -15,14 +15,16 @@ import jinja2
 
 from .._results.format import FAILURES, VERDICTS, Results
 from .._results.storage import RESULTS_FORMAT, encode
+from .._summary.answers import answer
 from .._summary.coverage import drawn, edge_columns
 from .._summary.history import History
 from .._summary.overview import Overview, drill_down, spread_over_targets
 from .._summary.paths import check_page, finding_folder, operator_page, reproducer_files
-from .._summary.wording import file_name, first_line, plural, words
+from .._summary.wording import clipped, file_name, first_line, percent, plural, words
 from . import display, exports
 from .drawing import draw
 from .folder import replace_report
+from .ranges import range_plot
 
 
 def render_report(
@@ -108,6 +110,10 @@ def _environment(overview: Overview, history: History) -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters.update(
+        answer=answer,
+        clipped=clipped,
+        percent=percent,
+        range_plot=range_plot,
         count="{:,}".format,
         date=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
         duration=display.duration,

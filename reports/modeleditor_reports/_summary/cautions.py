@@ -17,7 +17,7 @@ def cautions(results: Results) -> list[str]:
     found += [
         f"{file_name(check.model)} earned no pass on {check.target}: {words(check.verdict)}."
         for check in results.checks
-        if check.verdict not in JUDGED and not _partly_fell_back(check)
+        if not (check.verdict == "pass" or check.failed or _partly_fell_back(check))
     ]
     # A run with more shards than batches leaves some with nothing to do.
     is_idle = results.is_one_shard and not any(run.planned for run in results.runs)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from .._results.format import DECLINED, FAILURES, JUDGED, Finding, Results, Status, Tally, Verdict
+from .answers import answer
 from .cautions import cautions, remarks
 from .wording import plural, words
 
@@ -158,13 +159,17 @@ class Overview:
         return {"good": 0, "bad": 1, "warn": 2}[self.headline.tone]
 
     def _headline(self) -> Headline:
+        checks = self.results.checks
+        if len(checks) == 1 and not self.results.tallies and not self.everything.having("known"):
+            return Headline(
+                "bad" if checks[0].failed else "warn" if self.cautions else "good", answer(checks[0])
+            )
         if new := self.everything.having("new"):
             targets = [target for target, total in self.totals.items() if total.having("new")]
             where = ", ".join(targets) if len(targets) <= 3 else plural(len(targets), "target")
             return Headline("bad", f"{plural(len(new), 'new finding')} on {where}")
         known = {(finding.target, finding.key) for finding in self.everything.having("known")}
-        checks = self.results.checks
-        if failed := [c for c in checks if c.verdict in FAILURES and (c.target, c.finding) not in known]:
+        if failed := [c for c in checks if c.failed and (c.target, c.finding) not in known]:
             return Headline("bad", f"{len(failed)} of {plural(len(checks), 'check')} failed")
         if self.cautions:
             is_empty = not self.everything.cases and not checks

@@ -20,3 +20,22 @@ def first_line(message: str) -> str:
 
 def words(verdict: str) -> str:
     return verdict.replace("_", " ")
+
+
+def clipped(name: str, most: int = 80) -> str:
+    """Exporters' names differ at their ends."""
+    return (
+        name if len(name) <= most else f"{name[: most // 4]}\N{HORIZONTAL ELLIPSIS}{name[-3 * most // 4 :]}"
+    )
+
+
+def amount(value: float) -> str:
+    """Whole from a hundred to ten million, and else with three digits."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    """With two digits. The least that is not 0 is 0.001%."""
+    if share >= 10:
+        return "over 1,000%"
+    return f"{float(f'{max(share * 100, 0.001) if share else 0:.2g}'):g}%"

@@ -1,4 +1,4 @@
-// Filters and copy buttons. The pages are complete without them.
+// Filters, plots that lead to nodes, and copy buttons. The pages are complete without them.
 "use strict";
 
 // A form filters one table by search words, a tag and a target, and mirrors its state in the URL.
@@ -66,6 +66,54 @@ function setUpFilters(form) {
   readUrl();
 }
 
+// A plot has a cursor on one node, which its caption names and links to. A mouse moves it and clicks, a finger
+// moves it and taps the caption, and the arrow keys move it for Enter.
+function setUpPlot(figure) {
+  const rows = document.getElementById("nodes").tBodies[0].rows;
+  const [area, cursor] = [figure.querySelector("svg"), figure.querySelector(".cursor")];
+  const link = document.createElement("a");
+  let index = Number(figure.dataset.nodes);
+
+  function point(wanted) {
+    index = Math.max(0, Math.min(rows.length - 1, wanted));
+    const { id, cells } = rows[index];
+    const x = `${((index + 0.5) * 100) / rows.length}%`;
+    Object.entries({ x1: x, x2: x, visibility: "visible" }).forEach((pair) => cursor.setAttribute(...pair));
+    link.href = `#${id}`;
+    link.textContent = `${index + 1} ${cells[0].querySelector("span").textContent} (${cells[1].textContent})`;
+    figure.querySelector("figcaption").replaceChildren(link);
+  }
+
+  function pointAt({ clientX }) {
+    const { left, width } = area.getBoundingClientRect();
+    point(Math.floor(((clientX - left) / width) * rows.length));
+  }
+
+  area.addEventListener("pointermove", pointAt);
+  area.addEventListener("pointerdown", pointAt);
+  area.addEventListener("pointerup", ({ pointerType, button }) => pointerType === "mouse" && !button && link.click());
+  figure.addEventListener("focus", () => point(index));
+  figure.addEventListener("keydown", (event) => {
+    const page = Math.ceil(rows.length / 20);
+    const moves = { ArrowLeft: -1, ArrowRight: 1, PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity };
+    if (event.key in moves) point(index + moves[event.key]);
+    else if (event.key === "Enter" && event.target === figure) link.click();
+    else return;
+    event.preventDefault();
+  });
+  figure.tabIndex = 0;
+  figure.ariaLabel = "Arrow keys choose a node, and Enter goes to it.";
+}
+
+// A filter must not hide the row that a link leads to.
+function revealRow({ target }) {
+  const hash = target.closest?.("a[href^='#node-']")?.hash;
+  if (!hash || !document.querySelector(hash).hidden) return;
+  const form = document.querySelector("form[data-filters=nodes]");
+  form.reset();
+  form.dispatchEvent(new Event("input"));
+}
+
 function setUpCopy(button) {
   const code = button.nextElementSibling;
   button.addEventListener("click", async () => {
@@ -83,4 +131,6 @@ function setUpCopy(button) {
 }
 
 document.querySelectorAll("form[data-filters]").forEach(setUpFilters);
+document.querySelectorAll("figure[data-nodes]").forEach(setUpPlot);
+addEventListener("click", revealRow);
 document.querySelectorAll("button[data-copy]").forEach(setUpCopy);

@@ -1,0 +1,1 @@
+"""`check --against`: how two models differ, and which edit is the cause."""

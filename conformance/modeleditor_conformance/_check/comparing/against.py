@@ -1,0 +1,184 @@
+"""Compares two models, such as one before and one after an edit, whatever any target makes of them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from modeleditor.internal import node_label
+from modeleditor_reports import Check
+from modeleditor_reports.internal import finite, percent
+
+from ..._cases.trial import Feeds
+from ..._errors import ConformanceError
+from ..._oracle.estimate import Estimate, map_tensors, widen
+from ..allowances import excess, gaps, relative_error
+from ..decoding import Decoder, step_label
+from ..diagnosis import diagnose
+from ..inputs import make_feeds
+from ..meaning import Answer, Meaning, default_tolerance
+from ..specimen import Specimen, name_of, results_of
+from .edits import Pair, find_edit
+from .evaluation import Evaluation
+
+ORACLE = "oracle"
+_MOST_RANKED = 5
+# A node is ranked if it adds this share of what the first one does.
+_WORTH_RANKING = 0.01
+
+
+def compare_models(
+    model: Specimen,
+    other: Specimen,
+    sets: list[tuple[str, Feeds]],
+    tolerance: float | None,
+    steps: int,
+    memory: int,
+) -> Check:
+    """The first set of inputs that fails, or else the one with most error."""
+    decoder, checks = Decoder.of(model.graph), list[Check]()
+    for label, first in sets:
+        feeds: Feeds | None = first
+        for step in range(steps + 1):
+            if feeds is None or (checks and checks[-1].verdict != "pass"):
+                break
+            check, outputs = _compare(model.given(feeds), other, tolerance, memory)
+            check.shown_set = step_label(label, step)
+            checks.append(check)
+            feeds = decoder.next_feeds(feeds, outputs) if decoder else None
+    worst = max(checks, key=lambda check: (check.verdict != "pass", check.error or 0))
+    worst.sets = len(checks)
+    return worst
+
+
+def _compare(model: Specimen, other: Specimen, tolerance: float | None, memory: int) -> tuple[Check, Feeds]:
+    """Inputs and outputs pair up by name, or else by position."""
+    wanted = [value for value in other.graph.inputs if value.const_value is None or value.name in model.feeds]
+    inputs = _pairs([*model.fed()], wanted)
+    # An edit may change a model's float type.
+    shared = {name_of(theirs): map_tensors(widen, model.feeds[name_of(ours)]) for ours, theirs in inputs}
+    if missing := [value.name for value in wanted if value.name not in shared]:
+        raise ConformanceError(f"{other.title} has an input {missing[0]!r} that {model.title} lacks")
+    other = other.given(make_feeds(other.graph, shared, {}, 0))
+    if not (outputs := _pairs(model.graph.outputs, other.graph.outputs)):
+        raise ConformanceError(f"{model.title} and {other.title} have no output in common")
+
+    check = model.blank_check(ORACLE)
+    check.against, check.inputs, check.tolerance = other.title, model.previews(), tolerance
+    with contextlib.ExitStack() as cleanup:
+        ours, theirs = (
+            cleanup.enter_context(contextlib.closing(Evaluation(specimen, memory // 2)))
+            for specimen in (model, other)
+        )
+        differing = _compare_outputs(check, ours, theirs, outputs)
+        ranking = _rank(check, ours, theirs, outputs)
+        lines = _explain(check, ours, theirs, differing, memory)
+        results = {name_of(value): ours[value] for value in model.graph.outputs}
+    if lost := [value.name for value in other.graph.outputs if value not in {b for _, b in outputs}]:
+        check.verdict, check.is_ruined = "wrong", True
+        lines.append(f"The outputs {lost} of {other.title} are gone.")
+    elif all(ours.is_random(a) for a, _ in outputs):
+        check.verdict, check.is_ruined = "unspecified", None
+        lines.append("Every output depends on a random draw.")
+    check.message = "\n".join(filter(None, [*lines, ranking]))
+    return check, results
+
+
+def _pairs(ours: Sequence[ir.Value], theirs: Sequence[ir.Value]) -> list[Pair]:
+    by_name = {value.name: value for value in theirs}
+    pairs = [(value, by_name.pop(value.name)) for value in ours if value.name in by_name]
+    renamed = [value for value in ours if value not in {a for a, _ in pairs}]
+    return (
+        pairs + list(zip(renamed, by_name.values(), strict=True)) if len(renamed) == len(by_name) else pairs
+    )
+
+
+def _compare_outputs(check: Check, ours: Evaluation, theirs: Evaluation, outputs: list[Pair]) -> list[Pair]:
+    """Returns those that differ: by more than the tolerance or, without one, than rounding explains."""
+    values = [b for _, b in outputs]
+    answer = Answer(
+        theirs.specimen, [Estimate.exactly(theirs[b]) for b in values], check.tolerance or 0, values
+    )
+    if check.tolerance is None:
+        answer.allowances = [ours.allowance_beside(a, theirs, b) for a, b in outputs]
+    actual = [_in_type_of(theirs[b], ours[a]) for a, b in outputs]
+    check.outputs = answer.comparisons(actual)
+    differing = [pair for index, pair in enumerate(outputs) if answer.excess_of(index, actual[index]) > 1]
+    check.is_ruined = bool(differing)
+    return differing
+
+
+def _in_type_of(expected: Any, actual: Any) -> Any:
+    """So that a page sets the elements side by side, where one float type holds the other."""
+    is_narrower = (
+        isinstance(expected, np.ndarray)
+        and isinstance(actual, np.ndarray)
+        and "float" in actual.dtype.name
+        and np.can_cast(actual.dtype, expected.dtype)
+    )
+    return actual.astype(expected.dtype) if is_narrower else actual
+
+
+def _explain(
+    check: Check, ours: Evaluation, theirs: Evaluation, differing: list[Pair], memory: int
+) -> list[str]:
+    """An edit is to blame, or else a type: the noise of a value that overflows would excuse anything."""
+    model, tolerance = ours.specimen, check.tolerance or default_tolerance(ours.specimen)
+    if differing and (edit := find_edit(ours, theirs, differing)):
+        check.verdict = "wrong"
+        _blame(check, model, edit.node, edit.message)
+        return [edit.message]
+    if differing or any(error > tolerance for output in check.outputs if (error := output.error)):
+        with contextlib.closing(Meaning(model, memory, tolerance, None)) as meaning:
+            diagnosis = diagnose(meaning)
+        if diagnosis:
+            check.verdict, check.cause, check.is_ruined = "imprecise", diagnosis.cause, True
+            _blame(check, model, diagnosis.node, diagnosis.message)
+            return [diagnosis.message]
+    if differing:
+        check.verdict = "wrong"
+        return ["No one edit is the cause: small differences add up."]
+    return []
+
+
+def _blame(check: Check, model: Specimen, node: ir.Node | None, message: str) -> None:
+    if node is not None:
+        check.first_wrong = model.listed[node]
+        record = check.nodes[check.first_wrong]
+        record.verdict, record.message = check.verdict, message
+
+
+def _rank(check: Check, ours: Evaluation, theirs: Evaluation, outputs: list[Pair]) -> str:
+    """Fills in how far each value is from its twin, and how much of that is new at its node."""
+    twins = theirs.twins_of(ours.specimen) | dict(outputs)
+    carried: dict[ir.Value, float] = {}
+    for node in ours.order:
+        before = max((carried.get(value, 0.0) for value in ours.sources(node)), default=0.0)
+        pairs = [(value, twins[value]) for value in results_of([node]) if value in twins and value in ours]
+        pairs = [(a, b) for a, b in pairs if not ours.is_random(a)]
+        errors = {a: relative_error(theirs[b], ours[a]) for a, b in pairs}
+        carried |= dict.fromkeys(node.outputs, before) | errors
+        if pairs:
+            record = check.nodes[ours.specimen.listed[node]]
+            differences = [gaps(theirs[b], ours[a]) for a, b in pairs]
+            allowances = (ours.allowance_beside(a, theirs, b) for a, b in pairs)
+            record.accumulated = finite(ratio := max(map(excess, differences, allowances)))
+            record.max_error = finite(max(gap.max(initial=0) for gap in differences))
+            record.verdict = "pass" if ratio <= 1 else None
+            record.added = 0.0 if before == np.inf else finite(max(max(errors.values()) - before, 0))
+    if not any(output.error or output.offending_count for output in check.outputs):
+        return ""
+    ranked = sorted(
+        zip(check.nodes, ours.specimen.listed, strict=True), key=lambda pair: -(pair[0].added or 0)
+    )
+    least = _WORTH_RANKING * (ranked[0][0].added or 0) if ranked else 0
+    named = [
+        f"{node_label(node)} ({percent(r.added or 0)})"
+        for r, node in ranked[:_MOST_RANKED]
+        if (r.added or 0) > least
+    ]
+    return f"Most error is added at {', '.join(named)}." if named else ""
