@@ -77,7 +77,7 @@ def _offset(op: Any, x: me.Value) -> me.Value:
 
 def _positions(op: Any, x: me.Value) -> me.Value:
     places = op.Unsqueeze(op.Range(0, op.Squeeze(op.Shape(x, end=1)), 1) + 3000, [1])
-    rates = (1.02 ** -np.arange(WIDTH)).astype(x.dtype)
+    rates = (1.02 ** -np.arange(WIDTH)).astype(np.float16).astype(x.dtype)  # which so survive conversion
     return x * op.Cos(op.Cast(places, to=x.dtype, name="places") * rates)
 
 

@@ -58,6 +58,9 @@ def retyping(
     values = [*(node.inputs[i] for i in inputs), *(node.outputs[i] for i in outputs)]
     if subgraphs(node) or not all(_is_tensor_of(value, source) for value in values):
         return "it works on a sequence or an optional"
+    tables = (a.value for a in node.attributes.values() if a.type == ir.AttributeType.TENSOR)
+    if node.op_type != "ConstantOfShape" and any(table.dtype == source for table in tables):
+        return "its attributes hold tables of that type"
     if node.op_type == "BitCast" or "Quantize" in node.op_type or node.op_type.startswith("QLinear"):
         return "its scales or bits would change their meaning"
 
@@ -77,7 +80,9 @@ def retyping(
             if formal.variable in variables or (is_declared and wanted in formal.types)
         ),
     )
-    if 0 in outputs - moved.outputs or not (moved.inputs or moved.outputs):
+    # An output whose type no input decides may still follow them.
+    is_doubtful = any(i == 0 or wanted in results[i].types for i in outputs - moved.outputs)
+    if is_doubtful or not (moved.inputs or moved.outputs):
         return (
             "it decides a size"
             if deciding == 0

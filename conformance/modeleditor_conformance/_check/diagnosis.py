@@ -127,9 +127,8 @@ class Diagnoser:
 
     def _lost_digits(self, node: ir.Node, at: int, result: Estimate, stored: Estimate) -> Diagnosis:
         largest, step = magnitude(result.value).max(), distance(result.value, stored.value).max()
-        loss = (
-            f"{node_label(node)} gives values up to {amount(largest)}, which {result.dtype} moves by {step:.2g}"
-        )
+        loss = f"{node_label(node)} gives values up to {amount(largest)}, "
+        loss += f"which {result.dtype} moves by {step:.2g}"
         reader, gain = self._amplifier(node, at)
         if reader and any(word in reader.op_type for word in _SUMMING):
             message = (

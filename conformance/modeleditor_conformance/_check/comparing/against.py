@@ -16,17 +16,18 @@ from modeleditor_reports.internal import finite, percent
 from ..._cases.trial import Feeds
 from ..._errors import ConformanceError
 from ..._oracle.estimate import Estimate, map_tensors, widen
-from ..allowances import excess, gaps, relative_error
+from ..allowances import excess, gaps, relative_error, spans
 from ..decoding import Decoder, step_label
-from ..diagnosis import diagnose
+from ..diagnosis import Diagnosis, diagnose
 from ..inputs import make_feeds
 from ..meaning import Answer, Meaning, default_tolerance
 from ..specimen import Specimen, name_of, results_of
-from .edits import Pair, find_edit
+from .edits import Pair, find_edits
 from .evaluation import Evaluation
 
 ORACLE = "oracle"
 _MOST_RANKED = 5
+_FAR_NEARER = 4
 # A node is ranked if it adds this share of what the first one does.
 _WORTH_RANKING = 0.01
 
@@ -74,9 +75,18 @@ def _compare(model: Specimen, other: Specimen, tolerance: float | None, memory: 
             cleanup.enter_context(contextlib.closing(Evaluation(specimen, memory // 2)))
             for specimen in (model, other)
         )
-        differing = _compare_outputs(check, ours, theirs, outputs)
-        ranking = _rank(check, ours, theirs, outputs)
-        lines = _explain(check, ours, theirs, differing, memory)
+        answer, differing = _compare_outputs(check, ours, theirs, outputs)
+        lines, edits = [], []
+        if diagnosis := _fails_in_its_types(check, model, answer, outputs, memory):
+            check.verdict, check.cause, check.is_ruined = "imprecise", diagnosis.cause, True
+            lines = [diagnosis.message]
+        elif differing:
+            edits = find_edits(ours, theirs, differing)
+            check.verdict = "wrong"
+            lines = [edit.message for edit in edits[:_MOST_RANKED]] or ["Small differences add up."]
+        ranking = _rank(check, ours, theirs, outputs, has_one_source=len(edits) == 1)
+        if culprit := diagnosis or next(iter(edits), None):
+            _blame(check, model, culprit.node, culprit.message)
         results = {name_of(value): ours[value] for value in model.graph.outputs}
     if lost := [value.name for value in other.graph.outputs if value not in {b for _, b in outputs}]:
         check.verdict, check.is_ruined = "wrong", True
@@ -97,8 +107,10 @@ def _pairs(ours: Sequence[ir.Value], theirs: Sequence[ir.Value]) -> list[Pair]:
     )
 
 
-def _compare_outputs(check: Check, ours: Evaluation, theirs: Evaluation, outputs: list[Pair]) -> list[Pair]:
-    """Returns those that differ: by more than the tolerance or, without one, than rounding explains."""
+def _compare_outputs(
+    check: Check, ours: Evaluation, theirs: Evaluation, outputs: list[Pair]
+) -> tuple[Answer, list[Pair]]:
+    """Also gives those that differ: by more than the tolerance or, without one, than rounding explains."""
     values = [b for _, b in outputs]
     answer = Answer(
         theirs.specimen, [Estimate.exactly(theirs[b]) for b in values], check.tolerance or 0, values
@@ -109,7 +121,7 @@ def _compare_outputs(check: Check, ours: Evaluation, theirs: Evaluation, outputs
     check.outputs = answer.comparisons(actual)
     differing = [pair for index, pair in enumerate(outputs) if answer.excess_of(index, actual[index]) > 1]
     check.is_ruined = bool(differing)
-    return differing
+    return answer, differing
 
 
 def _in_type_of(expected: Any, actual: Any) -> Any:
@@ -123,26 +135,19 @@ def _in_type_of(expected: Any, actual: Any) -> Any:
     return actual.astype(expected.dtype) if is_narrower else actual
 
 
-def _explain(
-    check: Check, ours: Evaluation, theirs: Evaluation, differing: list[Pair], memory: int
-) -> list[str]:
-    """An edit is to blame, or else a type: the noise of a value that overflows would excuse anything."""
-    model, tolerance = ours.specimen, check.tolerance or default_tolerance(ours.specimen)
-    if differing and (edit := find_edit(ours, theirs, differing)):
-        check.verdict = "wrong"
-        _blame(check, model, edit.node, edit.message)
-        return [edit.message]
-    if differing or any(error > tolerance for output in check.outputs if (error := output.error)):
-        with contextlib.closing(Meaning(model, memory, tolerance, None)) as meaning:
-            diagnosis = diagnose(meaning)
-        if diagnosis:
-            check.verdict, check.cause, check.is_ruined = "imprecise", diagnosis.cause, True
-            _blame(check, model, diagnosis.node, diagnosis.message)
-            return [diagnosis.message]
-    if differing:
-        check.verdict = "wrong"
-        return ["No one edit is the cause: small differences add up."]
-    return []
+def _fails_in_its_types(
+    check: Check, model: Specimen, answer: Answer, outputs: list[Pair], memory: int
+) -> Diagnosis | None:
+    """If in exact arithmetic it has the other's outputs. Then the noise of its roundings is no excuse."""
+    tolerance = check.tolerance or default_tolerance(model)
+    if not (check.is_ruined or (check.error or 0) > tolerance):
+        return None
+    with contextlib.closing(Meaning(model, memory, tolerance, None)) as meaning:
+        exact = dict(zip(model.graph.outputs, meaning.answer.results, strict=True))
+        pairs = zip(answer.results, outputs, strict=True)
+        errors = [excess(gaps(right.value, exact[a].value), spans(right.value)) for right, (a, _) in pairs]
+        is_far_nearer = max(errors) <= max(tolerance, min(check.error or 0, 1) / _FAR_NEARER)
+        return diagnose(meaning) if is_far_nearer else None
 
 
 def _blame(check: Check, model: Specimen, node: ir.Node | None, message: str) -> None:
@@ -152,7 +157,9 @@ def _blame(check: Check, model: Specimen, node: ir.Node | None, message: str) ->
         record.verdict, record.message = check.verdict, message
 
 
-def _rank(check: Check, ours: Evaluation, theirs: Evaluation, outputs: list[Pair]) -> str:
+def _rank(
+    check: Check, ours: Evaluation, theirs: Evaluation, outputs: list[Pair], *, has_one_source: bool
+) -> str:
     """Fills in how far each value is from its twin, and how much of that is new at its node."""
     twins = theirs.twins_of(ours.specimen) | dict(outputs)
     carried: dict[ir.Value, float] = {}
@@ -169,7 +176,8 @@ def _rank(check: Check, ours: Evaluation, theirs: Evaluation, outputs: list[Pair
             record.accumulated = finite(ratio := max(map(excess, differences, allowances)))
             record.max_error = finite(max(gap.max(initial=0) for gap in differences))
             record.verdict = "pass" if ratio <= 1 else None
-            record.added = 0.0 if before == np.inf else finite(max(max(errors.values()) - before, 0))
+            if not has_one_source:  # or else the next node with a twin would answer for the edit
+                record.added = 0.0 if before == np.inf else finite(max(max(errors.values()) - before, 0))
     if not any(output.error or output.offending_count for output in check.outputs):
         return ""
     ranked = sorted(

@@ -32,9 +32,9 @@ class Edit:
     message: str
 
 
-def find_edit(ours: Evaluation, theirs: Evaluation, differing: list[Pair]) -> Edit | None:
-    """The earliest one, or None if the differences have no one source."""
-    return min(_Search(ours, theirs).edits(differing), key=lambda edit: edit.position, default=None)
+def find_edits(ours: Evaluation, theirs: Evaluation, differing: list[Pair]) -> list[Edit]:
+    """The earliest first. There are none if the differences have no one source."""
+    return sorted(dict.fromkeys(_Search(ours, theirs).edits(differing)), key=lambda edit: edit.position)
 
 
 class _Search:
@@ -66,26 +66,22 @@ class _Search:
         """The edit that sets the two apart, or the earlier pairs that do."""
         ours, theirs = self._ours, self._theirs
         node, original = value.producer(), twin.producer()
-        position = ours.order.get(reader, len(ours.order)) if reader else len(ours.order)
+        is_computed = node is not None and node in ours.order
+        is_alike = is_computed and value.index() == twin.index() and _are_alike(node, original)
+        if is_alike and self._twins.get(value) is twin and (pairs := self._differing_sources(value, twin)):
+            return pairs
+        position = ours.order[reader] if reader else len(ours.order)
         place = node_label(reader) if reader else f"the output {value.name!r}"
         if removed := _path(theirs, twin, self._equals(value)):
             return Edit(position, None, f"Removed before {place}: {_some(removed)}.")
-        if node is None or node not in ours.order:
-            is_weight = original not in theirs.order and value.name not in ours.specimen.feeds
-            change = (
-                "another weight" if is_weight else f"{value.name!r}, where the original reads {twin.name!r}"
-            )
-            return Edit(
-                position, reader, f"Changed: {place} reads {change}{f' ({value.name!r})' * is_weight}."
-            )
         if inserted := _path(ours, value, ours.by_content.get(content_key(theirs[twin]), [])):
             return Edit(ours.order[inserted[0]], inserted[0], f"Inserted: {_some(inserted)}.")
-        if original is not None and _are_alike(node, original) and value.index() == twin.index():
-            if value not in self._kept or self._twins.get(value, twin) is twin or reader is None:
-                return self._differing_sources(node, original)
+        if not is_computed and original not in theirs.order and value.name not in ours.specimen.feeds:
+            return Edit(position, reader, f"Changed: the weight {value.name!r}, which {place} reads.")
+        if not is_computed or (reader and self._equals(value)):
             message = f"Changed: {place} reads {value.name!r}, where the original reads {twin.name!r}."
             return Edit(position, reader, message)
-        return self._replaced(value, twin, reader, position)
+        return self._differing_sources(value, twin) if is_alike else self._replaced(value, twin)
 
     def _equals(self, value: ir.Value) -> list[ir.Value]:
         """The original's values that this one equals, to within rounding."""
@@ -93,7 +89,9 @@ class _Search:
         is_near = twin is not None and not self._ours.differs(value, self._theirs, twin)
         return [*self._kept.get(value, ()), *([twin] if twin and is_near else [])]
 
-    def _differing_sources(self, node: ir.Node, original: ir.Node) -> list[Pair]:
+    def _differing_sources(self, value: ir.Value, twin: ir.Value) -> list[Pair]:
+        node, original = value.producer(), twin.producer()
+        assert node and original
         sources = self._ours.sources(node), self._theirs.sources(original)
         orders = [sources[0], *([sources[0][::-1]] if node.op_type in _COMMUTATIVE else [])]
         options = (
@@ -109,16 +107,9 @@ class _Search:
         given = [pair for pair in pairs if pair[0] in node.inputs]
         return given or pairs
 
-    def _replaced(
-        self, value: ir.Value, twin: ir.Value, reader: ir.Node | None, position: int
-    ) -> Edit | list[Pair]:
+    def _replaced(self, value: ir.Value, twin: ir.Value) -> Edit | list[Pair]:
         """The nodes here are new. They may be a harmless rewrite that follows the real edit."""
         ours, region, earlier = self._ours, set[ir.Node](), list[Pair]()
-        if self._equals(value) and reader:
-            message = (
-                f"Changed: {node_label(reader)} reads {value.name!r}, where the original reads {twin.name!r}."
-            )
-            return Edit(position, reader, message)
         waiting = [value.producer()]
         while waiting:
             node = waiting.pop()
@@ -162,7 +153,9 @@ def _path(side: Evaluation, end: ir.Value, starts: list[ir.Value]) -> list[ir.No
     return []
 
 
-def _are_alike(node: ir.Node, other: ir.Node) -> bool:
+def _are_alike(node: ir.Node | None, other: ir.Node | None) -> bool:
+    if node is None or other is None:
+        return False
     given = [[value is None for value in each.inputs] for each in (node, other)]
     is_same_call = (node.domain, node.op_type) == (other.domain, other.op_type) and given[0] == given[1]
     return is_same_call and not _changed_attributes(node, other)

@@ -9,35 +9,13 @@ from click.testing import CliRunner
 
 import modeleditor as me
 from modeleditor.internal import snapshot
-from modeleditor_conformance import ConformanceError, check, open_target
+from modeleditor_conformance import ConformanceError, check
 from modeleditor_conformance._check import hidden, specimen
 from modeleditor_conformance._check.inputs import make_feeds
 from modeleditor_conformance._cli import main
 from modeleditor_reports import read_results
 
 HERE = Path(__file__).parent
-
-
-@pytest.fixture(scope="module")
-def worker(tmp_path_factory):
-    plan = tmp_path_factory.mktemp("plan") / "fault"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(HERE)
-        patch.setenv("PYTHONPATH", str(HERE))
-        patch.setenv("PLANTED_FAULT", str(plan))
-        with open_target("check_faults:target", timeout=600) as target:
-            yield target, plan
-
-
-@pytest.fixture
-def planted(worker):
-    target, plan = worker
-
-    def plant(fault, node):
-        plan.write_text(f"{fault} {node}")
-        return target
-
-    return plant
 
 
 def network(epsilon=1e-5, dtype=np.float32, split_bias=False):
@@ -148,9 +126,10 @@ def test_control_flow_functions_and_random_draws_raise_no_alarm(planted):
             noisy = Add(noise, y)
         }
         <domain: "local", opset_import: ["": 21]> Double (v) => (w) { w = Add(v, v) }""")
-    results = check(model, planted("raises", "absent"))
+    results = check(model, planted("raises", "absent"), inputs={"flag": True})
     assert results.checks[0].verdict == "pass"
-    assert [node.verdict for node in results.checks[0].nodes] == ["pass", "pass", "unspecified", "pass"]
+    verdicts = [node.verdict for node in results.checks[0].nodes]
+    assert verdicts == ["pass", "pass", "pass", None, "unspecified", "pass"]
 
 
 @pytest.mark.parametrize("edit", [{"split_bias": True}, {"dtype": np.float16}])
@@ -228,7 +207,7 @@ def minilm(monkeypatch):
 
 
 def resnet50(monkeypatch):
-    monkeypatch.syspath_prepend(HERE.parents[1] / "examples")
+    monkeypatch.syspath_prepend(HERE.parents[2] / "examples")
     from resnet50 import build_resnet50
 
     return build_resnet50()
