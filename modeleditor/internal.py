@@ -31,7 +31,17 @@ from modeleditor._graph.sizes import (
     scaled_length,
     window_count,
 )
-from modeleditor._graph.specs import Spec, either, ir_shape, kind_of, refine, set_spec, spec_of, type_string
+from modeleditor._graph.specs import (
+    Spec,
+    either,
+    ir_shape,
+    kind_of,
+    refine,
+    set_spec,
+    spec_of,
+    type_string,
+    write_type,
+)
 from modeleditor._graph.storage import (
     SparseTensor,
     as_tensor,

@@ -61,6 +61,8 @@ def retyping(
     tables = (a.value for a in node.attributes.values() if a.type == ir.AttributeType.TENSOR)
     if node.op_type != "ConstantOfShape" and any(table.dtype == source for table in tables):
         return "its attributes hold tables of that type"
+    if node.op_type == "MeanVarianceNormalization" and source == ir.DataType.FLOAT:
+        return "ONNX defines it with float32 constants, and so refuses other types"
     if node.op_type == "BitCast" or "Quantize" in node.op_type or node.op_type.startswith("QLinear"):
         return "its scales or bits would change their meaning"
 

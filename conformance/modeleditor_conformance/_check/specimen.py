@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 import modeleditor
-from modeleditor.internal import read_ir, reads, snapshot
+from modeleditor.internal import read_ir, reads, snapshot, write_type
 from modeleditor_reports import Check, CheckedNode, Tensor
 from modeleditor_runtime.internal import array_of
 
@@ -200,7 +200,9 @@ def _declaration(
     value: ir.Value, layout: tuple[np.dtype[Any], tuple[int, ...]] | None, *, fixed: bool
 ) -> onnx.ValueInfoProto:
     if layout is None or isinstance(value.type, ir.OptionalType):
-        return ir.serde.serialize_value(value)
+        declared = onnx.ValueInfoProto(name=value.name)
+        write_type(declared.type, value.type, value.shape)  # onnx-ir cannot write a map's
+        return declared
     dtype, shape = layout
     element = onnx.helper.np_dtype_to_tensor_dtype(dtype)
     return onnx.helper.make_tensor_value_info(

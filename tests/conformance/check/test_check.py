@@ -132,6 +132,15 @@ def test_control_flow_functions_and_random_draws_raise_no_alarm(planted):
     assert verdicts == ["pass", "pass", "pass", None, "unspecified", "pass"]
 
 
+def test_a_classifier_that_gives_maps_is_checked(planted):
+    model = me.Model(opset=21)
+    chances = model.op.Softmax(model.input("x", np.float32, [2, 3]), name="chances")
+    model.output(model.domain("ai.onnx.ml").ZipMap(chances, classlabels_strings=["a", "b", "c"]), "y")
+    assert check(model, planted("raises", "absent")).checks[0].verdict == "pass"
+    (report,) = check(model, planted("ruins", "chances")).checks
+    assert (report.verdict, report.is_ruined) == ("wrong", True)
+
+
 @pytest.mark.parametrize("edit", [{"split_bias": True}, {"dtype": np.float16}])
 def test_against_accepts_an_edit_that_only_rounds_differently(edit):
     assert check(network(**edit), against=network()).checks[0].verdict == "pass"
