@@ -30,6 +30,8 @@ class OnnxOperators(_Operators):
         """Calculates the hyperbolic arccosine of the given input tensor element-wise. Since opset 9."""
     def Add(self, A: _In, B: _In, *, name: str = ...) -> Value:
         """Performs element-wise binary addition (with Numpy-style broadcasting support)."""
+    def Affine(self, X: _In, *, alpha: float = 1.0, beta: float = 0.0, name: str = ...) -> Value:
+        """alpha * X + beta."""
     def AffineGrid(self, theta: _In, size: _In, *, align_corners: int = 0, name: str = ...) -> Value:
         """Generates a 2D or 3D flow field (sampling grid), given a batch of affine matrices theta (https://pytorch.org/docs/stable/generated/torch.nn.functional.affine_grid.html). An affine matrix `theta` is applied to a position tensor represented in its homogeneous expression. Since opset 20."""
     def And(self, A: _In, B: _In, *, name: str = ...) -> Value:
@@ -104,6 +106,8 @@ class OnnxOperators(_Operators):
         """Calculates the cosine of the given input tensor, element-wise. Since opset 7."""
     def Cosh(self, input: _In, *, name: str = ...) -> Value:
         """Calculates the hyperbolic cosine of the given input tensor element-wise. Since opset 9."""
+    def Crop(self, input: _In, *, border: Iterable[int], scale: Iterable[int] = ..., name: str = ...) -> Value:
+        """Cuts off the left, top, right and bottom borders. A scale is the height and width to keep."""
     def CumProd(self, x: _In, axis: _In, *, exclusive: int = 0, reverse: int = 0, name: str = ...) -> Value:
         """Performs cumulative product of the input elements along the given axis. By default, it will do the product inclusively meaning the first element is copied as is. Through an `exclusive` attribute, this behavior can change to exclude the first element. Since opset 26."""
     def CumSum(self, x: _In, axis: _In, *, exclusive: int = 0, reverse: int = 0, name: str = ...) -> Value:
@@ -192,6 +196,8 @@ class OnnxOperators(_Operators):
         """If conditional"""
     def ImageDecoder(self, encoded_stream: _In, *, pixel_format: str | bytes = 'RGB', name: str = ...) -> Value:
         """Loads and decodes and image from a file. If it can't decode for any reason (e.g. corrupted encoded stream, invalid format, it will return an empty matrix). Since opset 20."""
+    def ImageScaler(self, input: _In, *, bias: Iterable[float], scale: float = 1.0, name: str = ...) -> Value:
+        """scale * input, plus a bias for each channel."""
     def InstanceNormalization(self, input: _In, scale: _In, B: _In, *, epsilon: float = 1e-05, name: str = ...) -> Value:
         """Carries out instance normalization as described in the paper https://arxiv.org/abs/1607.08022."""
     def IsInf(self, X: _In, *, detect_negative: int = 1, detect_positive: int = 1, name: str = ...) -> Value:
@@ -280,6 +286,8 @@ class OnnxOperators(_Operators):
         """Packs UINT8 codes into UINT8 (default) or UINT32 words along `axis` (default -1). Input and output have the same rank, at least 1; axis must be in [-rank, rank-1]. The `output_type` selects storage words of word_bits = 8 or 32 bits. Since opset 29."""
     def Pad(self, data: _In, pads: _In = ..., constant_value: _In | None = ..., axes: _In | None = ..., *, mode: str | bytes = 'constant', value: float = 0.0, name: str = ...) -> Value:
         """Given a tensor containing the data to be padded (`data`), a tensor containing the number of start and end pad values for axis (`pads`), (optionally) a `mode`, and (optionally) `constant_value`, a padded tensor (`output`) is generated."""
+    def ParametricSoftplus(self, X: _In, *, alpha: float, beta: float, name: str = ...) -> Value:
+        """alpha * Softplus(beta * X)."""
     def Pow(self, X: _In, Y: _In, *, name: str = ...) -> Value:
         """Pow takes input data (Tensor<T>) and exponent Tensor, and produces one output data (Tensor<T>) where the function `f(x) = x^exponent`, is applied to the data tensor elementwise."""
     def QLinearConv(self, x: _In, x_scale: _In, x_zero_point: _In, w: _In, w_scale: _In, w_zero_point: _In, y_scale: _In, y_zero_point: _In, B: _In | None = ..., *, auto_pad: str | bytes = 'NOTSET', dilations: Iterable[int] = ..., group: int = 1, kernel_shape: Iterable[int] = ..., pads: Iterable[int] = ..., strides: Iterable[int] = ..., name: str = ...) -> Value:
@@ -342,6 +350,8 @@ class OnnxOperators(_Operators):
         """Round takes one input Tensor and rounds the values, element-wise, meaning it finds the nearest integer for each value. In case of halves, the rule is to round them to the nearest even integer. If input x is integral, +0, -0, NaN, or infinite, x itself is returned. Since opset 11."""
     def STFT(self, signal: _In, frame_step: _In, window: _In | None = ..., frame_length: _In | None = ..., *, onesided: int = 1, name: str = ...) -> Value:
         """Computes the Short-time Fourier Transform of the signal. Since opset 17."""
+    def ScaledTanh(self, input: _In, *, alpha: float, beta: float, name: str = ...) -> Value:
+        """alpha * Tanh(beta * input)."""
     def Scan(self, *initial_state_and_scan_inputs: _In | Sequence[_In], body: Callable[..., Any], num_scan_inputs: int, scan_input_axes: Iterable[int] = ..., scan_input_directions: Iterable[int] = ..., scan_output_axes: Iterable[int] = ..., scan_output_directions: Iterable[int] = ..., directions: Iterable[int] = ..., outputs: _Outputs = ..., name: str = ...) -> Any:
         """Scan can be used to iterate over one or more scan_input tensors, constructing zero or more scan_output tensors. Since opset 8."""
     def Scatter(self, data: _In, indices: _In, updates: _In, *, axis: int = 0, name: str = ...) -> Value:
@@ -498,6 +508,8 @@ class MicrosoftOperators(Domain):
         """The first half of X + bias, times the Gelu of its second half."""
     def CDist(self, A: _In, B: _In, *, metric: str | bytes = 'sqeuclidean', name: str = ...) -> Value:
         """The Euclidean distance, or its square, from each row of A to each row of B."""
+    def CausalConvWithState(self, input: _In, weight: _In, bias: _In | None = ..., past_state: _In | None = ..., *, activation: str | bytes = 'none', channels_last: int = 0, dilation: int = 1, input_channel_offset: int = 0, input_channels: int = 0, ndim: int = 1, state_channels_last: int = -1, state_length: int = 0, state_update_capacity: int = 0, state_window: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
+        """ONNX's operator of this name, which may also keep the states after the last few tokens. Outputs: output, present_state, state_update."""
     def DequantizeLinear(self, x: _In, x_scale: _In, x_zero_point: _In | None = ..., *, axis: int = ..., name: str = ...) -> Value:
         """ONNX's DequantizeLinear, with 16-bit and 4-bit codes at any opset."""
     def DynamicQuantizeLSTM(self, X: _In, W: _In, R: _In, B: _In | None, sequence_lens: _In | None, initial_h: _In | None, initial_c: _In | None, P: _In | None, W_scale: _In, W_zero_point: _In, R_scale: _In, R_zero_point: _In, *, activation_alpha: Iterable[float] = ..., activation_beta: Iterable[float] = ..., activations: Iterable[str] = ..., clip: float = ..., direction: str | bytes = 'forward', hidden_size: int = ..., input_forget: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
@@ -516,6 +528,12 @@ class MicrosoftOperators(Domain):
         """An activation of Gemm(A, B, C)."""
     def FusedMatMul(self, A: _In, B: _In, *, alpha: float = 1.0, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0, name: str = ...) -> Value:
         """alpha * MatMul(A, B). transBatch moves a factor's first axis behind its batch, before any trans."""
+    def GatedAdd(self, X: _In, Y: _In, gate: _In, gate_weight: _In | None = ..., *, name: str = ...) -> Value:
+        """X + Y * gate, with one gate for each row."""
+    def GatedDeltaNet(self, query: _In, key: _In | None = ..., value: _In | None = ..., cu_seqlens: _In | None = ..., decay: _In | None = ..., beta: _In | None = ..., initial_state: _In | None = ..., a_log: _In | None = ..., dt_bias: _In | None = ..., capture_count: _In | None = ..., state_update_active: _In | None = ..., *, beta_activation: str | bytes = 'none', chunk_size: int = 64, gate_activation: str | bytes = 'none', gate_lower_bound: float = -5.0, qk_l2_norm: int = 0, scale: float = 0.0, state_update_capacity: int = 0, update_rule: str | bytes = 'gated_delta', outputs: _Outputs = ..., name: str = ...) -> Any:
+        """LinearAttention over [batch, token, head, channel], with its gates, and a transposed state. Outputs: output, final_state, state_update."""
+    def GatedRMSNorm(self, X: _In, scale: _In, gate: _In, *, activation: str | bytes = 'silu', epsilon: float = 1e-05, name: str = ...) -> Value:
+        """RMS normalisation of each run of as many elements as the scale has, times the activated gate."""
     def GatedRelativePositionBias(self, query_layer: _In, query_bias: _In, rel_pos: _In, weight: _In, bias: _In, eco_a: _In, token_offset: _In | None = ..., *, num_heads: int, name: str = ...) -> Value:
         """A position bias, scaled for each head and query by two gates that the query sets."""
     def GatherBlockQuantized(self, data: _In, indices: _In, scales: _In, zero_points: _In | None = ..., *, bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1, name: str = ...) -> Value:
@@ -528,6 +546,16 @@ class MicrosoftOperators(Domain):
         """Group normalisation, followed by SiLU if `activation` is 1."""
     def GroupQueryAttention(self, query: _In, key: _In | None, value: _In | None, past_key: _In | None, past_value: _In | None, seqlens_k: _In, total_sequence_length: _In, cos_cache: _In | None = ..., sin_cache: _In | None = ..., position_ids: _In | None = ..., attention_bias: _In | None = ..., head_sink: _In | None = ..., k_scale: _In | None = ..., v_scale: _In | None = ..., q_norm_weight: _In | None = ..., k_norm_weight: _In | None = ..., query_seqlens: _In | None = ..., *, causal: int = 1, do_rotary: int = ..., k_norm_epsilon: float = ..., k_quant_type: str | bytes = 'NONE', kv_cache_bit_width: int = ..., kv_num_heads: int, local_window_size: int = -1, num_heads: int, q_norm_epsilon: float = ..., qk_norm_epsilon: float = 1e-06, qk_output: int = 0, rotary_interleaved: int = ..., scale: float = ..., sliding_window_cache: int = 0, smooth_softmax: int = -1, softcap: float = ..., v_quant_type: str | bytes = 'NONE', outputs: _Outputs = ..., name: str = ...) -> Any:
         """Causal attention in which groups of query heads share a key head, with a key-value cache. Outputs: output, present_key, present_value, output_qk."""
+    def LinearAttention(self, query: _In, key: _In, value: _In, past_state: _In | None = ..., decay: _In | None = ..., beta: _In | None = ..., *, chunk_size: int = 64, kv_num_heads: int, q_num_heads: int, scale: float = 0.0, state_window: int = 0, update_rule: str | bytes = 'gated_delta', outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
+        """ONNX's operator of this name, in which value heads may also share queries and keys. Outputs: output, present_state."""
+    def LinearAttentionGate(self, a: _In, dt_bias: _In, decay_scale: _In, b: _In | None = ..., *, outputs: _Outputs = ..., name: str = ...) -> Any:
+        """decay_scale * Softplus(a + dt_bias), and Sigmoid(b). Outputs: decay, beta."""
+    def MRotaryEmbedding(self, input: _In, position_ids: _In, cos_cache: _In, sin_cache: _In, *, interleaved: int = 0, is_packed_batching: int = 0, mrope_layout: int = 0, mrope_section: Iterable[int], num_heads: int = 0, rotary_embedding_dim: int = 0, scale: float = 1.0, name: str = ...) -> Value:
+        """RotaryEmbedding in which each pair of channels is turned by a token's time, row or column."""
+    def MatMulBlockQuantizedFp4Weight(self, A: _In, B: _In, weight_scale: _In, weight_scale_2: _In, input_scale: _In | None = ..., bias: _In | None = ..., *, block_size: int = 16, name: str = ...) -> Value:
+        """A product with float4 weights, scaled in blocks by float8 codes. input_scale has no effect."""
+    def MatMulBlockQuantizedFp8Weight(self, A: _In, B: _In, b_scale: _In, a_scale: _In | None = ..., bias: _In | None = ..., *, block_size: int = 128, name: str = ...) -> Value:
+        """A product with float8 weights, scaled in blocks. With a_scale, A is rounded to float8 too."""
     def MatMulBnb4(self, A: _In, B: _In, absmax: _In, *, K: int, N: int, block_size: int, quant_type: int | DTypeLike, training_mode: int = 0, transB: int = 1, name: str = ...) -> Value:
         """MatMul with an [N, K] matrix of FP4 (quant_type 0) or NF4 (1) codes, scaled in blocks."""
     def MatMulIntegerToFloat(self, A: _In, B: _In, a_scale: _In, b_scale: _In, a_zero_point: _In | None = ..., b_zero_point: _In | None = ..., bias: _In | None = ..., *, name: str = ...) -> Value:
@@ -546,6 +574,8 @@ class MicrosoftOperators(Domain):
         """Attention within each sequence of a batch without padding."""
     def PackedMultiHeadAttention(self, query: _In, key: _In | None, value: _In | None, bias: _In | None, token_offset: _In, cumulative_sequence_length: _In, attention_bias: _In | None = ..., *, mask_filter_value: float = ..., num_heads: int, scale: float = ..., name: str = ...) -> Value:
         """MultiHeadAttention within each sequence of a batch without padding."""
+    def PagedAttention(self, query: _In, key: _In | None, value: _In | None, key_cache: _In, value_cache: _In | None, cumulative_sequence_length: _In, past_seqlens: _In, block_table: _In, cos_cache: _In | None = ..., sin_cache: _In | None = ..., slot_mapping: _In | None = ..., head_sink: _In | None = ..., q_norm_weight: _In | None = ..., k_norm_weight: _In | None = ..., k_scale: _In | None = ..., v_scale: _In | None = ..., attention_metadata: _In | None = ..., *, do_rotary: int = 0, is_causal: int = 1, k_cache_dtype: str | bytes = '', k_quant_type: str | bytes = 'NONE', kv_cache_layout: str | bytes = 'SEPARATE', kv_num_heads: int, local_window_size: int = -1, num_heads: int, qk_norm_epsilon: float = 1e-06, rotary_interleaved: int = 0, rotary_offset: int = 0, scale: float = ..., softcap: float = 0.0, v_cache_dtype: str | bytes = '', v_head_size: int = 0, v_quant_type: str | bytes = 'NONE', outputs: _Outputs = ..., name: str = ...) -> Any:
+        """Causal attention for the packed tokens of several sequences, whose caches lie in a pool of blocks. Outputs: output, key_cache_out, value_cache_out."""
     def QAttention(self, input: _In, weight: _In, bias: _In, input_scale: _In, weight_scale: _In, mask_index: _In | None = ..., input_zero_point: _In | None = ..., weight_zero_point: _In | None = ..., past: _In | None = ..., *, do_rotary: int = ..., mask_filter_value: float = ..., num_heads: int, past_present_share_buffer: int = ..., scale: float = ..., unidirectional: int = 0, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Attention whose projection is a product of integers. Outputs: output, present."""
     def QEmbedLayerNormalization(self, input_ids: _In, segment_ids: _In | None, word_embedding_quant: _In, position_embedding_quant: _In, segment_embedding: _In | None, gamma_quant: _In, beta_quant: _In, mask: _In | None, word_embedding_scale: _In, position_embedding_scale: _In, segment_embedding_scale: _In | None, gamma_scale: _In, beta_scale: _In, word_embedding_zero_point: _In, position_embedding_zero_point: _In, segment_embedding_zero_point: _In | None, gamma_zero_point: _In, beta_zero_point: _In, *, epsilon: float = 1e-12, outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value]:
@@ -590,5 +620,7 @@ class MicrosoftOperators(Domain):
         """Layer normalisation of input + skip + bias over the last axis. Outputs: output, mean, inv_std_var, input_skip_bias_sum."""
     def SkipSimplifiedLayerNormalization(self, input: _In, skip: _In, gamma: _In, bias: _In | None = ..., *, epsilon: float = 1e-12, outputs: _Outputs = ..., name: str = ...) -> Any:
         """Root-mean-square normalisation of input + skip + bias over the last axis. Outputs: output, mean, inv_std_var, input_skip_bias_sum."""
+    def SparseAttention(self, query: _In, key: _In | None, value: _In | None, past_key: _In, past_value: _In, block_row_indices: _In, block_col_indices: _In, total_sequence_length: _In, key_total_sequence_lengths: _In, cos_cache: _In | None = ..., sin_cache: _In | None = ..., *, do_rotary: int = 0, kv_num_heads: int, num_heads: int, rotary_interleaved: int = 0, scale: float = ..., sparse_block_size: int, outputs: _Outputs = ..., name: str = ...) -> tuple[Value, Value, Value]:
+        """Causal attention over a cache of fixed length, in which each head sees only some blocks of keys. Outputs: output, present_key, present_value."""
     def Tokenizer(self, X: _In, *, mark: int, mincharnum: int, pad_value: str | bytes, separators: Iterable[str] = ..., tokenexp: str | bytes = ..., name: str = ...) -> Value:
         """Splits strings at separators, or into the matches of an expression, and pads the rows."""

@@ -64,8 +64,10 @@ def _inline(builder: Builder, changes: Propagation, node: ir.Node) -> None:
         for nested in [nested for nested in body if _is_onnxruntimes(inner, nested)]:
             _inline(inner, inner_changes, nested)
         convert_opset(inner, inner_changes, "", builder.state.model.opset_imports[""])
+    body = inner.state.arrange().graph
+    body.inputs[:] = body.inputs[: len(given)]  # the oldest IR version lists the weights there too
     with builder.setting(graph=node.graph):
         prefix, arguments = f"{node.name or node.op_type}/", [actual for _, actual in given]
-        results = iter(grafting.graft(builder, changes, inner.state.arrange().graph, arguments, prefix))
+        results = iter(grafting.graft(builder, changes, body, arguments, prefix))
     grafting.substitute(builder, changes, node, [next(results) if old.name else old for old in node.outputs])
     changes.settle()

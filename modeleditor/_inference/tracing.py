@@ -15,7 +15,7 @@ from modeleditor._graph.schemas import find_signature
 from modeleditor._graph.specs import set_spec
 from modeleditor._inference.call import Call
 
-FORMULA_OPSETS = {"": 23, MICROSOFT: 1}
+FORMULA_OPSETS = {"": 29, MICROSOFT: 1}
 """What every formula is written in, whatever the model imports."""
 
 Infer = Callable[[ir.Node], None]

@@ -32,6 +32,7 @@ class Generator:
     op_type: str | None = None  # None where the case has many nodes
     domain: str = ""
     since: int = 7  # the lowest ai.onnx opset that the body can write
+    until: int | None = None  # and the highest
 
 
 class Draft(Choices):
@@ -229,7 +230,8 @@ def _opset_table(generator: Generator) -> tuple[int, ...]:
     if generator.op_type is None:
         return tuple(opset for opset in _GRAPH_OPSETS if opset >= generator.since)
     spans: dict[int, list[int]] = {}
-    for opset in range(1 if generator.domain else generator.since, _NEWEST.get(generator.domain, 1) + 1):
+    last = generator.until or _NEWEST.get(generator.domain, 1)
+    for opset in range(1 if generator.domain else generator.since, last + 1):
         schema = find_schema(generator.op_type, generator.domain, opset)
         if schema is None or schema.deprecated:
             continue

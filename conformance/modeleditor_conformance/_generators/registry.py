@@ -22,12 +22,16 @@ def register(entry: Generator) -> None:
     _GENERATORS[entry.label] = entry
 
 
-def generator(*op_types: str, domain: str = "", since: int = 7) -> Callable[[Body], Body]:
+def generator(
+    *op_types: str, domain: str = "", since: int = 7, until: int | None = None
+) -> Callable[[Body], Body]:
     """Register a function that draws one node of any of these operators."""
 
     def decorate(body: Body) -> Body:
         for op_type in op_types:
-            register(Generator(f"{domain}.{op_type}" if domain else op_type, body, op_type, domain, since))
+            register(
+                Generator(f"{domain}.{op_type}" if domain else op_type, body, op_type, domain, since, until)
+            )
         return body
 
     return decorate

@@ -12,12 +12,14 @@ from modeleditor._building.propagation import Propagation
 from modeleditor._editing.opsets.node_draft import Conversion, NodeDraft, require
 from modeleditor._editing.opsets.rules import DOWN, UP
 from modeleditor._errors import ModelError
+from modeleditor._formulas.registry import formulas
 from modeleditor._graph.graphs import subgraphs, walk
 from modeleditor._graph.schemas import find_signature
 from modeleditor._inference.bodies import default_attributes
 from modeleditor._inference.validation import missing_operator
 
 OLDEST_OPSET = 7  # before it, broadcasting and many attributes followed other rules
+_LAST_EXPERIMENTAL_OPSET = 9  # in which onnxruntime takes ImageScaler and its like
 
 
 def _since(op_type: str, domain: str, version: int) -> int | None:
@@ -25,8 +27,15 @@ def _since(op_type: str, domain: str, version: int) -> int | None:
     return None if signature is None else signature.schema.since_version
 
 
+def _is_withdrawn(conversion: Conversion, node: ir.Node) -> bool:
+    is_experimental = not node.domain and not conversion.domain and ("", node.op_type) in formulas()
+    return is_experimental and conversion.source <= _LAST_EXPERIMENTAL_OPSET < conversion.target
+
+
 def is_affected(conversion: Conversion, node: ir.Node) -> bool:
     op_type, domain = node.op_type, node.domain
+    if _is_withdrawn(conversion, node):
+        return True
     return domain == conversion.domain and _since(op_type, domain, conversion.source) != _since(
         op_type, domain, conversion.target
     )
@@ -63,6 +72,10 @@ def _convert(conversion: Conversion, node: ir.Node) -> None:
     require(
         node.domain or min(conversion.source, target) >= OLDEST_OPSET,
         f"opsets before {OLDEST_OPSET} are not supported",
+    )
+    require(
+        not _is_withdrawn(conversion, node),
+        f"it ends with opset {_LAST_EXPERIMENTAL_OPSET}; inline_operators() or simplify --plain replaces it",
     )
     draft = _stepped(conversion, node)
     signature = find_signature(draft.op_type, node.domain, target)

@@ -1,7 +1,7 @@
 """Mixtures of experts.
 
 Every expert is computed for every token, and the unchosen ones are dropped. That makes each layer one
-product of fixed shape, whose weights stay packed.
+product of fixed shape, whose weights stay packed. The CPU provider has a kernel that skips them.
 """
 
 from __future__ import annotations
@@ -42,17 +42,23 @@ def _activated(op: Ops, x: Term, linear: Term | None, settings: _Settings) -> Te
     name = settings.activation
     separate = name == "swiglu" and settings.fusion == 0
     cover(separate == (linear is not None), "fc3 goes with swiglu and swiglu_fusion=0, and only with those")
-    if name != "swiglu":
-        cover(name in ("relu", "gelu", "silu", "identity"), f"the activation {name!r} is not supported")
+    if name not in ("swiglu", "geglu"):
+        cover(
+            name in ("relu", "relu2", "gelu", "silu", "identity"), f"the activation {name!r} is not supported"
+        )
         if name == "gelu":
             return op.Gelu(x, approximate="tanh")
+        if name == "relu2":
+            return op.Relu(x) * x
         return op.Relu(x) if name == "relu" else x * op.Sigmoid(x) if name == "silu" else x
-    require(settings.fusion in (0, 1, 2), f"swiglu_fusion must be 0, 1 or 2, not {settings.fusion}")
+    require(separate or settings.fusion in (1, 2), f"{name} cannot have a swiglu_fusion of {settings.fusion}")
     if settings.fusion == 1:
         x, linear = (op.Slice(x, [start], [2**63 - 1], [2], [2]) for start in (0, 1))
     elif settings.fusion == 2:
         x, linear = op.Split(x, axis=2, num_outputs=2, outputs=2)
     assert linear is not None
+    if name == "geglu":
+        return op.Gelu(x, approximate="tanh") * linear
     if settings.limit is not None:
         x, linear = op.Clip(x, None, settings.limit), op.Clip(linear, -settings.limit, settings.limit)
     return x * op.Sigmoid(x * settings.alpha) * (linear + settings.beta)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
 from modeleditor._formulas.families import FLOATS, Ops, Term, cover, formula, require, require_shape
@@ -108,3 +109,58 @@ def block_product(
     steps = fields(op, b.reshape(N, -1), bits).slice(1, 0, K) - middle
     y = a.widened() @ (steps * op.Gather(scales.widened().reshape(N, -1), blocks, axis=1)).transpose(1, 0)
     return (y + bias.widened() if bias else y).cast(a.dtype)
+
+
+def _scaled_product(
+    op: Ops, a: Term, weights: Term, scales: Term, block_size: int, bias: Term | None
+) -> Term:
+    """The weights are [column, depth], and the scales [column, block]."""
+    require(block_size > 0, f"block_size must be positive, not {block_size}")
+    require_shape(weights, None, a.size(-1))
+    require_shape(scales, weights.size(0), (a.size(-1) + (block_size - 1)) // block_size)
+    require_shape(bias, weights.size(0))
+    y = a @ (weights * op.Gather(scales, op.arange(a.size(-1)) // block_size, axis=1)).transpose(1, 0)
+    return y + bias.widened() if bias else y
+
+
+@formula(
+    "MatMulBlockQuantizedFp8Weight",
+    "A:T B:T1 b_scale:T2 a_scale:T2? bias:T?",
+    "Y:T",
+    T="float16 bfloat16",
+    T1="float8e4m3fn",
+    T2="float",
+)
+def float8_product(
+    op: Ops, a: Term, b: Term, scales: Term, a_scale: Term | None, bias: Term | None, *, block_size: int = 128
+) -> Term:
+    """A product with float8 weights, scaled in blocks. With a_scale, A is rounded to float8 too."""
+    x = a.widened()
+    if a_scale:
+        x = (x / a_scale.reshape()).cast(b.dtype).cast(np.float32) * a_scale.reshape()
+    return _scaled_product(op, x, b.cast(np.float32), scales, block_size, bias).cast(a.dtype)
+
+
+@formula(
+    "MatMulBlockQuantizedFp4Weight",
+    "A:T B:T1 weight_scale:T2 weight_scale_2:T3 input_scale:T3? bias:T?",
+    "Y:T",
+    T="float16 bfloat16",
+    T1="uint8",
+    T2="uint8",
+    T3="float",
+)
+def float4_product(
+    op: Ops, a: Term, b: Term, scales: Term, factor: Term, input_scale: Term | None, bias: Term | None, *,
+    block_size: int = 16,
+) -> Term:  # fmt: skip
+    """A product with float4 weights, scaled in blocks by float8 codes. input_scale has no effect."""
+
+    def decoded(codes: Term, dtype: type, count: int) -> Term:
+        return op.Gather(
+            np.arange(count, dtype=np.uint8).view(dtype).astype(np.float32), codes.cast(np.int32)
+        )
+
+    weights = decoded(fields(op, b, 4), ml_dtypes.float4_e2m1fn, 16)
+    scales = decoded(scales, ml_dtypes.float8_e4m3fn, 256) * factor.reshape()
+    return _scaled_product(op, a.widened(), weights, scales, block_size, bias).cast(a.dtype)

@@ -36,11 +36,19 @@ def _odd_switch(node: Node, *names: str) -> str | None:
 def decline_group_query_attention(node: Node) -> str | None:
     given = node.attributes
     kinds = {given.get(name, "NONE") for name in ("k_quant_type", "v_quant_type")}
+    dtypes = [kind.dtype if kind else None for kind in (*node.input_types, None, None)[:5]]
     if kinds != {"NONE"} or given.get("kv_cache_bit_width") or any(node.inputs[12:14]):
-        return "a quantised key-value cache is not supported"
+        stored = {8: "int8", 4: "uint8"}.get(given.get("kv_cache_bit_width", 0))
+        is_scaled = kinds <= {"PER_TENSOR", "PER_CHANNEL"} and all([*node.inputs, *[""] * 14][12:14])
+        if not is_scaled or any(dtype is None or dtype.name != stored for dtype in dtypes[3:]):
+            return "a quantised key-value cache needs both scales, and a past of 8 bits in int8 or 4 in uint8"
+        dtypes = dtypes[:3]
     if given.get("sliding_window_cache"):
-        return "sliding_window_cache is not supported"
-    if len({kind.dtype for kind in node.input_types[:5] if kind and kind.dtype is not None}) > 1:
+        if given.get("local_window_size", -1) < 1 or not all([*node.inputs, "", ""][3:5]):
+            return "sliding_window_cache needs a local_window_size, past_key and past_value"
+        if any(node.inputs[9:11]) or len(node.outputs) > 3:
+            return "sliding_window_cache is not supported with position_ids, attention_bias or output_qk"
+    if len({dtype for dtype in dtypes if dtype is not None}) > 1:
         return "a cache of another type than the query's is not supported"
     if given.get("causal") == 0 and given.get("local_window_size", -1) >= 0:
         return "local_window_size needs causal=1"
@@ -50,7 +58,7 @@ def decline_group_query_attention(node: Node) -> str | None:
         if any(node.inputs[14:16]) and not 0 < given.get(name, 1) < math.inf:
             return f"{name} is {given[name]}, but must be positive and finite"
     smooth = [] if given.get("smooth_softmax") == -1 else ["smooth_softmax"]
-    return _odd_switch(node, "causal", "do_rotary", "rotary_interleaved", *smooth)
+    return _odd_switch(node, "causal", "do_rotary", "rotary_interleaved", "sliding_window_cache", *smooth)
 
 
 def decline_multi_head_attention(node: Node) -> str | None:
@@ -127,6 +135,26 @@ def cache_step(
     if bias is not None and (len(bias.shape) != 4 or bias.shape[3] < keys):
         raise ValueError(f"attention_bias must have rank 4, and a column for each of {keys} keys")
     return CacheStep(queries, fresh, past, keys, is_padded, shows_scores or bias is not None)
+
+
+def cache_scale_shape(scale: Shaped, fresh: Shaped, quant_type: str) -> Sizes:
+    """The shape in which k_scale or v_scale broadcasts to the cache."""
+    shape = (fresh.shape[1], 1, fresh.shape[3]) if quant_type == "PER_CHANNEL" else (1,)
+    if math.prod(scale.shape) != math.prod(shape):
+        raise ValueError(f"a {quant_type} cache needs {math.prod(shape)} scales, not {list(scale.shape)}")
+    return shape
+
+
+def eviction_stride(past_key: Shaped, window: int, *, is_shared: bool) -> int:
+    """How many of its oldest tokens a sliding_window_cache drops whenever it overflows."""
+    require_rank(past_key, "past_key", 4, 4)
+    if is_shared:
+        raise ValueError("sliding_window_cache needs a new key and value for each query")
+    if past_key.shape[2] < window:
+        raise ValueError(
+            f"sliding_window_cache needs a past_key with room for {window} tokens, not {past_key.shape[2]}"
+        )
+    return past_key.shape[2] - window + 1
 
 
 def counts_from_first_position(position_ids: Shaped, batch: int, step: CacheStep) -> bool:

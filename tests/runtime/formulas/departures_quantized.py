@@ -69,6 +69,8 @@ def partly_fed_parameters(case):
 
 
 def other_gate_layout(case):
+    if attribute(case, "activation_type") in (b"geglu", b"relu2"):
+        return "only its CUDA kernel has this activation"
     is_other = attribute(case, "activation_type") == b"swiglu" and attribute(case, "swiglu_fusion") != 1
     return is_other and "its CPU kernel takes only interleaved gates"
 

@@ -64,3 +64,15 @@ def test_a_refusal_lists_every_missing_operator_and_none_that_only_follows_one()
     assert heading == "no provider computes 3 nodes:"
     assert [line.split(",")[0] for line in lines] == ["  2 com.example.Twice", "  1 com.example.Once"]
     assert "'first'" in lines[0]
+
+
+@pytest.mark.parametrize(("gate", "tiny"), [("softplus", 1e-6), ("sigmoid", 1e-3)])
+def test_gated_delta_net_normalises_with_the_epsilon_of_its_gate(gate, tiny):
+    model, one, zero = me.Model(), np.ones((1, 1, 1, 1), np.float32), np.zeros(1, np.float32)
+    y, _ = model.domain("com.microsoft").GatedDeltaNet(
+        model.input("q", np.float32, one.shape), one, one, None, one[0], None, 0 * one, zero, zero,
+        update_rule="gated", qk_l2_norm=1, gate_activation=gate, outputs=2,
+    )  # fmt: skip
+    model.output(y, "y")
+    (found,) = rt.InferenceSession(model, providers=["cpu"]).run(None, {"q": tiny * one})
+    assert found.item() == pytest.approx(0.5**0.5, rel=1e-5)

@@ -42,6 +42,22 @@ def fault(case, outputs, arithmetic="ieee"):
     )
 
 
+def run_in_onnxruntime(ort, session, case):
+    node = case.model.graph.node[0]
+    if node.op_type != "SparseAttention":
+        return session.run(None, case.feeds)
+    # This kernel needs each cache's past and present in one buffer.
+    binding = session.io_binding()
+    values = {name: ort.OrtValue.ortvalue_from_numpy(x.copy()) for name, x in case.feeds.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output(node.output[0])
+    for past, present in zip(node.input[3:5], node.output[1:], strict=True):
+        binding.bind_ortvalue_output(present, values[past])
+    session.run_with_iobinding(binding)
+    return binding.copy_outputs_to_cpu()
+
+
 def run(model, feeds, provider):
     options = rt.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -59,6 +75,16 @@ def test_the_cpu_gives_the_witnesses_results_in_the_inferred_shapes(op_type, cou
         for value, found in zip(me.load(case.model).outputs, outputs, strict=True):
             sizes = zip(value.shape, found.shape, strict=True)
             assert all(size == made for size, made in sizes if isinstance(size, int)), seed
+
+
+@each_depth
+@pytest.mark.parametrize("op_type", ["MoE", "QMoE"])
+def test_the_compiled_experts_give_them_before_and_after_keeping_their_scales(op_type, count):
+    for seed, case in enumerate(cases(op_type, count)[::2]):
+        with rt.InferenceSession(case.model, providers=[("cpu", {"compiled_kernels": "always"})]) as session:
+            assert [entry.op_type for entry in session.placement()] == [op_type]
+            for _ in range(3):
+                assert not fault(case, session.run(None, case.feeds)), 2 * seed
 
 
 @each_depth
@@ -87,10 +113,12 @@ def test_onnxruntime_gives_them_too(op_type, count):
     for seed, case in enumerate(cases(op_type, count)):
         if op_type in DEPARTURES and DEPARTURES[op_type](case):
             continue
+        if any(value.dtype.name == "bfloat16" for value in me.load(case.model).outputs):
+            continue  # which NumPy cannot pass to it
         try:
             session = ort.InferenceSession(case.model.SerializeToString(), options, ["CPUExecutionProvider"])
         except ort.capi.onnxruntime_pybind11_state.NotImplemented:  # for these types
             continue
-        assert not fault(case, session.run(None, case.feeds)), seed
+        assert not fault(case, run_in_onnxruntime(ort, session, case)), seed
         compared += 1
     assert compared >= count // 8

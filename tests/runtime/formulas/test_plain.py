@@ -19,8 +19,8 @@ def test_the_standard_nodes_give_the_witnesses_results(label, count):
         case = _generators.sample(label, seed, large=False)
         model = me.load(case.model)
         opset = max((14, 17, 25)[seed % 3], model.opset * (model.ir_version > 10))
-        if label.endswith("uantizeLinear"):
-            opset = max(opset, 21)  # the first with codes of 4 and 16 bits
+        if label.endswith(("uantizeLinear", "Fp8Weight")):
+            opset = max(opset, 21)  # which has float8, and codes of 4 and 16 bits
         try:
             model.convert_opset(opset)
         except me.ModelError:  # for its types
@@ -60,3 +60,17 @@ def test_what_cannot_be_written_out_is_listed_and_nothing_changes():
     with pytest.raises(me.ModelError, match=r"standard ONNX:\n  2 Inverse, such as .*no formula defines it$"):
         model.inline_operators()
     assert model.to_proto() == before
+
+
+def test_a_withdrawn_operator_is_written_out_before_it_may_leave_its_opsets():
+    model = me.Model(8)
+    x = model.input("x", np.float32, [1, 2, 1, 1])
+    model.output(model.op.ImageScaler(x, scale=0.5, bias=[1.0, 2.0]), "y")
+    with pytest.raises(me.ModelError, match=r"ImageScaler.*ends with opset 9"):
+        model.convert_opset(13)
+    model.inline_operators()
+    model.convert_opset(13)
+    (y,) = rt.InferenceSession(model, providers=["cpu"]).run(
+        None, {"x": np.full((1, 2, 1, 1), 4, np.float32)}
+    )
+    assert y.ravel().tolist() == [3, 4]

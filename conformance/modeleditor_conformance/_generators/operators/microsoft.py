@@ -101,6 +101,18 @@ def _rarer_group_query_operands(case: Draft, scores: Shape, size: int, dtype: np
     return operands
 
 
+def _quantized_caches(case: Draft, shape: Shape) -> tuple[list[Any], dict[str, Any]]:
+    bits, kind = case.pick((8, 4)), case.pick(("PER_TENSOR", "PER_CHANNEL"))
+    given: dict[str, Any] = {"kv_cache_bit_width": bits, "k_quant_type": kind, "v_quant_type": kind}
+    for name in ("k_scale", "v_scale"):
+        count = shape[1] * shape[3] if kind == "PER_CHANNEL" else 1
+        given[name] = case.uniform((count,), 3 / 2**bits, 9 / 2**bits, FLOAT32)
+    stored = (*shape[:3], shape[3] * bits // 8)
+    return [
+        case.integers(stored, 0, 255, UINT8).view(UINT8 if bits == 4 else np.int8) for _ in range(2)
+    ], given
+
+
 @generator("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention(case: Draft) -> None:
     dtype, kv_heads, rotary = _float_type(case), case.between(1, 3), case.flag()
@@ -143,13 +155,23 @@ def group_query_attention(case: Draft) -> None:
     elif case.flag():
         case.attribute("local_window_size", *((128, 512) if layer else (1, 2, 5)))
     rarer = _rarer_group_query_operands(case, (batch, heads, length, total), size, dtype)
+    position_ids = case.integers((batch, length), 0, 99) if rotary and case.one_in(4) else None
+    window = case.attributes.get("local_window_size")
+    if window and fresh and case.flag():
+        room = window + case.pick((0, 0, 1, 3, 16))
+        caches = [case.weights((batch, kv_heads, room, size), dtype) for _ in caches]
+        rarer |= {"sliding_window_cache": 1, "attention_bias": None, "qk_output": None}
+        position_ids = None
+    if caches[0] is not None and case.one_in(6):
+        caches, quantization = _quantized_caches(case, caches[0].shape)
+        rarer |= quantization
     case.emit(
         *operands,
         *caches,
         (known + counts - 1).astype(INT32),
         np.asarray(total, INT32),
         *tables,
-        position_ids=case.integers((batch, length), 0, 99) if rotary and case.one_in(4) else None,
+        position_ids=position_ids,
         query_seqlens=counts.astype(INT32) if stage == "padded chunk" else None,
         **rarer,
         num_heads=heads,

@@ -18,9 +18,11 @@ def mixture(case: Draft) -> None:
     hidden, inner = (case.pick((32, 64, 96)) if is_packed else case.size(33) for _ in range(2))
     case.attribute("k", case.between(1, experts), min(experts, 2))
     case.attribute("normalize_routing_weights", 1, 1)
-    is_gated = case.attribute("activation_type", "gelu", "silu", "identity", *["swiglu"] * 6) == "swiglu"
-    fusion = case.attribute("swiglu_fusion", 1, 1, 1, 1, 2) if is_gated else None
-    if is_gated:
+    name = case.attribute("activation_type", "gelu", "silu", "identity", *["swiglu"] * 8, "geglu", "relu2")
+    fusion = case.attribute("swiglu_fusion", 1, 1, 1, 1, 2) if name == "swiglu" else None
+    if name == "geglu":
+        fusion = case.attributes["swiglu_fusion"] = case.between(1, 2)
+    if name in ("swiglu", "geglu"):
         case.attribute("activation_alpha", 1.702)
         case.attribute("activation_beta", 1.0)
         case.attribute("swiglu_limit", 0.5, 7.0)

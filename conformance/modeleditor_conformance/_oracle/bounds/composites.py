@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..definitions.microsoft_attention import resident
 from ..estimate import OPEN, distance, magnitude, open_where
 from ..precision import precision_of
 from ..site import Site
@@ -37,7 +38,11 @@ def attention(site: Site) -> Any:
     counts = site.input(16)
     queries = np.arange(site.result.shape[1]) >= (counts.value.reshape(-1, 1) if counts else lengths)
     masks = [queries[:, :, None], queries[:, None, :, None]]
-    masks[1:1] = [(np.arange(_cache_length(site)) >= lengths)[:, None, :, None]] * 2
+    rows = _cache_length(site)
+    if site.attribute("sliding_window_cache"):
+        rows = site.inputs[3].value.shape[2]
+        lengths = resident(lengths, rows, site.attribute("local_window_size"))
+    masks[1:1] = [(np.arange(rows) >= lengths)[:, None, :, None]] * 2
     return tuple(map(open_where, masks, errors))
 
 
@@ -223,3 +228,16 @@ def mixture(site: Site) -> Any:
     ranked = np.sort(logits.value)
     is_tied = ranked[:, -k] - ranked[:, -k - 1] <= 2 * logits.dense_error().max(1)
     return open_where(is_tied.reshape(*site.result.shape[:-1], 1), errors[0])
+
+
+@bound("com.microsoft.SparseAttention")
+def sparse_attention(site: Site) -> Any:
+    errors = probe(site, stores_products=True)
+    if not isinstance(errors, tuple):
+        return errors
+    # Past each sequence's length, the queries are padding and the caches hold anything.
+    lengths = site.inputs[8].value[:, None]
+    queries, keys = (
+        np.arange(count) >= lengths for count in (site.result.shape[1], site.results[1].shape[2])
+    )
+    return tuple(map(open_where, [queries[:, :, None], *[keys[:, None, :, None]] * 2], errors))

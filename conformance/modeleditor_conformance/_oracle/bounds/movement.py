@@ -15,9 +15,9 @@ from .registry import bound, in_declared_type
 _DATA_INPUTS: dict[str, Sequence[int] | None] = {
     **dict.fromkeys(
         (
-            "CenterCropPad", "Compress", "ConcatFromSequence", "DepthToSpace", "Expand", "Flatten", "Gather",
-            "GatherElements", "GatherND", "Identity", "Optional", "OptionalGetElement", "Reshape",
-            "ReverseSequence", "SequenceAt", "SequenceErase", "Slice", "SpaceToDepth", "Split",
+            "CenterCropPad", "Compress", "ConcatFromSequence", "Crop", "DepthToSpace", "Expand", "Flatten",
+            "Gather", "GatherElements", "GatherND", "Identity", "Optional", "OptionalGetElement",
+            "Reshape", "ReverseSequence", "SequenceAt", "SequenceErase", "Slice", "SpaceToDepth", "Split",
             "SplitToSequence", "Squeeze", "Tile", "Transpose", "Unsqueeze",
             "ai.onnx.ml.ArrayFeatureExtractor", "ai.onnx.ml.ZipMap",
         ),

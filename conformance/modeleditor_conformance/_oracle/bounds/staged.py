@@ -51,7 +51,7 @@ def _moved(x: Estimate, move: Any) -> Estimate:
     return Estimate(move(x.value), x.dtype, move(x.dense_error()))
 
 
-def _number(value: float, dtype: Any) -> Estimate:
+def _number(value: Any, dtype: Any) -> Estimate:
     return Estimate(np.array(value), dtype, np.abs(np.array(value)) * precision_of(dtype, "ieee").half_unit)
 
 
@@ -184,8 +184,8 @@ def dynamic_lstm(site: Site) -> Any:
     return tuple(error + 4 * noise for error in errors)
 
 
-def _activated(site: Site, x: Estimate, **parameters: Any) -> Any:
-    name, dtype = site.attribute("activation", "Identity"), x.dtype
+def _activated(site: Site, x: Estimate, name: str = "", **parameters: Any) -> Any:
+    name, dtype = name or site.attribute("activation", "Identity"), x.dtype
     if name == "Clip":
         y = _step(site, name, [x, *(_number(limit, dtype) for limit in parameters.values())])
     elif name in ("ScaledTanh", "ParametricSoftplus"):
@@ -253,3 +253,24 @@ def distances(site: Site) -> Any:
 @bound(_MICROSOFT + "MurmurHash3", _MICROSOFT + "Tokenizer", computes=False, substitutes=in_declared_type(0))
 def by_content(site: Site) -> Any:
     return 0.0 if site.is_exact else OPEN
+
+
+@bound(_MICROSOFT + "GatedAdd")
+def gated_sum(site: Site) -> Any:
+    if len(site.inputs) > 3:
+        return OPEN
+    x, y, gate = site.inputs
+    return _step(site, "Add", [x, _step(site, "Mul", [y, gate])]).error
+
+
+@bound("Affine", "ImageScaler")
+def scaled_sum(site: Site) -> Any:
+    (x,), is_image = site.inputs, site.operator == "ImageScaler"
+    scaled = _step(site, "Mul", [x, _number(site.attribute("scale" if is_image else "alpha"), x.dtype)])
+    shift = np.reshape(site.attribute("bias"), (-1, 1, 1)) if is_image else site.attribute("beta")
+    return _step(site, "Add", [scaled, _number(shift, x.dtype)]).error
+
+
+@bound("ScaledTanh", "ParametricSoftplus")
+def scaled_curve(site: Site) -> Any:
+    return _activated(site, site.inputs[0], site.operator, **site.node.attributes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .attention import attended, capped, merge_heads, rotated, rows_of, split_heads
-from .microsoft import MICROSOFT
+from .microsoft import MICROSOFT, codes_in
 from .normalization import rms_normalization, softmax
 from .registry import Array, NotDefined, define
 
@@ -101,6 +101,22 @@ def _appended(past: Any, new: Array, capacity: int, starts: Array, counts: Array
     return present
 
 
+def _cache_codes(x: Array, step: Array, bits: int) -> Array:
+    return np.clip(np.round(x / step), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def resident(tokens: Array, capacity: int, window: int) -> Array:
+    """How many of a sequence's last tokens a windowed cache holds."""
+    gap = capacity - window + 1
+    return np.where(tokens <= capacity, tokens, tokens - gap * np.ceil((tokens - capacity) / gap).astype(int))
+
+
+def _shifted(cache: Array, offsets: Array, length: int) -> Array:
+    """Row i of each sequence is its row i + offset, or the nearest one that exists."""
+    rows = np.clip(np.arange(length) + offsets[:, None], 0, cache.shape[2] - 1)
+    return np.take_along_axis(cache, rows[:, None, :, None], 2)
+
+
 @define(MICROSOFT + "GroupQueryAttention")
 def group_query_attention(
     query: Array,
@@ -140,8 +156,9 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
 ) -> tuple[Array | None, ...]:
-    if sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
-        raise NotDefined("windowed and quantised caches")
+    bits = kv_cache_bit_width
+    if {k_quant_type, v_quant_type} != {"NONE"} and (not bits or past_key.dtype.kind not in "iu"):
+        raise NotDefined("caches of small floats")
     if key is None:
         q, k, v = np.split(split_heads(query, num_heads + 2 * kv_num_heads), [num_heads, -kv_num_heads], 1)
     else:
@@ -161,6 +178,21 @@ def group_query_attention(
         angles = np.where(np.arange(length) < counts[:, None], angles, 0)
         q = rotated(q, cos[angles], sin[angles], rotary_interleaved)
         k = rotated(k, cos[angles], sin[angles], rotary_interleaved) if fresh else k
+    if bits:
+        k_scale, v_scale = (x.reshape(kv_num_heads, 1, -1) if x.size > 1 else x for x in (k_scale, v_scale))
+        k, v = _cache_codes(k, k_scale, bits) * k_scale, _cache_codes(v, v_scale, bits) * v_scale
+        past_key, past_value = (
+            (codes_in(x, 4) - 8.0 if bits == 4 else x) * step
+            for x, step in ((past_key, k_scale), (past_value, v_scale))
+        )
+    if sliding_window_cache:
+        room = past_key.shape[2]
+        past_key, past_value = (
+            _shifted(
+                x, resident(ends - counts, room, local_window_size) - (ends - counts), max(total.item(), room)
+            )
+            for x in (past_key, past_value)
+        )
     # With no new keys, the cache is another layer's and already holds these tokens.
     added, capacity = counts * bool(fresh), max(total.item(), 0 if past_key is None else past_key.shape[2])
     k, v = (
@@ -184,4 +216,10 @@ def group_query_attention(
         return weights, weights if qk_output == 2 else np.where(allowed, scores, 0.0)
 
     y, scores = attended(q, k[:, :, : len(keys)], v[:, :, : len(keys)], scale or None, weigh, outputs > 3)
+    if sliding_window_cache:
+        k, v = (_shifted(x, ends - resident(ends, room, local_window_size), room) for x in (k, v))
+    if bits:
+        k, v = (_cache_codes(x, step, bits).astype(np.int8) for x, step in ((k, k_scale), (v, v_scale)))
+    if bits == 4:
+        k, v = (((x[..., ::2] + 8.0) + 16 * (x[..., 1::2] + 8.0)).astype(np.uint8) for x in (k, v))
     return merge_heads(y), k, v, scores

@@ -13,6 +13,7 @@ from .registry import Array, NotDefined, define
 
 _PLAIN: dict[str, Any] = {
     "relu": relu,
+    "relu2": lambda x: relu(x) ** 2,
     "gelu": lambda x: gelu(x, approximate="tanh"),
     "silu": swish,
     "identity": np.asarray,
@@ -26,7 +27,7 @@ def mixture(
     activation_type: str = "relu", activation_alpha: float = 1.0, activation_beta: float = 0.0,
     swiglu_fusion: int = 0, swiglu_limit: float = np.inf, **variants: int,
 ) -> Array:  # fmt: skip
-    if any(variants.values()) or activation_type not in (*_PLAIN, "swiglu"):
+    if any(variants.values()) or activation_type not in (*_PLAIN, "swiglu", "geglu"):
         raise NotDefined("this routing or activation")
 
     def expert(e: int, token: Array) -> Array:
@@ -40,6 +41,8 @@ def mixture(
             gate, linear = inner, layer(w3, b3, token)
         else:
             gate, linear = inner.reshape(-1, 2).T if swiglu_fusion == 1 else inner.reshape(2, -1)
+        if activation_type == "geglu":
+            return layer(w2, b2, _PLAIN["gelu"](gate) * linear)
         gated = swish(np.minimum(gate, swiglu_limit), alpha=activation_alpha)
         return layer(w2, b2, gated * (np.clip(linear, -swiglu_limit, swiglu_limit) + activation_beta))
 

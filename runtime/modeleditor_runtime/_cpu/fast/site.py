@@ -19,7 +19,7 @@ from .layout import Layout, NeedsCopy
 from .memory import FLOAT32, Arena
 from .pool import Launch, shared_pool
 
-PLANNERS = Registry(f"{__package__}.plans", ["unplanned", "mixed_types", "as_given"])
+PLANNERS = Registry(f"{__package__}.plans", ["unplanned", "mixed_types", "as_given", "widens"])
 planner = PLANNERS.operator
 
 Plan = Callable[..., Any]
@@ -165,7 +165,8 @@ class Site:
             return None
         try:
             layouts = [None if x is None else Layout.of(x, position) for position, x in enumerate(arrays)]
-            if inputs[0].dtype in HALF_TYPES and FLOAT32 not in types and not types >= HALF_TYPES:
+            is_half = inputs[0].dtype in HALF_TYPES and FLOAT32 not in types and not types >= HALF_TYPES
+            if is_half and self.planner.traits.get("widens", True):
                 return self._plan_widened(inputs, layouts)
             if types == {FLOAT32} or self.planner.traits.get("mixed_types"):
                 return self._plan_with_copies(layouts)

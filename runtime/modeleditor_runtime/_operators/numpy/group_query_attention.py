@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from ..._interface.node import Node
 from ..attention import Shown, default_scale
-from ..kernels import MICROSOFT, in_float32, operator
-from ..microsoft import CacheStep, cache_step, counts_from_first_position, decline_group_query_attention
+from ..kernels import MICROSOFT, attributes_of, in_float32, operator
+from ..microsoft import (
+    CacheStep,
+    cache_scale_shape,
+    cache_step,
+    counts_from_first_position,
+    decline_group_query_attention,
+)
 from ..operands import Array, require_rank, require_shape
+from .compact_caches import in_window, nearest_codes, signed_codes, stored_codes
 from .normalization import rms_normalization
 from .rotary import merge_heads, rotate_at, split_heads
 from .scoring import Band, Scoring, attend
@@ -68,21 +76,24 @@ def _grown_cache(past: Array | None, fresh: Array, extents: Extents, step: Cache
     return present
 
 
-@operator("GroupQueryAttention", domain=MICROSOFT, declines=decline_group_query_attention)
 @functools.partial(in_float32, as_given=(10,))
-def group_query_attention(
+def plain_step(
     query: Array, key: Array | None, value: Array | None, past_key: Array | None, past_value: Array | None,
     seqlens_k: Array, total_sequence_length: Array, cos: Array | None = None, sin: Array | None = None,
     position_ids: Array | None = None, attention_bias: Array | None = None, head_sink: Array | None = None,
-    k_scale: None = None, v_scale: None = None, q_norm: Array | None = None, k_norm: Array | None = None,
+    k_scale: Any = None, v_scale: Any = None, q_norm: Array | None = None, k_norm: Array | None = None,
     query_seqlens: Array | None = None, *, node: Node,
     num_heads: int, kv_num_heads: int, causal: int = 1, do_rotary: int = 0, local_window_size: int = -1,
     qk_output: int = 0, rotary_interleaved: int = 0, scale: float = 0.0, smooth_softmax: int = 0,
     softcap: float = 0.0, qk_norm_epsilon: float = 1e-6, q_norm_epsilon: float = 0.0,
     k_norm_epsilon: float = 0.0, k_quant_type: str = "NONE", v_quant_type: str = "NONE",
-    kv_cache_bit_width: int = 0, sliding_window_cache: int = 0,
+    kv_cache_bit_width: int = 0,
 ) -> tuple[Array | None, ...]:  # fmt: skip
     q, k, v = _projections(query, key, value, num_heads, kv_num_heads)
+    if bits := kv_cache_bit_width:
+        k_scale = k_scale.reshape(cache_scale_shape(k_scale, k, k_quant_type))
+        v_scale = v_scale.reshape(cache_scale_shape(v_scale, v, v_quant_type))
+        past_key, past_value = signed_codes(past_key, bits), signed_codes(past_value, bits)
     step = cache_step(
         q, k, v, past_key, past_value, total_sequence_length,
         bias=attention_bias, is_padded=query_seqlens is not None, shows_scores=len(node.outputs) > 3,
@@ -99,10 +110,15 @@ def group_query_attention(
         positions = _positions(step, extents, position_ids, len(cos))
         q = rotate_at(q, cos, sin, positions, rotary_interleaved)
         k = k if step.is_shared else rotate_at(k, cos, sin, positions, rotary_interleaved)
+    if bits:
+        k, v = nearest_codes(k, k_scale, bits), nearest_codes(v, v_scale, bits)
     if step.is_shared and len(node.outputs) == 1 and past_key is not None and past_value is not None:
         k, v = past_key, past_value
     else:
         k, v = _grown_cache(past_key, k, extents, step), _grown_cache(past_value, v, extents, step)
+    presents = k, v
+    if bits:
+        presents, k, v = (stored_codes(k, bits), stored_codes(v, bits)), k * k_scale, v * v_scale
     if head_sink is not None:
         require_shape(head_sink, "head_sink", [num_heads])
     elif smooth_softmax == 1:
@@ -118,4 +134,12 @@ def group_query_attention(
     bands = [Band(start, end, behind, 0 if causal else None) for start, end in extents]
     scores = np.empty((*q.shape[:3], step.total), q.dtype) if len(node.outputs) > 3 else None
     shown = None if scores is None else Shown("masked" if qk_output == 1 else "weights", scores, 0.0)
-    return merge_heads(attend(q, k, v, scoring, bands, shown)), k, v, scores
+    return merge_heads(attend(q, k, v, scoring, bands, shown)), *presents, scores
+
+
+@operator("GroupQueryAttention", domain=MICROSOFT, declines=decline_group_query_attention)
+@attributes_of(plain_step)
+def group_query_attention(*inputs: Any, sliding_window_cache: int = 0, **attributes: Any) -> Any:
+    if not sliding_window_cache:
+        return plain_step(*inputs, **attributes)
+    return in_window(functools.partial(plain_step, **attributes), attributes["local_window_size"], *inputs)

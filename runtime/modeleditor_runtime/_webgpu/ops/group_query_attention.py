@@ -9,9 +9,10 @@ from ..._operators.attention import Shown
 from ..._operators.operands import require_shape
 from ..kernels.map import elementwise
 from ..kernels.products.attention import Scoring, attend
+from ..kernels.products.compact_caches import CacheCodes, evicted_tokens, window_of
 from ..kernels.products.heads import empty_heads, grown_cache, rotate, split_heads
 from ..kernels.rows import normalize
-from ..shaders.elements import F32, FLOATS, I32, I64
+from ..shaders.elements import F32, FLOATS, I8, I32, I64, U8
 from ..tracing import Builder, Host, Node, Tensor, View, operator
 
 
@@ -41,7 +42,7 @@ def _extents(b: Builder, step: microsoft.CacheStep, last: Tensor, valid: Tensor 
 @operator(
     "GroupQueryAttention",
     domain="com.microsoft",
-    types=FLOATS | {I32, I64},
+    types=FLOATS | {I8, U8, I32, I64},
     declines=microsoft.decline_group_query_attention,
 )
 def group_query_attention(
@@ -58,8 +59,8 @@ def group_query_attention(
     position_ids: View | None = None,
     attention_bias: View | None = None,
     head_sink: Tensor | None = None,
-    k_scale: None = None,
-    v_scale: None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     q_norm: View | None = None,
     k_norm: View | None = None,
     query_seqlens: Tensor | None = None,
@@ -92,10 +93,25 @@ def group_query_attention(
     else:
         q = split_heads(b, query, num_heads)
         k, v = split_heads(b, key, kv_num_heads), split_heads(b, value, kv_num_heads)
+    codes = [
+        CacheCodes(b, kv_cache_bit_width, given.reshape(microsoft.cache_scale_shape(given, k, kind)))
+        for given, kind in ((k_scale, k_quant_type), (v_scale, v_quant_type))
+        if given is not None
+    ]
+    if codes and past_key is not None and past_value is not None:
+        past_key, past_value = codes[0].decoded(past_key), codes[1].decoded(past_value)
     step = microsoft.cache_step(
         q, k, v, past_key, past_value, total_sequence_length,
         bias=attention_bias, is_padded=query_seqlens is not None, shows_scores=len(node.outputs) > 3,
     )  # fmt: skip
+    evicted = None
+    if sliding_window_cache and past_key is not None:
+        # An ordinary step on a longer cache, which counts from the oldest kept token.
+        stride = microsoft.eviction_stride(past_key, local_window_size, is_shared=step.is_shared)
+        evicted = evicted_tokens(b, step, stride, seqlens_k, query_seqlens)
+        last = seqlens_k.reshape([seqlens_k.size, 1])
+        seqlens_k = elementwise(b, "last - gone", I32, {"last": last, "gone": evicted.slice(1, 0, 1)})
+        step = step._replace(total=step.past + step.fresh)
     extents = _extents(b, step, seqlens_k, query_seqlens, q.shape[0])
 
     def prepared(x: View, gain: View | None, epsilon: float) -> View:
@@ -110,6 +126,9 @@ def group_query_attention(
         )
         if position_ids is None:
             positions = extents.view().slice(1, 0, 1)
+            if evicted is not None:
+                operands = {"start": positions, "gone": evicted.slice(1, 0, 1)}
+                positions = elementwise(b, "start + gone", I32, operands).view()
         elif counting:
             positions = View(position_ids.base, (1, 1), (0, 0), position_ids.offset)
         else:
@@ -119,8 +138,10 @@ def group_query_attention(
         return turned
 
     q, k = prepared(q, q_norm, q_norm_epsilon), k if step.is_shared else prepared(k, k_norm, k_norm_epsilon)
-    present_key = grown_cache(b, past_key, k, extents, query.dtype, step)
-    present_value = grown_cache(b, past_value, v, extents, query.dtype, step)
+    if codes:
+        k, v = codes[0].rounded(k), codes[1].rounded(v)
+    present_key = grown_cache(b, past_key, k, extents, F32 if codes else query.dtype, step)
+    present_value = grown_cache(b, past_value, v, extents, F32 if codes else query.dtype, step)
 
     if head_sink is not None:
         require_shape(head_sink, "head_sink", [num_heads])
@@ -140,4 +161,10 @@ def group_query_attention(
     scores = b.empty(query.dtype, [*q.shape[:3], step.total]) if len(node.outputs) > 3 else None
     shown = Shown("masked" if qk_output == 1 else "weights", scores, 0.0) if scores else None
     attend(b, q, present_key.view(), present_value.view(), target, scoring, shown)
+    if evicted is not None:
+        present_key, present_value = (
+            window_of(b, x, evicted, step.past) for x in (present_key, present_value)
+        )
+    if codes:
+        present_key, present_value = codes[0].encoded(present_key), codes[1].encoded(present_value)
     return y, present_key, present_value, scores

@@ -12,7 +12,8 @@ from ...._interface.fused import ChainStep, encode_steps
 from ...._operators.attention import default_scale
 from ...._operators.kernels import MICROSOFT, narrow
 from ...._operators.microsoft import CacheStep, require_multi_head
-from ...._operators.numpy.group_query_attention import cache_extents
+from ...._operators.numpy.compact_caches import in_window
+from ...._operators.numpy.group_query_attention import cache_extents, plain_step
 from ...._operators.numpy.rotary import split_heads
 from ...._operators.numpy.scoring import BLOCK_SCORES, Band, score_blocks, unstretched
 from ...._operators.operands import Sizes
@@ -137,7 +138,7 @@ def plan_group_query_attention(
     seqlens_k: Layout, total: Layout, cos: Layout | None = None, sin: Layout | None = None,
     *others: Layout | None, num_heads: int, kv_num_heads: int, do_rotary: int = 0,
     local_window_size: int = -1, rotary_interleaved: int = 0, scale: float = 0.0, softcap: float = 0.0,
-    smooth_softmax: int = 0,
+    smooth_softmax: int = 0, sliding_window_cache: int = 0,
 ) -> Plan | None:  # fmt: skip
     """The cache grows with each token, so it is checked in each run and has no part in the plan."""
     if others or softcap > 0 or smooth_softmax == 1 or len(site.node.outputs) > 3 or total.size != 1:
@@ -150,11 +151,11 @@ def plan_group_query_attention(
     batch, _, fresh, size = _heads(query.dense_rows(), packed_heads).shape
     if any(x and x.dense_rows().shape != (batch, fresh, kv_num_heads * size) for x in (key, value)):
         return None
-    angles, pairs = _UNLIMITED, 0
+    pairs = 0
     if do_rotary:
         if not cos or not sin or cos.dense().shape != sin.dense().shape:
             return None
-        angles, pairs = cos.shape
+        _, pairs = cos.shape
     if 2 * pairs > size or not site.is_worthwhile(query.size * fresh):
         return None
     scale = scale or default_scale(size)
@@ -171,16 +172,18 @@ def plan_group_query_attention(
     kernel = site.kernel(decoding.append, bool(rotary_interleaved), fresh <= _FEW_TOKENS)
     plans = recent_places(_BLOCK_PLANS)
     new_result = site.allocator((batch, fresh, num_heads * size))
+    attributes = {name: x for name, x in site.node.attributes.items() if name != "sliding_window_cache"}
     new_rotated = site.allocator((batch, kv_num_heads, heads.group, fresh, size))
 
     def run(*inputs: Any) -> Any:
         q, _, _, past_k, past_v, seqlens, length = inputs[:7]
         past = (_cache_shape(past_k), _cache_shape(past_v))
+        angles = len(inputs[7]) if do_rotary else _UNLIMITED
         step = _step(
             site.threads, kernel, heads, batch, angles, past, length.item(), *seqlens.ravel().tolist()
         )
         if step is None:
-            return site.definition(*inputs)
+            return plain_step(*inputs, node=site.node, **attributes)
         launch, present, extents = step
         result, rotated, keys, values = new_result(), new_rotated(), site.empty(present), site.empty(present)
         # The kernel finds the address of every array, also of those that it will not read.
@@ -196,7 +199,7 @@ def plan_group_query_attention(
                 )  # fmt: skip
         return result, keys, values
 
-    return run
+    return functools.partial(in_window, run, local_window_size) if sliding_window_cache else run
 
 
 def _cache_shape(x: np.ndarray | None) -> Sizes | None:

@@ -16,6 +16,7 @@ from ...._operators.requirements import product_shape
 from ..layout import Layout
 from ..memory import FLOAT32
 from ..native import matvec, sources
+from ..pool import Launch
 from ..products import FEW_ROWS, MatrixProduct
 from ..site import Plan, Site, planner
 from .elementwise import Chain
@@ -110,6 +111,13 @@ def plan_matmul_integer(
     return run
 
 
+def launch_block_codes(product: MatrixProduct, bits: int, block_size: int) -> Launch:
+    """It takes C, A, the codes, and float32 scales and zero points for each column and block."""
+    if product.c.shape[2] <= FEW_ROWS and product.c.shape[3] > 1:
+        return product.streamed(matvec.block_dot_products, bits, block_size)
+    return product.blocked(sources.block_codes, bits, block_size, depth_unit=block_size)
+
+
 @planner("MatMulNBits", domain=MICROSOFT, mixed_types=True)
 def plan_matmul_n_bits(
     site: Site, a: Layout, b: Layout, scales: Layout, zero_points: Layout | None = None,
@@ -132,10 +140,7 @@ def plan_matmul_n_bits(
     product = MatrixProduct.batched(site, c, a, weights, operands=[bias] if bias else [])
     if bias:
         product.epilogue = Chain(encode_steps([ChainStep("Add", (0, 1), {})]), [0, 5])
-    if product.c.shape[2] <= FEW_ROWS and N > 1:
-        launch = product.streamed(matvec.block_dot_products, bits, block_size)
-    else:
-        launch = product.blocked(sources.block_codes, bits, block_size, depth_unit=block_size)
+    launch = launch_block_codes(product, bits, block_size)
     keep = site.keeper("zero points", zero_points or scales)
 
     def run(
