@@ -81,3 +81,15 @@ def test_a_stash_type_of_0_is_the_default(provider, open_session):
         return open_session(model, provider).run(None, {"x": X})[0]
 
     np.testing.assert_array_equal(normalised(stash_type=0), normalised())
+
+
+@pytest.mark.parametrize(("gate", "tiny"), [("softplus", 1e-6), ("sigmoid", 1e-3)])
+def test_gated_delta_net_normalises_with_the_epsilon_of_its_gate(gate, tiny):
+    model, one, zero = me.Model(), np.ones((1, 1, 1, 1), np.float32), np.zeros(1, np.float32)
+    y, _ = model.domain("com.microsoft").GatedDeltaNet(
+        model.input("q", np.float32, one.shape), one, one, None, one[0], None, 0 * one, zero, zero,
+        update_rule="gated", qk_l2_norm=1, gate_activation=gate, outputs=2,
+    )  # fmt: skip
+    model.output(y, "y")
+    (found,) = rt.InferenceSession(model, providers=["cpu"]).run(None, {"q": tiny * one})
+    assert found.item() == pytest.approx(0.5**0.5, rel=1e-5)

@@ -77,8 +77,12 @@ class Narrowing:
 
     def narrowed(self, x: Estimate) -> Estimate:
         """As a GPU may hold it, with subnormal numbers flushed to zero."""
-        value = x.value.astype(self.narrow).astype(FLOAT64)
-        return Estimate(np.where(np.abs(value) < self.precision.smallest_normal, 0.0, value), x.dtype)
+        return self._flushed(Estimate(np.asarray(x.value.astype(self.narrow), FLOAT64), x.dtype))
+
+    def _flushed(self, own: Estimate) -> Estimate:
+        least = self.precision.smallest_normal
+        np.putmask(own.value, (-least < own.value) & (own.value < least), 0)
+        return own
 
     def widely(self, node: ir.Node, operands: Operands, compute: Compute) -> list[Estimate]:
         """The step of the model with every node wide."""
@@ -93,11 +97,11 @@ class Narrowing:
     def step(self, kept: Collection[Item]) -> Step:
         def operand(node: ir.Node, index: int, x: Any) -> Any:
             value = node.inputs[index]
-            if node in self.nodes and node not in kept and index in self.nodes[node].inputs:
-                return self.narrowed(x)
-            if value in self.weights and value not in kept:
-                return Estimate(self._converted(value).astype(FLOAT64), x.dtype)
-            return x
+            is_narrow = node in self.nodes and node not in kept and index in self.nodes[node].inputs
+            if value in self.weights and (is_narrow or value not in kept):
+                x = Estimate(self._converted(value).astype(FLOAT64), x.dtype)
+                return self._flushed(x) if is_narrow else x
+            return self.narrowed(x) if is_narrow else x
 
         def step(node: ir.Node, operands: Operands, compute: Compute) -> list[Estimate]:
             given = [operand(node, index, x) for index, x in enumerate(operands)]

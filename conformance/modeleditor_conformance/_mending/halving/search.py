@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import numpy as np
 import onnx_ir as ir
 
 from ..._cases.trial import Feeds
@@ -27,7 +25,9 @@ Kept = frozenset[Item]
 
 # Shares of the tolerance. Half is left for other inputs, and for a target's own arithmetic.
 _GOAL, _GOAL_FOR_WEIGHTS, _NEGLIGIBLE = 0.5, 0.35, 0.1
-_PRUNING_WORK, _LEAST_PRUNING, _MOST_PRUNING = 3 * 10**9, 8, 300
+_GROWTH = 4
+# Tries at dropping needless nodes are bounded by work rather than time, so that results repeat.
+_PRUNING_WORK, _MOST_PRUNING, _FEW, _COST_OF_A_TARGET = 2 * 10**9, 300, 8, 8
 
 
 @dataclass(eq=False)
@@ -42,14 +42,28 @@ Measure = Callable[[Kept, Sample], float]
 """The error of the outputs, as a multiple of the tolerance."""
 
 
+def shortest_start(length: int, suffices: Callable[[int], bool], *, roughly: bool) -> int | None:
+    """The least count from 1 that suffices, or None. Most are small, so the first tries are."""
+    low, high = 0, min(1, length)
+    while not suffices(high):
+        if high == length:
+            return None
+        low, high = high, min(high * _GROWTH, length)
+    while high - low > (high // _GROWTH if roughly else 0) + 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if suffices(middle) else (middle, high)
+    return high
+
+
 def fewest(ranked: Sequence[T], suffices: Callable[[frozenset[T]], bool], attempts: int) -> list[T]:
-    """The shortest start of the ranking that suffices, less what `attempts` tries show to be needless."""
-    count = bisect.bisect_left(range(len(ranked)), True, key=lambda n: suffices(frozenset(ranked[:n])))
-    chosen, size = list(ranked[:count]), count
+    """A start of the ranking that suffices, less what `attempts` tries show to be needless. Or nothing."""
+    count = shortest_start(len(ranked), lambda n: suffices(frozenset(ranked[:n])), roughly=attempts < _FEW)
+    chosen, size = list(ranked[: count or 0]), count or 0
     while size > 1 and attempts > 0:
         size = -(-size // 2)
-        for end in range(len(chosen), 0, -size):
-            rest = chosen[: max(end - size, 0)] + chosen[end:]
+        # The end of the start is what made it suffice, so the parts before it are tried first.
+        for part in [chosen[at : at + size] for at in range(0, len(chosen), size)]:
+            rest = [item for item in chosen if item not in part]
             if (attempts := attempts - 1) >= 0 and suffices(frozenset(rest)):
                 chosen = rest
     return chosen
@@ -82,7 +96,7 @@ class Search:
                     feeds = decoder.next_feeds(feeds, named) if decoder else None
         self.reasons = ranges.reasons()
         """What is kept wide so far, and why."""
-        self._attempts = int(np.clip(_PRUNING_WORK // max(ranges.work, 1), _LEAST_PRUNING, _MOST_PRUNING))
+        self._attempts = min(_PRUNING_WORK // max(ranges.work, 1), _MOST_PRUNING)
         self._sensitivity: Callable[[Sample], Sensitivity] = functools.cache(
             lambda sample: sensitivity(narrowing, sample.specimen, stand_in)
         )
@@ -106,69 +120,59 @@ class Search:
 
     def settle(self) -> None:
         """Keep what the narrow arithmetic itself needs. Weights come first, as they decide the size."""
-        nodes, weights = frozenset[Item](self.narrowing.nodes), self.narrowing.weights
-        while (found := self.worst(self.simulated, self.kept))[0] > _GOAL:
-            sample, before = found[1], len(self.reasons)
-            estimate = self._sensitivity(sample)
-            self._keep(
-                sorted(weights, key=lambda value: -(estimate.scores[value] ** 2) / weights[value]),
-                lambda kept, sample=sample: self.simulated(kept | nodes, sample) <= _GOAL_FOR_WEIGHTS,  # type: ignore[misc]
-                lambda item: "its rounding alone would cost too much of the tolerance",
-            )
-            self._keep_nodes(sample, estimate)
-            if len(self.reasons) == before:
-                return
+        before = None
+        while before != (before := self.kept) and (found := self.worst(self.simulated, before))[0] > _GOAL:
+            self._keep_weights(found[1])
+            self._keep_nodes(found[1])
 
-    def _keep_nodes(self, sample: Sample, estimate: Sensitivity) -> None:
-        ranked = self._ranked(self.narrowing.nodes, sample)
+    def _keep_weights(self, sample: Sample) -> None:
+        nodes, sizes = frozenset[Item](self.narrowing.nodes), self.narrowing.weights
 
-        def error(count: int) -> float:
-            return self.simulated(self.kept.union(ranked[:count]), sample)
+        def suffices(more: Collection[Item]) -> bool:
+            return self.simulated(self.kept.union(nodes, more), sample) <= _GOAL_FOR_WEIGHTS
 
-        count = bisect.bisect_left(range(len(ranked)), True, key=lambda n: error(n) <= _GOAL)
-        # A hazard that is half removed may pass by luck, so a few more nodes are worth halving the error.
-        goal = min(_GOAL, max(_NEGLIGIBLE, 2 * error(2 * count + 8))) if count else _GOAL
-        self._keep(
-            ranked,
-            lambda kept: self.simulated(kept, sample) <= goal,
-            estimate.cause_of,
+        if sizes and not suffices(()):
+            scores = self._sensitivity(sample).scores
+            ranked = sorted(sizes, key=lambda weight: -(scores[weight] ** 2) / sizes[weight])
+            reason = "its rounding alone would take too much of the tolerance"
+            self.reasons = dict.fromkeys(fewest(ranked, suffices, self._attempts), reason) | self.reasons
+
+    def _keep_nodes(self, sample: Sample) -> None:
+        def error(more: Collection[Item]) -> float:
+            return self.simulated(self.kept.union(more), sample)
+
+        if error(()) <= _GOAL:
+            return
+        estimate = self._sensitivity(sample)
+        ranked = self._ranked(self.narrowing.nodes, estimate.scores.__getitem__)
+        count = shortest_start(
+            len(ranked), lambda n: error(ranked[:n]) <= _GOAL, roughly=self._attempts < _FEW
         )
+        # A hazard that is half removed may pass by luck, so a few more nodes are worth halving the error.
+        goal = min(_GOAL, max(_NEGLIGIBLE, 2 * error(ranked[: 2 * (count or len(ranked)) + 8])))
+        chosen = fewest(ranked, lambda more: error(more) <= goal, self._attempts)
+        self.reasons |= {node: estimate.cause_of(node) for node in chosen}
 
     def settle_on(self, name: str, measure: Measure, goal: float) -> None:
-        """Keep what a target needs besides. Its faults go by operator, so operators are searched first."""
-        while (found := self.worst(measure, self.kept))[0] > goal:
-            sample, base = found[1], self.kept
-            by_operator: dict[str, list[Item]] = {}
-            for node in self._ranked(self.narrowing.nodes, sample):
-                by_operator.setdefault(node.op_type, []).append(node)
+        """Keep what a target needs besides."""
+        before = None
+        while before != (before := self.kept) and (found := self.worst(measure, before))[0] > goal:
+            self.reasons |= dict.fromkeys(self._needed_by(measure, goal, found[1]), f"{name} needs it")
 
-            def suffices(more: Collection[Item], sample: Sample = sample, base: Kept = base) -> bool:
-                return measure(base.union(more), sample) <= goal
+    def _needed_by(self, measure: Measure, goal: float, sample: Sample) -> list[ir.Node]:
+        """A target's errors go by operator, and grow with the length of a node's sums."""
+        estimate, attempts = self._sensitivity(sample), self._attempts // _COST_OF_A_TARGET
+        ranked = self._ranked(self.narrowing.nodes, lambda n: estimate.scores[n] * estimate.terms[n] ** 0.5)
 
-            def nodes_of(
-                operators: Collection[str], groups: dict[str, list[Item]] = by_operator
-            ) -> list[Item]:
-                return [node for operator in groups if operator in operators for node in groups[operator]]
+        def suffices(more: Collection[Item]) -> bool:
+            return measure(self.kept.union(more), sample) <= goal
 
-            if not suffices(nodes_of(by_operator)):
-                return
-            needed = fewest(
-                list(by_operator), lambda operators: suffices(nodes_of(operators)), self._attempts
-            )
-            self._keep(self._ranked(nodes_of(needed), sample), suffices, lambda item: f"{name} needs it")
+        def nodes_of(operators: Collection[str]) -> list[ir.Node]:
+            return [node for node in ranked if node.op_type in operators]
 
-    def _ranked(self, nodes: Collection[Any], sample: Sample) -> list[ir.Node]:
-        scores = self._sensitivity(sample).scores
-        return sorted((node for node in nodes if node not in self.reasons), key=lambda node: -scores[node])
+        operators = list(dict.fromkeys(node.op_type for node in ranked))
+        needed = fewest(operators, lambda some: suffices(nodes_of(some)), max(attempts, 3))
+        return fewest(nodes_of(needed), suffices, attempts)
 
-    def _keep(
-        self, ranked: Sequence[Item], suffices: Callable[[Kept], bool], why: Callable[[Item], str]
-    ) -> None:
-        base = self.kept
-        if not suffices(base):
-            chosen = fewest(
-                [item for item in ranked if item not in base],
-                lambda more: suffices(base | more),
-                self._attempts,
-            )
-            self.reasons |= {item: why(item) for item in chosen}
+    def _ranked(self, nodes: Collection[ir.Node], score: Callable[[ir.Node], float]) -> list[ir.Node]:
+        return sorted((node for node in nodes if node not in self.reasons), key=score, reverse=True)

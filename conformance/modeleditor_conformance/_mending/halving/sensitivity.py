@@ -16,7 +16,7 @@ import onnx_ir as ir
 from modeleditor.internal import subgraphs, walk
 
 from ..._check.allowances import relative_error
-from ..._check.ideal import Compute, Operands, Run, StandIn
+from ..._check.ideal import Compute, Operands, Run, StandIn, is_real
 from ..._check.specimen import Specimen
 from ..._oracle import CannotEvaluate
 from ..._oracle.estimate import Estimate
@@ -25,12 +25,15 @@ from .narrowing import Item, Narrowing
 _MOST_ERROR = 10.0
 _AMPLIFIED = 8
 _MOST_NEAR = 8
+_SUMMING_ROWS = ("Attention", "CumSum", "Einsum", "Gemm", "MatMul", "Normalization", "Softmax")
 
 
 @dataclass
 class Sensitivity:
     scores: dict[Item, float]
     causes: dict[Item, str]
+    terms: dict[ir.Node, float]
+    """About how many each node sums for one element."""
 
     def cause_of(self, item: Item) -> str:
         """Its own, or that of the nearest node after it that has one."""
@@ -48,6 +51,7 @@ def sensitivity(narrowing: Narrowing, specimen: Specimen, stand_in: StandIn | No
     errors: dict[ir.Value, float] = defaultdict(float)
     damages: dict[tuple[ir.Node, ir.Value], float] = defaultdict(float)
     causes: dict[Item, str] = {}
+    terms: dict[ir.Node, float] = defaultdict(lambda: 1.0)
     runs: Counter[ir.Node] = Counter()
     least = narrowing.precision.smallest_normal
 
@@ -61,6 +65,8 @@ def sensitivity(narrowing: Narrowing, specimen: Specimen, stand_in: StandIn | No
         runs[node] += 1
         if subgraphs(node) or runs[node].bit_count() > 1:  # Of a loop, iterations 1, 2, 4 and so on.
             return results
+        if is_real(results[0]) and operands and is_real(operands[0]):
+            terms[node] = _terms(node, operands, results[0].value)
         for result, y in zip(node.outputs, results, strict=False):
             if narrowing.is_subject(y):
                 error_of(result, y)
@@ -95,7 +101,16 @@ def sensitivity(narrowing: Narrowing, specimen: Specimen, stand_in: StandIn | No
             weights[value] = max(weights[value], weight * (1 if damage is None else damage / errors[value]))
             for item in (node, value):
                 scores[item] = max(scores[item], runs[node] * weight * (damage or 0))
-    return Sensitivity(scores, causes)
+    return Sensitivity(scores, causes, terms)
+
+
+def _terms(node: ir.Node, operands: Operands, result: np.ndarray) -> float:
+    x = operands[0].value
+    if "Conv" in node.op_type:
+        return operands[1].value[:1].size
+    if any(word in node.op_type for word in _SUMMING_ROWS):
+        return x.shape[-1] if x.ndim else 1
+    return max(x.size / max(result.size, 1), 1) if "Reduce" in node.op_type or "Pool" in node.op_type else 1
 
 
 def _underflow(x: Estimate, least: float) -> str:
