@@ -60,8 +60,9 @@ def relative_error(expected: Any, actual: Any) -> float:
         return np.inf if gap.any() else 0.0
     size = magnitude(values)
     with np.errstate(all="ignore"):
-        errors = [np.linalg.norm(gap[kind]) / (np.linalg.norm(size[kind]) or 1) for kind in _mask_kinds(size)]
-    return float(max(errors))
+        gap, squares = np.square(gap), np.square(size)
+        errors = [np.sum(gap, where=kind) / (np.sum(squares, where=kind) or 1) for kind in _mask_kinds(size)]
+    return float(np.sqrt(np.nan_to_num(max(errors), nan=np.inf, posinf=np.inf)))
 
 
 def sample_of(values: Array) -> Array:
@@ -81,6 +82,8 @@ def kinds_of(size: Array, binades: int, above: float = 0.0) -> list[Array]:
     if above and counts[0] and len(present) and present[0] > least:
         present = np.insert(present, 0, least)  # Zeros may have nothing but a mask's values beside them.
     starts = present[1:][(np.diff(present) > binades) & (present[1:] > least)]
+    if not len(starts):
+        return [np.ones(np.shape(size), bool)]
     numbers = np.searchsorted(starts, exponents, side="right")
     return [np.asarray(numbers == number) for number in range(len(starts) + 1)]
 
