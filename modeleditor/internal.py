@@ -1,5 +1,6 @@
 """What the sibling packages use beyond the public names. It promises users nothing."""
 
+from modeleditor._editing.forms.registry import Form, all_forms, forms_for
 from modeleditor._files.file_sets import Companion, files_named_by
 from modeleditor._files.files import atomic_write, real_place, require_writable_place, resolve_inside
 from modeleditor._files.loading import read_ir
@@ -41,10 +42,11 @@ from modeleditor._graph.storage import (
 )
 from modeleditor._inference.bodies import has_body, has_formula, schema_function
 from modeleditor._inference.call import FIRST_DECIDING_INPUT
-from modeleditor._inference.constants import MAX_CONSTANT_SIZE, Elements, constant_attribute
+from modeleditor._inference.constants import MAX_CONSTANT_SIZE, Elements, constant_attribute, constant_of
 from modeleditor._inference.engine import Inference, infer_graph
 from modeleditor._inference.tracing import FORMULA_OPSETS
 from modeleditor._model.model import editable, simplify_with, snapshot
+from modeleditor._model.reforming import Patch, Survey, name_nodes, restore_names
 from modeleditor._rewrites.budget import Budget
 from modeleditor._rewrites.folding import Folder, drop_identity
 from modeleditor._rewrites.matching import FUSED_TYPES, Matcher, operands, other_operand, permutation, scalar

@@ -9,16 +9,20 @@ if TYPE_CHECKING:
     from ._cases.case import Case
     from ._cases.trial import Variation
     from ._check.checking import check
-    from ._errors import ConformanceError, ResultsChanged, TargetUnavailable
+    from ._errors import ConformanceError, NotRepairable, ResultsChanged, TargetUnavailable
     from ._generators import cases, labels
+    from ._mending.repairing.repairing import Change, Repair, repair
     from ._mending.simplifying import Simplification, simplify
     from ._targets import Outcome, Target, open_target
     from ._testing import assert_conforms, variations
 
 __all__ = [
     "Case",
+    "Change",
     "ConformanceError",
+    "NotRepairable",
     "Outcome",
+    "Repair",
     "ResultsChanged",
     "Simplification",
     "Target",
@@ -29,6 +33,7 @@ __all__ = [
     "check",
     "labels",
     "open_target",
+    "repair",
     "simplify",
     "variations",
 ]
@@ -38,8 +43,9 @@ _MODULES = {
     "_cases.case": ("Case",),
     "_cases.trial": ("Variation",),
     "_check.checking": ("check",),
-    "_errors": ("ConformanceError", "ResultsChanged", "TargetUnavailable"),
+    "_errors": ("ConformanceError", "NotRepairable", "ResultsChanged", "TargetUnavailable"),
     "_generators": ("cases", "labels"),
+    "_mending.repairing.repairing": ("Change", "Repair", "repair"),
     "_mending.simplifying": ("Simplification", "simplify"),
     "_targets": ("Outcome", "Target", "open_target"),
     "_testing": ("assert_conforms", "variations"),

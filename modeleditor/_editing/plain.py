@@ -35,7 +35,7 @@ def inline_operators(builder: Builder, changes: Propagation) -> None:
     for node in [node for node in walk(state.arrange().graph) if _is_onnxruntimes(builder, node)]:
         try:
             with state.journal:
-                _inline(builder, changes, node)
+                inline_operator(builder, changes, node)
         except (Declined, ModelError) as reason:
             counts[node.op_type] += 1
             reasons.setdefault(node.op_type, f"{node_label(node)}: {reason}")
@@ -48,7 +48,7 @@ def inline_operators(builder: Builder, changes: Propagation) -> None:
                 state.journal.delete_in_order(graph.opset_imports, MICROSOFT)
 
 
-def _inline(builder: Builder, changes: Propagation, node: ir.Node) -> None:
+def inline_operator(builder: Builder, changes: Propagation, node: ir.Node) -> None:
     """The body is first a model of its own, which is made standard and then converted."""
     cover((node.domain, node.op_type) in plain_forms(), "no formula defines it")
     builder.inference.outputs(node)
@@ -62,7 +62,7 @@ def _inline(builder: Builder, changes: Propagation, node: ir.Node) -> None:
     inner = Builder(State(ir.Model(body, ir_version=ir_version_for(FORMULA_OPSETS[""]))))
     with inner.editing() as inner_changes:
         for nested in [nested for nested in body if _is_onnxruntimes(inner, nested)]:
-            _inline(inner, inner_changes, nested)
+            inline_operator(inner, inner_changes, nested)
         convert_opset(inner, inner_changes, "", builder.state.model.opset_imports[""])
     with builder.setting(graph=node.graph):
         prefix, arguments = f"{node.name or node.op_type}/", [actual for _, actual in given]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,14 @@ FORMULA_OPSETS = {"": 23, MICROSOFT: 1}
 Infer = Callable[[ir.Node], None]
 
 
-class _Writer:
-    def __init__(self, infer: Infer) -> None:
-        self._infer = infer
+class Tracer:
+    def __init__(self, infer: Infer, opsets: Mapping[str, int] = FORMULA_OPSETS) -> None:
+        self._infer, self._opsets = infer, opsets
         self.nodes: list[ir.Node] = []
         self.op = Ops(self)
 
     def __call__(self, domain: str, op_type: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        signature = find_signature(op_type, domain, FORMULA_OPSETS[domain])
+        signature = find_signature(op_type, domain, self._opsets[domain])
         assert signature is not None, f"there is no operator {op_type}"
         variables = [signature.input(index).variable for index in range(len(inputs))]
         types = {name: x.dtype for name, x in zip(variables, inputs, strict=True) if isinstance(x, Term)}
@@ -50,6 +50,14 @@ class _Writer:
         terms = tuple(Term(self.op, value) for value in results)
         return terms if outputs > 1 else terms[0]
 
+    def graph(self, parameters: Sequence[ir.Value], results: Sequence[ir.Value]) -> ir.Graph:
+        """The nodes that these results need."""
+        graph = ir.Graph(parameters, results, nodes=self.nodes, opset_imports={"": self._opsets[""]})
+        for node in reversed(graph):
+            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+                graph.remove(node, safe=True)
+        return graph
+
     def _operand(self, content: Any, dtype: np.dtype[Any] | None) -> ir.Value | None:
         if content is None or isinstance(content, Term):
             return None if content is None else content.value
@@ -63,7 +71,7 @@ class _Writer:
 
 def trace(call: Call, infer: Infer) -> ir.Function:
     """The body of a valid call. It raises `Declined` for what the formula does not cover."""
-    signature, writer = call.signature, _Writer(infer)
+    signature, writer = call.signature, Tracer(infer)
     formula = plain_forms()[signature.schema.domain, call.op_type]
     count = max(len(call.inputs), sum(not parameter.variadic for parameter in signature.inputs))
     parameters, arguments = [], []
@@ -88,8 +96,5 @@ def trace(call: Call, infer: Infer) -> ir.Function:
         if is_wanted and (term.value in parameters or term.value in results):
             term = writer.op.Identity(term)
         results.append(term.value if is_wanted else parameters[0])
-    graph = ir.Graph(parameters, results, nodes=writer.nodes, opset_imports={"": FORMULA_OPSETS[""]})
-    for node in reversed(graph):
-        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
-            graph.remove(node, safe=True)
+    graph = writer.graph(parameters, results)
     return ir.Function(signature.schema.domain, call.op_type, graph=graph, attributes=[])

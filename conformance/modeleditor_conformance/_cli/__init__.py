@@ -16,6 +16,7 @@ from .terminal import as_text, echo
 _COMMANDS = {
     "conformance": (f"{__name__}.conformance:command", "Test targets with generated models."),
     "check": (f"{__name__}.check:command", "Find the first node of a model that a target gets wrong."),
+    "repair": (f"{__name__}.repair:command", "Rewrite a model until a target gets it right."),
     "replay": (f"{__name__}.replay:command", "Run a finding's case again."),
     "report": ("modeleditor_reports.cli:report", "Merge results into one report."),
     "doctor": (f"{__name__}.doctor:command", "List the adapters and the targets that work here."),

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .._errors import ConformanceError, ResultsChanged
+from .._errors import ResultsChanged
 from . import options
+from .destination import require_harmless
 from .terminal import echo
 
 if TYPE_CHECKING:
@@ -81,18 +82,15 @@ def command(model: Path, out: Path, **same: Any) -> None:
 
     Exits with 0 if it was written, 1 if it failed verification, and 2 if the command could not run.
     """
-    from modeleditor.internal import files_named_by, real_place, require_writable_place
+    from modeleditor.internal import files_named_by
 
     from .._mending.simplifying import simplify
 
     def size_of(path: Path, data: set[Path]) -> int:
         return sum(file.stat().st_size for file in (path, *data) if file.is_file())
 
-    require_writable_place(out)
-    data = files_named_by(model)
-    if real_place(out) in {*data, *(file.resolve() for file in data)}:
-        raise ConformanceError(f"{out} holds the weights of {model}; choose another --out")
-    bytes_before = size_of(model, data)
+    require_harmless(out, model, may_replace=True)
+    bytes_before = size_of(model, files_named_by(model))
     try:
         done = simplify(model, **same)
     except ResultsChanged as failure:

@@ -79,7 +79,7 @@ def _replace(conversion: Conversion, node: ir.Node) -> list[ir.Node]:
     if not is_missing and not node.domain:
         spellings.append(element_types.in_a_wider_type)
     for spelling in spellings:
-        if (made := _apply(conversion, node, spelling)) is not None:
+        if (made := apply_spelling(conversion, node, spelling)) is not None:
             return made
     function = schema_function(node, source) if is_missing else None
     return [] if function is None else grafting.inline(conversion.builder, conversion.changes, node, function)
@@ -93,7 +93,9 @@ def _inline_newer_body(conversion: Conversion, node: ir.Node) -> list[ir.Node]:
     return grafting.inline(conversion.builder, conversion.changes, node, function)
 
 
-def _apply(conversion: Conversion, node: ir.Node, spelling: Callable[..., Any]) -> list[ir.Node] | None:
+def apply_spelling(
+    conversion: Conversion, node: ir.Node, spelling: Callable[..., Any]
+) -> list[ir.Node] | None:
     graph = conversion.builder.graph
     last = next(reversed(graph))
     results = spelling(NodeDraft.of(conversion, node))

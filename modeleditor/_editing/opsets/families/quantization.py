@@ -68,6 +68,10 @@ def _dequantize(draft: NodeDraft) -> Value | None:
         for index in stored:
             draft.inputs[index] = draft.inputs[index].numpy().astype(byte)
         return draft.rebuilt()
+    return dequantized_by_arithmetic(draft)
+
+
+def dequantized_by_arithmetic(draft: NodeDraft) -> Value:
     x = draft.inputs[0].astype(np.float32)
     if draft.input(2) is not None:
         x = x - _spread(draft, draft.inputs[2].astype(np.float32))
@@ -76,8 +80,13 @@ def _dequantize(draft: NodeDraft) -> Value | None:
 
 @spelled_below(25, "QuantizeLinear")
 def _quantize(draft: NodeDraft) -> Value | None:
+    is_typed = draft.node.outputs[0].dtype is not None
+    return quantized_by_arithmetic(draft) if is_typed and not _is_expressible(draft) else None
+
+
+def quantized_by_arithmetic(draft: NodeDraft) -> Value | None:
     stored = draft.node.outputs[0].dtype
-    if stored is None or stored.numpy().kind not in "iu" or _is_expressible(draft):
+    if stored is None or stored.numpy().kind not in "iu":
         return None
     x, scale = draft.inputs[:2]
     precision = ir.DataType(draft.attributes.get("precision") or scale._ir.dtype).numpy()

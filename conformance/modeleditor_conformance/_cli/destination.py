@@ -1,0 +1,30 @@
+"""Where a command may write the model that it has made."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .._errors import ConformanceError
+
+
+def require_harmless(out: Path, model: Path, *, may_replace: bool) -> None:
+    """Saving to `out` must leave the model's weights alone and, unless `may_replace`, the model too."""
+    from modeleditor.internal import files_named_by, real_place, require_writable_place
+
+    def is_among(path: Path, files: set[Path]) -> bool:
+        if real_place(path) in {*files, *(file.resolve() for file in files)}:
+            return True
+        return path.exists() and any(file.exists() and file.samefile(path) for file in files)
+
+    require_writable_place(out)
+    data = files_named_by(model)
+    if is_among(out, data):
+        raise ConformanceError(f"{out} holds the weights of {model}; choose another --out")
+    if may_replace:
+        return
+    if is_among(out, {model}):
+        raise ConformanceError(f"{out} is the model itself, which is never changed; choose another --out")
+    if is_among(beside := out.with_name(f"{out.name}.data"), {model, *data}):
+        raise ConformanceError(
+            f"{beside} belongs to {model}, and would take the weights; choose another --out"
+        )

@@ -1,0 +1,228 @@
+"""`repair`: a model that computes the same, and that the targets get right."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+import modeleditor
+from modeleditor import Model
+from modeleditor.internal import Patch, Survey, name_nodes, restore_names
+from modeleditor_reports import Check
+
+from ..._errors import ConformanceError, NotRepairable
+from ..._targets import Target, open_target
+from .checker import Inputs, Source, check, feed_sets
+from .comparing import compare
+from .rounds import Round
+from .search import MOST_LEVELS, Search
+from .trials import Bench, Grade, Result
+
+_RIGHT = ("pass", "fell_back")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One node that was replaced."""
+
+    node: str
+    """Its name as `check` gives it."""
+    op_type: str
+    fault: str
+    """What a target did with it, such as "ort-cpu: crash"."""
+    forms: tuple[str, ...]
+    """The name of the form that replaced it, and of those that then replaced nodes of that form."""
+    description: str
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A model that the targets get right, and the facts about it."""
+
+    model: Model
+    changes: list[Change]
+    """Empty if the model was right already."""
+    left: list[str]
+    """What still falls back to another provider."""
+    confirmed: list[str] = field(default_factory=list)
+    """What the comparison with the original showed."""
+    unverified: list[str] = field(default_factory=list)
+    """What it could not show, and why."""
+
+
+def repair(
+    model: Source,
+    target: str | Target | Sequence[str | Target],
+    *,
+    inputs: Inputs | None = None,
+    dims: Mapping[str, int] | None = None,
+    seed: int = 0,
+    timeout: float = 600.0,
+    progress: Callable[[str], object] | None = None,
+) -> Repair:
+    """Rewrite a copy of `model`, which shares its weights, until it passes `check` on each target.
+
+    `inputs`, `dims`, `seed` and `timeout` are as for `check`.
+
+    Raises `NotRepairable` if no form helps, `ResultsChanged` if the result fails the comparison with the
+    original, `ConformanceError` if the repair cannot run, and `modeleditor.ModelError` for a bad model.
+    """
+    specs = [target] if isinstance(target, str | Target) else list(dict.fromkeys(target))
+    if not specs:
+        raise ConformanceError("name a target to repair the model for")
+    original = model if isinstance(model, Model) else modeleditor.load(model)
+    with contextlib.ExitStack() as cleanup:
+        targets = [
+            spec if isinstance(spec, Target) else cleanup.enter_context(open_target(spec, timeout=timeout))
+            for spec in specs
+        ]
+        repairer = _Repairer(original, targets, inputs, dims or {}, seed, progress or (lambda step: None))
+        state = repairer.without_fallback(repairer.without_faults())
+    left = [line for report in state.reports for line in _fallbacks(report)]
+    if not state.changes:
+        return Repair(original.copy(), [], left)
+    restore_names(state.model, repairer.former_names)
+    repairer.tell("comparing the result with the original")
+    outcome = compare(original, state.model, repairer.feed_sets[0], seed)
+    return Repair(state.model, state.changes, left, outcome.confirmed, outcome.gaps)
+
+
+@dataclass(frozen=True)
+class _State:
+    """A model on its way, and what `check` says of it."""
+
+    model: Model
+    survey: Survey
+    reports: list[Check]
+    changes: list[Change]
+
+    @property
+    def failed(self) -> list[Check]:
+        return [report for report in self.reports if report.verdict not in _RIGHT]
+
+    @property
+    def fallen(self) -> list[tuple[Check, str]]:
+        return [(report, node.name) for report in self.reports for node in report.nodes if node.fell_back]
+
+
+class _Repairer:
+    def __init__(
+        self,
+        original: Model,
+        targets: list[Target],
+        inputs: Inputs | None,
+        dims: Mapping[str, int],
+        seed: int,
+        tell: Callable[[str], object],
+    ) -> None:
+        self._start, self.tell = original.copy(), tell
+        self.former_names = name_nodes(self._start)
+        self.feed_sets = feed_sets(original, inputs, dims, seed)
+        self._check = functools.partial(
+            check, targets=targets, inputs=inputs, dims=dims, seed=seed, progress=tell
+        )
+        self._search = Search(Bench(targets))
+        self._generation: Counter[str] = Counter()
+        """For each new node, how many repairs led to it."""
+
+    def _checked(self, model: Model, changes: list[Change]) -> _State:
+        survey = Survey(model)
+        return _State(model, survey, self._check(survey.model).checks, changes)
+
+    def without_faults(self) -> _State:
+        state = self._checked(self._start, [])
+        while state.failed:
+            state = self._mended(state, state.failed[0])
+        return state
+
+    def _mended(self, state: _State, report: Check) -> _State:
+        """Patch the first node that the report blames, and whichever others a patch is found for."""
+        first = None if report.first_wrong is None else report.nodes[report.first_wrong].name
+        if first not in state.survey.nodes or self._generation[first] >= MOST_LEVELS:
+            raise _refusal(report, state.survey.nodes.get(first or ""), ())
+        round_ = Round(self._search, state.survey, self.feed_sets)
+        wrong = [node.name for node in report.nodes if node.verdict == "wrong"]
+        for name in dict.fromkeys([first, *wrong]):
+            if (node := state.survey.nodes.get(name)) is not None and node not in round_.solutions:
+                self.tell(f"{report.target}: trying forms of {node.op_type} node {name!r}")
+                whole = functools.partial(self._in_the_whole, state)
+                if not round_.mend(node, whole) and name == first:
+                    raise _refusal(report, round_.stubborn, tuple(form.name for form in round_.tried))
+        return self._patched(state, round_, lambda node: f"{report.target}: {report.verdict}")
+
+    def _in_the_whole(self, state: _State, node: ir.Node, patch: Patch) -> Result:
+        """A patch is good if the first fault now comes later."""
+        model = state.model.copy()
+        patch.put(model, node.name or "")
+        names = list(state.survey.nodes)
+        later = set(names[names.index(node.name or "") + 1 :]) - {user.name for user in node.successors()}
+        for report in self._checked(model, []).failed:
+            if report.first_wrong is None or report.nodes[report.first_wrong].name not in later:
+                return Result(Grade.FAILS)
+        return Result(Grade.PASSES)
+
+    def without_fallback(self, state: _State) -> _State:
+        """The patches are kept only if the whole model then passes, with fewer nodes that fall back."""
+        targets = {name: report.target for report, name in state.fallen if name in state.survey.nodes}
+        if not targets:
+            return state
+        self.tell("trying forms of the nodes that fall back")
+        round_ = Round(self._search, state.survey, self.feed_sets)
+        round_.keep_on_target(state.survey.nodes[name] for name in targets if not self._generation[name])
+        if not round_.solutions:
+            return state
+        better = self._patched(state, round_, lambda node: f"{targets[node.name or '']}: fell back")
+        return better if not better.failed and len(better.fallen) < len(state.fallen) else state
+
+    def _patched(self, state: _State, round_: Round, fault_of: Callable[[ir.Node], str]) -> _State:
+        model, changes = state.model.copy(), list(state.changes)
+        for name, node in state.survey.nodes.items():
+            if (solution := round_.solutions.get(node)) is None or _is_inside_patched(round_, node):
+                continue
+            generation = self._generation[name] + 1
+            for made in solution.patch.put(model, name):
+                self._generation[made] = generation
+            (_, own), *inner = solution.steps
+            description = "".join(
+                [own.description, *(f"; its {op}: {form.description}" for op, form in inner)]
+            )
+            forms = tuple(form.name for _, form in solution.steps)
+            changes.append(Change(name, node.op_type, fault_of(node), forms, description))
+        return self._checked(model, changes)
+
+
+def _is_inside_patched(round_: Round, node: ir.Node) -> bool:
+    owner = round_.survey.owners.get(node.graph) if node.graph is not None else None
+    return owner is not None and (owner in round_.solutions or _is_inside_patched(round_, owner))
+
+
+def _refusal(report: Check, node: ir.Node | None, tried: tuple[str, ...]) -> NotRepairable:
+    place = (
+        f" at {node.op_type} node {node.name!r}" if node is not None else ", at no node that could be changed"
+    )
+    lines = [f"{report.target}: {report.verdict}{place}", f"  {report.message}"]
+    if node is not None:
+        lines.append(f"  Forms tried: {', '.join(tried)}" if tried else "  No further form applies to it")
+    return NotRepairable("\n".join(lines), None if node is None else node.name, tried)
+
+
+def some_nodes(op_type: str, names: Sequence[str]) -> str:
+    return f"{op_type} node {names[0]!r}" + f" and {len(names) - 1} more" * (len(names) > 1)
+
+
+def _fallbacks(report: Check) -> list[str]:
+    if report.verdict != "fell_back":
+        return []
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for node in report.nodes:
+        if node.fell_back:
+            kinds.setdefault((node.op_type, node.provider), []).append(node.name)
+    return [
+        f"{report.target}: {some_nodes(op_type, names)} on {provider}"
+        for (op_type, provider), names in kinds.items()
+    ] or [f"{report.target}: {report.message}"]
