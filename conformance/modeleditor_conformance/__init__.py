@@ -1,4 +1,4 @@
-"""Tests ONNX backends with generated models, finds the first wrong node of your own, and simplifies it."""
+"""Tests ONNX backends with generated models, finds what is wrong with your own, and mends it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ._check.checking import check
     from ._errors import ConformanceError, NotRepairable, ResultsChanged, TargetUnavailable
     from ._generators import cases, labels
+    from ._mending.halving.converting import Conversion, convert
     from ._mending.repairing.repairing import Change, Repair, repair
     from ._mending.simplifying import Simplification, simplify
     from ._targets import Outcome, Target, open_target
@@ -20,6 +21,7 @@ __all__ = [
     "Case",
     "Change",
     "ConformanceError",
+    "Conversion",
     "NotRepairable",
     "Outcome",
     "Repair",
@@ -31,6 +33,7 @@ __all__ = [
     "assert_conforms",
     "cases",
     "check",
+    "convert",
     "labels",
     "open_target",
     "repair",
@@ -45,6 +48,7 @@ _MODULES = {
     "_check.checking": ("check",),
     "_errors": ("ConformanceError", "NotRepairable", "ResultsChanged", "TargetUnavailable"),
     "_generators": ("cases", "labels"),
+    "_mending.halving.converting": ("Conversion", "convert"),
     "_mending.repairing.repairing": ("Change", "Repair", "repair"),
     "_mending.simplifying": ("Simplification", "simplify"),
     "_targets": ("Outcome", "Target", "open_target"),

@@ -64,17 +64,14 @@ class Survey:
         self.nodes = {node.name or "": node for node in walk(self.graph)}
         self.owners = {body: node for node in self.nodes.values() for body in subgraphs(node)}
 
-    def excerpt(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value] | None = None) -> Model:
-        """Sorted nodes of one graph. By default, only what they alone read is no output."""
-        if outputs is None:
-            inside = set(walk(nodes))
-            outputs = [
-                value
-                for node in nodes
-                for value in node.outputs
-                if value.name
-                and (value.is_graph_output() or not value.uses() or not inside.issuperset(value.consumers()))
-            ]
+    def excerpt(self, nodes: Sequence[ir.Node]) -> Model:
+        """Sorted nodes of one graph. What they alone read is no output, so it may be fused away."""
+        inside = set(walk(nodes))
+
+        def is_hidden(value: ir.Value) -> bool:
+            return bool(value.uses()) and inside.issuperset(value.consumers()) and not value.is_graph_output()
+
+        outputs = [value for node in nodes for value in node.outputs if value.name and not is_hidden(value)]
         return Model._around(cutting.cut(self._ir, nodes, outputs))
 
     def patch(self, node: ir.Node) -> Patch:

@@ -28,3 +28,9 @@ def require_harmless(out: Path, model: Path, *, may_replace: bool) -> None:
         raise ConformanceError(
             f"{beside} belongs to {model}, and would take the weights; choose another --out"
         )
+
+
+def size_on_disk(model: Path) -> int:
+    from modeleditor.internal import files_named_by
+
+    return sum(file.stat().st_size for file in (model, *files_named_by(model)) if file.is_file())

@@ -10,7 +10,7 @@ import click
 from .._errors import NotRepairable, ResultsChanged
 from . import options
 from .destination import require_harmless
-from .terminal import echo
+from .terminal import echo, showing_steps
 
 if TYPE_CHECKING:
     from .._mending.repairing.repairing import Change
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 )
 @options.inputs()
 @options.dims(help="Size a dimension of made-up inputs.")
+@options.steps()
 @options.input_seed()
 @options.timeout(type=click.FloatRange(0, min_open=True), default=600, help="Seconds for each run.")
 def command(model: Path, targets: tuple[str, ...], out: Path, **same: Any) -> None:
@@ -34,17 +35,12 @@ def command(model: Path, targets: tuple[str, ...], out: Path, **same: Any) -> No
 
     Exits with 0 if the model was written, 1 if nothing helps, and 2 if the command could not run.
     """
-    from rich.console import Console
-    from rich.text import Text
-
-    from modeleditor.internal import printable
-
     from .._mending.repairing.repairing import repair
 
     require_harmless(out, model, may_replace=False)
     try:
-        with Console(stderr=True).status("loading") as status:
-            done = repair(model, targets, progress=lambda step: status.update(Text(printable(step))), **same)
+        with showing_steps() as progress:
+            done = repair(model, targets, progress=progress, **same)
     except (NotRepairable, ResultsChanged) as failure:
         echo(f"Not repaired, so {out} was not written: {failure}", err=True)
         raise click.exceptions.Exit(1) from None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +15,8 @@ from modeleditor import Model, ModelError
 from modeleditor.internal import ir_shape
 
 from .._cases.trial import Feeds
-from .._check.inputs import Inputs, given_inputs
+from .._check.input_files import Inputs, read_sets
+from .._check.inputs import given_inputs
 from .._check.specimen import name_of
 from .._errors import ConformanceError, ResultsChanged
 from .._oracle.estimate import COMPUTING_FLOATS, as_real
@@ -36,8 +39,16 @@ class Verifier:
     """Runs the original once, and then judges any number of results of one recipe."""
 
     def __init__(
-        self, whole: Model, outputs: list[str], recipe: Recipe, inputs: Inputs | None, seed: int
+        self,
+        whole: Model,
+        outputs: list[str],
+        recipe: Recipe,
+        inputs: Inputs | None,
+        seed: int,
+        is_excused: Callable[[Sample, str, Any], bool] = lambda sample, name, output: False,
     ) -> None:
+        """`is_excused` has the last word on an output that differs by more than rounding usually does."""
+        self._is_excused = is_excused
         self._recipe = recipe
         self._original = original = Original(whole.extract(outputs=outputs) if outputs else whole)
         self._unverifiable = dict(original.unverifiable)
@@ -46,8 +57,9 @@ class Verifier:
         self._sampler = Sampler(original, self._common_inputs(), seed)
         if original.names:
             taken = {value.name for value in self._sampler.graph.inputs}
-            given = given_inputs(whole.to_ir().graph if outputs else original.specimen.graph, inputs)
-            self._take_samples({name: feed for name, feed in given.items() if name in taken})
+            graph = whole.to_ir().graph if outputs else original.specimen.graph
+            sets = [given_inputs(graph, given) for _, given in read_sets(graph, inputs)]
+            self._take_samples(*({name: x for name, x in given.items() if name in taken} for given in sets))
 
     def _common_inputs(self) -> ir.Graph:
         """The original's graph, with the sizes that the recipe fixes. A freed axis keeps its old size."""
@@ -85,7 +97,7 @@ class Verifier:
             if isinstance(size, int)
         ]
 
-    def _take_samples(self, given: Feeds) -> None:
+    def _take_samples(self, given: Feeds, *more: Feeds) -> None:
         original, sampler = self._original, self._sampler
         try:
             original.start()
@@ -94,7 +106,7 @@ class Verifier:
                 original.names, f"the runtime cannot run the original: {error}"
             )
             return
-        self._samples = samples = sampler.samples(given)
+        self._samples = samples = [*sampler.samples(given), *map(sampler.given, more)]
         if not samples:
             reason = f"the original needs real inputs (--inputs), as made-up ones fail: {sampler.refusal}"
             self._unverifiable |= dict.fromkeys(original.names, reason)
@@ -174,7 +186,8 @@ class Verifier:
                 raise ResultsChanged(f"{at}the result does not run: {error}") from None
             for name in self._original.names:
                 try:
-                    if found := self._original.difference(sample, name, outputs[name]):
+                    found = self._original.difference(sample, name, outputs[name])
+                    if found and not self._is_excused(sample, name, outputs[name]):
                         raise ResultsChanged(f"{at}output {name!r} {found}")
                 except Undecided as doubt:
                     undecided[name] = str(doubt)

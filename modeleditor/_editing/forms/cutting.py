@@ -43,8 +43,7 @@ def distrust_sizes(model: ir.Model) -> None:
 def cut(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> ir.Model:
     """Sorted nodes of one graph as a model. The constants that they read are its weights."""
     copier = Copier()
-    passed = [value for value in outputs if value.producer() not in nodes]
-    outer = list(dict.fromkeys([*operands(nodes), *passed]))
+    outer = operands(nodes)
     for value in outer:
         _hold(copier.value(value), constant_of(value))
     given = [copier.value(value) for value in outer]

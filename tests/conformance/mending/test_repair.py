@@ -176,7 +176,7 @@ def test_a_result_with_another_meaning_is_refused():
     original, other = (me.load(parsed(f"{{ y = {name}(x) }}")) for name in ("Abs", "Relu"))
     for x in (X, abs(X)):  # The second hides the difference, which other inputs must show.
         with pytest.raises(ResultsChanged, match="output 'y' differs"):
-            compare(original, other, {"x": x}, 0)
+            compare(original, other, [{"x": x}], 0)
 
 
 @pytest.fixture

@@ -2,39 +2,41 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from modeleditor import Model
 
 from ..._cases.trial import Feeds
-from ..._errors import ResultsChanged
 from ..._findings.examining import OracleFailure, Subject
-from ..._oracle import judge
-from ..original import RUN_ERRORS, Runner
+from ..._oracle.estimate import distance, magnitude
+from ..._oracle.judgement import judge_estimates
+from ..original import Sample
 from ..steps import Recipe
 from ..verification import Verification, Verifier
 from .checker import trial_of
 
+# Of an output's largest element. The bounds of a deep model are so wide that they alone would excuse anything.
+_MOST_EXCUSED = 0.02
 
-def compare(original: Model, repaired: Model, feeds: Feeds, seed: int) -> Verification:
+
+def compare(original: Model, repaired: Model, feed_sets: list[Feeds], seed: int) -> Verification:
     """As for `simplify`. Raises `ResultsChanged`."""
 
-    def on(given: Feeds | None) -> Verification:
-        return Verifier(original, [], Recipe(original, {}, None), given, seed).verify(repaired)
+    def is_within_bounds(sample: Sample, name: str, output: Any) -> bool:
+        """Two right forms differ by more than a few roundings on long sums and ill-conditioned inputs."""
+        expected = sample.outputs[name]
+        if not isinstance(expected, np.ndarray) or expected.shape != np.shape(output):
+            return False
+        try:
+            expectation = Subject(trial_of(original.extract(outputs=[name]), sample.feeds)).expectation
+        except OracleFailure:
+            return False
+        with np.errstate(all="ignore"):
+            is_near = distance(expected, output).max() <= _MOST_EXCUSED * magnitude(expected).max()
+        return bool(is_near) and judge_estimates([name], expectation.estimates(), [output]).worst_ratio <= 1
 
-    try:
-        return on(feeds)
-    except ResultsChanged:
-        # Inputs that show a fault are often ill-conditioned, and then two right forms differ by more.
-        if not _is_within_bounds(original, repaired, feeds):
-            raise
-    outcome = on(None)
-    outcome.confirmed.append("on the inputs of the check, all outputs are within the original's bounds")
-    return outcome
-
-
-def _is_within_bounds(original: Model, repaired: Model, feeds: Feeds) -> bool:
-    try:
-        outputs = Runner(repaired).run(feeds)
-        expectation = Subject(trial_of(original, feeds)).expectation
-    except (OracleFailure, *RUN_ERRORS):
-        return False
-    return judge(expectation, [outputs[name] for name in expectation.names]).worst_ratio <= 1
+    return Verifier(original, [], Recipe(original, {}, None), feed_sets, seed, is_within_bounds).verify(
+        repaired
+    )

@@ -16,8 +16,7 @@ from modeleditor.internal import Patch, Survey, name_nodes, restore_names
 from modeleditor_reports import Check
 
 from ..._errors import ConformanceError, NotRepairable
-from ..._targets import Target, open_target
-from .checker import Inputs, Source, check, feed_sets
+from .checker import DEFAULT_STEPS, Inputs, Samples, Source, Targets, open_targets
 from .comparing import compare
 from .rounds import Round
 from .search import MOST_LEVELS, Search
@@ -57,38 +56,35 @@ class Repair:
 
 def repair(
     model: Source,
-    target: str | Target | Sequence[str | Target],
+    target: Targets,
     *,
     inputs: Inputs | None = None,
     dims: Mapping[str, int] | None = None,
+    steps: int = DEFAULT_STEPS,
     seed: int = 0,
     timeout: float = 600.0,
     progress: Callable[[str], object] | None = None,
 ) -> Repair:
     """Rewrite a copy of `model`, which shares its weights, until it passes `check` on each target.
 
-    `inputs`, `dims`, `seed` and `timeout` are as for `check`.
+    `inputs`, `dims`, `steps`, `seed` and `timeout` are as for `check`.
 
     Raises `NotRepairable` if no form helps, `ResultsChanged` if the result fails the comparison with the
     original, `ConformanceError` if the repair cannot run, and `modeleditor.ModelError` for a bad model.
     """
-    specs = [target] if isinstance(target, str | Target) else list(dict.fromkeys(target))
-    if not specs:
-        raise ConformanceError("name a target to repair the model for")
     original = model if isinstance(model, Model) else modeleditor.load(model)
     with contextlib.ExitStack() as cleanup:
-        targets = [
-            spec if isinstance(spec, Target) else cleanup.enter_context(open_target(spec, timeout=timeout))
-            for spec in specs
-        ]
-        repairer = _Repairer(original, targets, inputs, dims or {}, seed, progress or (lambda step: None))
+        if not (targets := open_targets(target, timeout, cleanup)):
+            raise ConformanceError("name a target to repair the model for")
+        samples = Samples(original, targets, inputs, dims or {}, steps, seed)
+        repairer = _Repairer(original, samples, progress or (lambda step: None))
         state = repairer.without_fallback(repairer.without_faults())
     left = [line for report in state.reports for line in _fallbacks(report)]
     if not state.changes:
         return Repair(original.copy(), [], left)
     restore_names(state.model, repairer.former_names)
     repairer.tell("comparing the result with the original")
-    outcome = compare(original, state.model, repairer.feed_sets[0], seed)
+    outcome = compare(original, state.model, samples.first_feeds, seed)
     return Repair(state.model, state.changes, left, outcome.confirmed, outcome.gaps)
 
 
@@ -111,28 +107,16 @@ class _State:
 
 
 class _Repairer:
-    def __init__(
-        self,
-        original: Model,
-        targets: list[Target],
-        inputs: Inputs | None,
-        dims: Mapping[str, int],
-        seed: int,
-        tell: Callable[[str], object],
-    ) -> None:
+    def __init__(self, original: Model, samples: Samples, tell: Callable[[str], object]) -> None:
         self._start, self.tell = original.copy(), tell
         self.former_names = name_nodes(self._start)
-        self.feed_sets = feed_sets(original, inputs, dims, seed)
-        self._check = functools.partial(
-            check, targets=targets, inputs=inputs, dims=dims, seed=seed, progress=tell
-        )
-        self._search = Search(Bench(targets))
+        self._samples, self._search = samples, Search(Bench(samples.targets))
         self._generation: Counter[str] = Counter()
         """For each new node, how many repairs led to it."""
 
     def _checked(self, model: Model, changes: list[Change]) -> _State:
         survey = Survey(model)
-        return _State(model, survey, self._check(survey.model).checks, changes)
+        return _State(model, survey, self._samples.check(survey.model, self.tell), changes)
 
     def without_faults(self) -> _State:
         state = self._checked(self._start, [])
@@ -143,9 +127,10 @@ class _Repairer:
     def _mended(self, state: _State, report: Check) -> _State:
         """Patch the first node that the report blames, and whichever others a patch is found for."""
         first = None if report.first_wrong is None else report.nodes[report.first_wrong].name
-        if first not in state.survey.nodes or self._generation[first] >= MOST_LEVELS:
+        is_targets = report.verdict != "imprecise"
+        if not is_targets or first not in state.survey.nodes or self._generation[first] >= MOST_LEVELS:
             raise _refusal(report, state.survey.nodes.get(first or ""), ())
-        round_ = Round(self._search, state.survey, self.feed_sets)
+        round_ = Round(self._search, state.survey, self._samples.feed_sets)
         wrong = [node.name for node in report.nodes if node.verdict == "wrong"]
         for name in dict.fromkeys([first, *wrong]):
             if (node := state.survey.nodes.get(name)) is not None and node not in round_.solutions:
@@ -172,7 +157,7 @@ class _Repairer:
         if not targets:
             return state
         self.tell("trying forms of the nodes that fall back")
-        round_ = Round(self._search, state.survey, self.feed_sets)
+        round_ = Round(self._search, state.survey, self._samples.feed_sets)
         round_.keep_on_target(state.survey.nodes[name] for name in targets if not self._generation[name])
         if not round_.solutions:
             return state
