@@ -3,14 +3,13 @@
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 from onnx import helper
 
 import modeleditor_runtime as rt
-import modeleditor_runtime.providers  # so that a provider is recognised as one
-from modeleditor_runtime._cpu.provider import CpuProvider
 
 
 def graphs(graph):
@@ -40,7 +39,8 @@ def target(model):
                 scale_result(graph, node, 1.00002)
             if fault == "crowded" and is_hidden and size > 45:
                 scale_result(graph, node, 1.25)
-    return rt.InferenceSession(model)
+    fell_back = any(faults.get(node.op_type) == "falls back" for node in model.graph.node)
+    return SimpleNamespace(run=rt.InferenceSession(model).run, fell_back=fell_back and "it has no kernel")
 
 
 def scale_result(graph, node, factor):
@@ -48,12 +48,3 @@ def scale_result(graph, node, factor):
     node.output[0] = f"{result} unscaled"
     graph.initializer.append(onnx.numpy_helper.from_array(np.float32(factor), f"{result} factor"))
     graph.node.insert(position + 1, helper.make_node("Mul", [node.output[0], f"{result} factor"], [result]))
-
-
-class Partial(CpuProvider):
-    """Leaves two operators to the CPU provider."""
-
-    name = onnxruntime_name = "partial"
-
-    def decline(self, node):
-        return "it has no kernel" if node.op_type in ("Sub", "Sin") else super().decline(node)

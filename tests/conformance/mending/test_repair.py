@@ -13,7 +13,7 @@ import modeleditor as me
 import modeleditor_runtime as rt
 from modeleditor_conformance import NotRepairable, ResultsChanged, open_target, repair
 from modeleditor_conformance._cli import main
-from modeleditor_conformance._mending.repairing import search
+from modeleditor_conformance._mending.repairing import repairing, search
 from modeleditor_conformance._mending.repairing.comparing import compare
 
 X = np.linspace(-2, 2, 12, dtype=np.float32).reshape(3, 4)
@@ -164,12 +164,15 @@ def test_only_the_calls_that_hold_a_repaired_node_are_inlined(faulty):
     assert_right(target, model, done)
 
 
-def test_fallback_is_repaired_where_it_can_be_and_else_listed(worker):
-    done = repair(parsed("{ [sin] h = Sin(x)  [sub] y = Sub(h, x) }"), "repair_faults:Partial")
+def test_fallback_is_repaired_where_it_can_be_and_else_listed(faulty):
+    model = parsed("{ [sin] h = Sin(x)  [sub] y = Sub(h, x) }")
+    done = repair(model, faulty(Sub="falls back"))
     assert [(change.node, change.fault) for change in done.changes] == [
-        ("sub", "repair_faults:Partial: fell back")
+        ("sub", "repair_faults:target: fell back")
     ]
-    assert len(done.left) == 1 and "Sin node 'sin'" in done.left[0]
+    assert not done.left
+    done = repair(model, faulty(Sin="falls back"))
+    assert not done.changes and "it has no kernel" in done.left[0]
 
 
 def test_a_result_with_another_meaning_is_refused():
@@ -198,8 +201,9 @@ def source(tmp_path):
         ({"Sin": "raises"}, 1, "error at Sin node 'sin'"),
     ],
 )
-def test_the_command(faulty, source, faults, status, words):
-    faulty(**faults)
+def test_the_command(faulty, source, faults, status, words, monkeypatch):
+    target = faulty(**faults)
+    monkeypatch.setattr(repairing, "open_targets", lambda *_: [target])  # to spare a worker's start
     files, out = {file: file.read_bytes() for file in source.parent.iterdir()}, source.with_name("out.onnx")
     result = run(source, "--target", "repair_faults:target", "--out", out)
     assert result.exit_code == status and words in result.output, result.output

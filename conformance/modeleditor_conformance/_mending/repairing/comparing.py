@@ -17,7 +17,7 @@ from ..steps import Recipe
 from ..verification import Verification, Verifier
 from .checker import trial_of
 
-# Of an output's largest element. The bounds of a deep model are so wide that they alone would excuse anything.
+# Of an output's largest element. The bounds of a deep model are so wide that they would excuse anything.
 _MOST_EXCUSED = 0.02
 
 

@@ -102,8 +102,14 @@ class _State:
         return [report for report in self.reports if report.verdict not in _RIGHT]
 
     @property
-    def fallen(self) -> list[tuple[Check, str]]:
-        return [(report, node.name) for report in self.reports for node in report.nodes if node.fell_back]
+    def fallen(self) -> dict[str, str]:
+        """The target on which each node falls back. Any node may, where a target names none."""
+        found = {}
+        for report in self.reports:
+            if report.verdict == "fell_back":
+                named = [node for node in report.nodes if node.fell_back] or report.nodes
+                found |= {node.name: report.target for node in named if node.name in self.survey.nodes}
+        return found
 
 
 class _Repairer:
@@ -153,8 +159,7 @@ class _Repairer:
 
     def without_fallback(self, state: _State) -> _State:
         """The patches are kept only if the whole model then passes, with fewer nodes that fall back."""
-        targets = {name: report.target for report, name in state.fallen if name in state.survey.nodes}
-        if not targets:
+        if not (targets := state.fallen):
             return state
         self.tell("trying forms of the nodes that fall back")
         round_ = Round(self._search, state.survey, self._samples.feed_sets)

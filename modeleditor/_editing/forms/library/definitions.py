@@ -54,7 +54,7 @@ def standard_operators(builder: Builder, node: ir.Node) -> None:
         inline_operator(builder, changes, node)
 
 
-@edit(" ".join(SPELLINGS), ways=range(3))
+@edit(" ".join(SPELLINGS), ways=(0, 1))
 def older_spelling(builder: Builder, node: ir.Node, age: int) -> None:
     """Written out as for an older opset."""
     opset = builder.state.model.opset_imports[""]
