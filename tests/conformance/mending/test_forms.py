@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import modeleditor as me
+import modeleditor_runtime as rt
 from modeleditor.internal import Survey, all_forms, name_nodes
 from modeleditor_conformance._generators import labels, sample
 from modeleditor_conformance._mending.original import Runner
@@ -54,11 +55,20 @@ class Drawn:
     def expectation(self):
         return expect(self.case.model, self.case.feeds)
 
+    @functools.cached_property
+    def runs(self):
+        """A few operators of onnxruntime's need fixed sizes."""
+        try:
+            Runner(self.model)
+        except rt.Unsupported:
+            return False
+        return True
+
     def fires(self, form):
         """Whether the form applies. If it does, it must be right."""
         if form not in self.patch.forms() or (patch := self.patch.in_form(form)) is None:
             return False
-        if self.expectation.undefined:
+        if self.expectation.undefined or not self.runs:
             return False
         changed = self.model.copy()
         patch.put(changed, self.node.name)

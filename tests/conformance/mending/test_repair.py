@@ -99,6 +99,23 @@ def test_a_declared_size_is_not_built_in(faulty):
     assert_right(target, model, done)
 
 
+def test_a_default_may_still_be_overridden(faulty):
+    model = me.Model()
+    x, power = model.input("x", np.float32, ["n", 4]), model.input("p", np.float32, [], default=2.0)
+    model.output(model.op.Pow(x, power), "y")
+    with pytest.raises(NotRepairable) as refusal:
+        repair(model, faulty(Pow="raises"))
+    assert refusal.value.tried and "power_by_products" not in refusal.value.tried
+
+
+def test_every_set_of_inputs_and_every_target_counts(faulty):
+    """Only the second set takes the branch, and only the second target gets it wrong."""
+    model, target = parsed(BODIES["If"].replace("Sub(x, x)", "Mul(x, x)")), faulty(Mul="wrong")
+    done = repair(model, ["cpu", target], inputs=[{"x": X}, {"x": X - 50}])
+    assert [change.op_type for change in done.changes] == ["Mul"]
+    assert_right(target, model, done, X - 50)
+
+
 def test_a_node_of_a_form_is_repaired_in_turn(faulty):
     model, target = parsed("{ y = Sigmoid(x) }"), faulty(Sigmoid="wrong", Abs="declines")
     done = repair(model, target)

@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from modeleditor import Model
-from modeleditor.internal import reads, subgraphs, walk
+from modeleditor.internal import constant_of, reads, subgraphs, walk
 from modeleditor_reports import Check
 
 from ..._cases.trial import Feeds, Trial
@@ -101,8 +101,8 @@ def passes(
 
     def step(node: ir.Node, operands: Operands, compute: Compute) -> Any:
         for value in reads(node) if node.graph is goal.graph else ():
-            if value in run.known and value.name not in found[-1]:
-                content = run.known[value].typed()
+            if constant_of(value) is None and value.name not in found[-1]:
+                content = run.read(value).typed()
                 if keeps(name_of(value), getattr(content, "nbytes", 0)):
                     found[-1][name_of(value)] = content
         for body in subgraphs(node) if forced and node.op_type == "If" else ():

@@ -46,7 +46,7 @@ class Trials:
     def __init__(self, bench: Bench, excerpt: Model, feed_sets: Sequence[Feeds]) -> None:
         self._bench, self._excerpt = bench, excerpt
         self._cases: list[tuple[Subject, float]] = []
-        for feeds in feed_sets:
+        for feeds in (feeds for feeds in feed_sets if all(value.name in feeds for value in excerpt.inputs)):
             subject, started = Subject(trial_of(excerpt, feeds)), time.monotonic()
             try:
                 is_defined = not subject.expectation.undefined
