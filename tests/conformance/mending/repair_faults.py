@@ -35,6 +35,8 @@ def target(model):
                 raise NotImplementedError("no such kernel")
             if fault == "wrong" or (fault == "fused" and is_hidden and readers == ["Tanh"]):
                 scale_result(graph, node, 1.25)
+            if fault == "restored" and is_hidden and readers == ["Add"]:
+                raise RuntimeError("the fused kernel is broken")
             if fault == "sloppy":
                 scale_result(graph, node, 1.00002)
             if fault == "crowded" and is_hidden and size > 45:

@@ -62,7 +62,8 @@ class Samples:
                     named = {
                         name_of(v): x.typed() for v, x in zip(specimen.graph.outputs, outputs, strict=True)
                     }
-                    found += filter(None, [feeds := decoder.next_feeds(feeds, named)])
+                    feeds = decoder.next_feeds(feeds, named)
+                    found += [] if feeds is None else [feeds]
         return found
 
 

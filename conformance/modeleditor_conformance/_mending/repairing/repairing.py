@@ -104,7 +104,7 @@ class _State:
     @property
     def fallen(self) -> dict[str, str]:
         """The target on which each node falls back. Any node may, where a target names none."""
-        found = {}
+        found: dict[str, str] = {}
         for report in self.reports:
             if report.verdict == "fell_back":
                 named = [node for node in report.nodes if node.fell_back] or report.nodes

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from modeleditor.internal import Form, Patch, Survey
+from modeleditor.internal import Form, Patch, Survey, all_forms
 
 from ..._cases.trial import Feeds
 from ..._cases.variants import identical
@@ -23,6 +23,7 @@ from .values import Values
 MOST_LEVELS = 3
 MOST_RUNS = 400
 _MOST_RUNS_AGAINST_FALLBACK = 60
+_MOST_BARRIERS = 4  # places to try in one form
 
 Judge = Callable[[Patch], Result]
 
@@ -158,9 +159,28 @@ class _Attempt:
                 found.append(Problem(search, survey, node, runs, judge, (*problem.path, self._step)))
         return [] if any(map(problem.is_same_as, found)) else found
 
-    def mended(self, levels: int) -> Solution | None:
-        if self._result.grade is Grade.PASSES or not self._inner:
+    @functools.cached_property
+    def _unfused(self) -> Solution | None:
+        """No node of it fails alone, so the target may have fused them back into the faulty operator."""
+        if self.keeps_operator or self._result.grade:
             return None
+        survey, barrier = Survey(self.patch.model), all_forms()["barrier_after"]
+        nodes = [node for node in survey.graph if node.op_type != "Constant" and node.successors()]
+        for node in nodes[:: len(nodes) // _MOST_BARRIERS + 1][::-1]:
+            inner = survey.patch(node)
+            if self._problem.search.is_spent or not inner.forms() or not (guarded := inner.in_form(barrier)):
+                continue
+            model = self.patch.model.copy()
+            guarded.put(model, node.name or "")
+            if grade := self._problem.judge(patch := Patch(model)).grade:
+                return Solution(patch, (self._step, (node.op_type, barrier)), grade)
+        return None
+
+    def mended(self, levels: int) -> Solution | None:
+        if self._result.grade is Grade.PASSES:
+            return None
+        if not self._inner:
+            return self._unfused if levels == 1 else None
         model, steps = self.patch.model.copy(), [self._step]
         for inner in self._inner:
             better = (found for found in inner.solutions(levels) if found.grade > self._result.grade)

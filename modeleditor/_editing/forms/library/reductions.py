@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,6 @@ from modeleditor._editing.forms.tensors import (
     extreme,
     fixed,
     flipped,
-    halves,
     is_float,
     padded,
     permuted,
@@ -203,20 +203,25 @@ def ranked_negated(site: Site) -> list[Term]:
     return [-values, indices]
 
 
-@form("TopK", cost=2)
-def ranked_in_halves(site: Site) -> list[Term]:
-    """Each half is ranked, and then their winners."""
+@form("TopK", ways=(2, 8), cost=2)
+def ranked_in_parts(site: Site, count: int) -> list[Term]:
+    """Each part is ranked, and then their winners."""
     op, axis, k = site.op, site.axis(), site.inputs[1]
-    cover(fixed(site.x, axis) > 1, "it has no halves")
+    size = fixed(site.x, axis)
+    cover(size >= count, "it is too short")
 
-    def ranked(x: Term, count: Term) -> Any:
-        return op.TopK(x, count, axis=axis, largest=site.get("largest"), outputs=2)
+    def ranked(x: Term, most: Term) -> Any:
+        return op.TopK(x, most, axis=axis, largest=site.get("largest"), outputs=2)
 
-    parts = halves(site.x, axis)
-    (a, at_a), (b, at_b) = (ranked(part, op.Min(k, [part.size(axis)])) for part in parts)
-    values, chosen = ranked(op.Concat(a, b, axis=axis), k)
-    places = op.Concat(at_a, at_b + parts[0].size(axis), axis=axis)
-    return [values, op.GatherElements(places, chosen, axis=axis)]
+    winners, places = [], []
+    for start, end in itertools.pairwise(size * at // count for at in range(count + 1)):
+        known = site.known(1)
+        most = op.Min(k, [end - start]) if known is None else op.constant(np.minimum(known, end - start))
+        values, indices = ranked(site.x.slice(axis, start, end), most)
+        winners.append(values)
+        places.append(indices + start)
+    values, chosen = ranked(op.Concat(*winners, axis=axis), k)
+    return [values, op.GatherElements(op.Concat(*places, axis=axis), chosen, axis=axis)]
 
 
 @form("CumSum")
