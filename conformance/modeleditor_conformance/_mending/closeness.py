@@ -38,7 +38,8 @@ def layout_of(value: Any) -> str:
 
 def are_identical(a: Any, b: Any) -> bool:
     pairs = zip(tensors_in(a), tensors_in(b), strict=True)
-    return layout_of(a) == layout_of(b) and not any(distance(*pair).any() for pair in pairs)
+    with np.errstate(invalid="ignore"):  # for infinities
+        return layout_of(a) == layout_of(b) and not any(distance(*pair).any() for pair in pairs)
 
 
 def difference(expected: Any, actual: Any, nodes: int, jittered: Sequence[Any] = ()) -> str | None:

@@ -62,11 +62,6 @@ def shaped(x: Term, shape: Sequence[Size] | Term) -> Term:
     return x if x.value.shape is not None and x.shape == tuple(shape) else x.reshape(*shape)
 
 
-def shape_of(x: Term) -> Any:
-    is_fixed = x.value.shape is not None and None not in x.shape
-    return sizes(x) if is_fixed else x.op.Shape(x)
-
-
 def flat(x: Term) -> Term:
     return x if x.value.shape is not None and x.rank == 1 else x.reshape(-1)
 

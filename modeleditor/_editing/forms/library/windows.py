@@ -139,6 +139,14 @@ def padded_apart(site: Site) -> Term:
     return y * (math.prod(axis.taps for axis in axes) / _counts(site, axes))
 
 
+@form("AveragePool", widens=True, cost=1)
+def average_as_quotient(site: Site) -> Term:
+    """Its padding is counted, and a pool of ones makes up for that."""
+    cover(not site.get("count_include_pad"), "it counts its padding")
+    ones = site.op.Expand(np.ones((1,) * site.x.rank, site.x.dtype), site.op.Shape(site.x))
+    return site.again(count_include_pad=1) / site.again(ones, count_include_pad=1)
+
+
 @form(_POOLS, widens=True, cost=8)
 def pool_by_slices(site: Site) -> Term:
     """By a slice for each place in its window."""
