@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -37,8 +39,16 @@ class Verifier:
     """Runs the original once, and then judges any number of results of one recipe."""
 
     def __init__(
-        self, whole: Model, outputs: list[str], recipe: Recipe, inputs: Inputs | None, seed: int
+        self,
+        whole: Model,
+        outputs: list[str],
+        recipe: Recipe,
+        inputs: Inputs | None,
+        seed: int,
+        is_excused: Callable[[Sample, str, Any], bool] = lambda sample, name, output: False,
     ) -> None:
+        """`is_excused` has the last word on an output that differs by more than rounding usually does."""
+        self._is_excused = is_excused
         self._recipe = recipe
         self._original = original = Original(whole.extract(outputs=outputs) if outputs else whole)
         self._unverifiable = dict(original.unverifiable)
@@ -176,7 +186,8 @@ class Verifier:
                 raise ResultsChanged(f"{at}the result does not run: {error}") from None
             for name in self._original.names:
                 try:
-                    if found := self._original.difference(sample, name, outputs[name]):
+                    found = self._original.difference(sample, name, outputs[name])
+                    if found and not self._is_excused(sample, name, outputs[name]):
                         raise ResultsChanged(f"{at}output {name!r} {found}")
                 except Undecided as doubt:
                     undecided[name] = str(doubt)
