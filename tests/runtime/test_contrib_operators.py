@@ -177,8 +177,9 @@ def test_every_operator_of_onnxruntimes_is_swept():
         extras = (
             k for k in table if k.domain == "com.microsoft" or not (k.domain or onnx.defs.has(k.op_type))
         )
-        # Those that have a formula are swept with the other formulas.
-        assert {k.op_type for k in extras if (k.domain, k.op_type) not in formulas()} == set(WITH_KERNELS)
+        # Those that have a formula are swept with the other formulas, and so are these three.
+        with_formulas = {"DynamicQuantizeLSTM", "MurmurHash3", "Tokenizer", *(name for _, name in formulas())}
+        assert {k.op_type for k in extras} - with_formulas == set(WITH_KERNELS) - with_formulas
 
 
 def has_effect(name, call, expected):

@@ -27,11 +27,12 @@ if TYPE_CHECKING:
 )
 @options.inputs()
 @options.dims(help="Size a dimension of made-up inputs.")
+@options.tolerance(help="How much of its range an output may be off, as 0.01 or 1%. Default: 1%.")
 @options.steps()
 @options.input_seed()
 @options.timeout(type=click.FloatRange(0, min_open=True), default=600, help="Seconds for each run.")
 def command(model: Path, targets: tuple[str, ...], out: Path, **same: Any) -> None:
-    """Rewrite the nodes of MODEL that a target gets wrong, in forms that it gets right.
+    """Rewrite the nodes of MODEL that a target gets wrong, and widen those whose type is too narrow.
 
     Exits with 0 if the model was written, 1 if nothing helps, and 2 if the command could not run.
     """

@@ -6,7 +6,15 @@ from hazards import HARMLESS, HAZARDS, Hazard, feeds
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_conformance import ConformanceError, ResultsChanged, _generators, check, convert, open_target
+from modeleditor_conformance import (
+    ConformanceError,
+    ResultsChanged,
+    _generators,
+    check,
+    convert,
+    open_target,
+    repair,
+)
 from modeleditor_conformance._cli import main
 
 pytest.importorskip("onnxruntime")
@@ -146,3 +154,26 @@ def test_the_command_prints_the_size_the_error_and_each_reason(tmp_path):
 def test_the_command_never_writes_over_the_model(tmp_path):
     result = run(tmp_path, "--out", tmp_path / "m.onnx")
     assert result.exit_code == 2 and me.load(tmp_path / "m.onnx").value("first.weight").dtype == np.float32
+
+
+@pytest.mark.parametrize("name", HAZARDS)
+def test_repair_mends_a_plainly_converted_hazard(name, gpu):
+    plain = HAZARDS[name].build(np.float16)
+    before = plain.to_proto()
+    done = repair(plain, gpu, inputs=feeds())
+    onnx.checker.check_model(done.model.to_proto(), full_check=True)
+    assert plain.to_proto() == before and done.model.to_proto().ByteSize() < 1.05 * before.ByteSize()
+    assert HAZARDS[name].node in [change.node for change in done.changes]
+    assert error_on(gpu, done.model, HAZARDS[name].build(), feeds(1, 1.5)) < 0.01
+
+
+def test_repair_raises_float32_to_float64():
+    model = me.Model()
+    x = model.input("x", np.float32, [4])
+    model.output(model.op.Add(x, 1e8, name="sum") - 1e8, "y")
+    given = {"x": np.float32([1, 2, 3, 5])}
+    done = repair(model, "reference", inputs=given)
+    assert (done.changes[0].node, done.changes[0].description) == ("sum", "in float64")
+    np.testing.assert_array_equal(
+        rt.InferenceSession(done.model).run(None, given)[0], given["x"], strict=True
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,23 +11,20 @@ import numpy as np
 import onnx_ir as ir
 
 from modeleditor import Model
-from modeleditor_reports.internal import percent
 
 from ..._check.allowances import DEFAULT_TOLERANCE, elements_of
 from ..._check.checking import Targets, open_targets, require_tolerance, stand_in_for
 from ..._check.decoding import DEFAULT_STEPS, feeds_of_sets
-from ..._check.ideal import Run, Unevaluable, as_declared, random_values
+from ..._check.ideal import random_values
 from ..._check.input_files import Inputs, read_sets
 from ..._check.specimen import Source, Specimen
 from ..._errors import ConformanceError, ResultsChanged
 from ..._oracle.estimate import as_real
-from ..._targets import Target
 from .narrowing import Item, Narrowing
-from .search import Kept, Measure, Sample, Search
+from .proving import proven
+from .search import Sample, Search
 
 HALF_TYPES = {"float16": ir.DataType.FLOAT16, "bfloat16": ir.DataType.BFLOAT16}
-# A target that is this near the tolerance would pass it on other inputs.
-_GOAL_ON_A_TARGET = 0.7
 
 
 @dataclass(frozen=True)
@@ -84,15 +80,11 @@ def convert(
         opened = open_targets(targets, timeout, cleanup)
         search = Search(narrowing, sets, tolerance, steps, stand_in_for(specimen, opened), tell)
         unverified = _unverifiable(search.samples)
-        search.settle()
-        verifier = _Verifier(narrowing, opened, tell)
-        measures = {f"{half} arithmetic": verifier.in_own_arithmetic}
-        measures |= {target.name: functools.partial(verifier.on, target) for target in opened}
-        errors = _settle(search, {name: functools.cache(measure) for name, measure in measures.items()})
-        for name, (error, sample) in errors.items():
-            if error > 1:
-                raise ResultsChanged(verifier.failure(name, error * tolerance, tolerance, sample))
-        result = verifier.built(search.kept)[0]
+        try:
+            result, errors = proven(search, opened, tolerance, tell)
+        except ResultsChanged as failure:
+            hint = "`modeleditor check` names the node, and `modeleditor repair` may get round it"
+            raise ResultsChanged(f"{failure}\n{hint}") from None
     reasons = dict[Item, str]([*narrowing.fixed.items(), *search.reasons.items()])
     weights = {value.name or "": why for value, why in reasons.items() if isinstance(value, ir.Value)}
     weights |= {value.name or "": "it is the default of an input" for value in narrowing.defaults}
@@ -101,7 +93,7 @@ def convert(
         len(narrowing.moved(search.kept)),
         {node.name or "": reasons[node] for node in specimen.listed if node in reasons},
         weights,
-        {name: error * tolerance for name, (error, _) in errors.items()},
+        errors,
         len(search.samples),
         unverified,
     )
@@ -119,55 +111,3 @@ def _unverifiable(samples: list[Sample]) -> list[str]:
             "no conversion can be verified: every output is random, or has no finite number on these inputs"
         )
     return found
-
-
-def _settle(search: Search, measures: dict[str, Measure]) -> dict[str, tuple[float, Sample]]:
-    """What one target needs changes what the others run, so they are all asked again."""
-    while True:
-        before = search.kept
-        for name, measure in measures.items():
-            for goal in (_GOAL_ON_A_TARGET, 1):
-                search.settle_on(name, measure, goal)
-        if search.kept == before:
-            return {name: search.worst(measure, before) for name, measure in measures.items()}
-
-
-class _Verifier:
-    """Measures the model as it is really built."""
-
-    def __init__(self, narrowing: Narrowing, targets: list[Target], tell: Callable[[str], object]) -> None:
-        self._narrowing, self._targets, self._tell = narrowing, targets, tell
-        self._refusals: dict[str, str] = {}
-        self.built = functools.lru_cache(1)(self._build)
-
-    def _build(self, kept: Kept) -> tuple[Model, Specimen]:
-        model = self._narrowing.build(kept)
-        return model, Specimen(model)
-
-    def in_own_arithmetic(self, kept: Kept, sample: Sample) -> float:
-        self._tell(f"verifying in {self._narrowing.narrow} arithmetic {sample.label}")
-        specimen = self.built(kept)[1].given(sample.specimen.feeds)
-        try:
-            results = Run(specimen, as_declared, stand_in_for(specimen, self._targets)).outputs()
-        except Unevaluable:
-            return np.inf
-        return sample.answer.excess([result.value for result in results])
-
-    def on(self, target: Target, kept: Kept, sample: Sample) -> float:
-        self._tell(f"verifying on {target.name} {sample.label}")
-        specimen = self.built(kept)[1].given(sample.specimen.feeds)
-        outputs = list(dict.fromkeys(specimen.graph.outputs))
-        outcome = target.attempt(specimen.piece(specimen.nodes, outputs, specimen.fed().__getitem__, {}))
-        self._refusals.pop(target.name, None)
-        if outcome.outputs is None or len(outcome.outputs) != len(outputs):
-            self._refusals[target.name] = f"{outcome.verdict}: {outcome.message}"
-            return np.inf
-        return sample.answer.excess([outcome.outputs[outputs.index(v)] for v in specimen.graph.outputs])
-
-    def failure(self, name: str, error: float, tolerance: float, sample: Sample) -> str:
-        where = f" with {sample.label}" if sample.label else ""
-        off = f"the outputs are off by {percent(error)} of their range, where {percent(tolerance)} is allowed"
-        return (
-            f"on {name}{where}, even with every node in float32, {self._refusals.get(name, off)}\n"
-            "`modeleditor check` names the node, and `modeleditor repair` may get round it"
-        )

@@ -37,17 +37,22 @@ class Samples:
     dims: Mapping[str, int]
     steps: int
     seed: int
+    tolerance: float | None
 
     def check(self, model: Model, tell: Callable[[str], object]) -> list[Check]:
         same: dict[str, Any] = {"inputs": self.inputs, "dims": self.dims, "steps": self.steps}
-        return check(model, self.targets, seed=self.seed, progress=tell, **same).checks
+        return check(
+            model, self.targets, tolerance=self.tolerance, seed=self.seed, progress=tell, **same
+        ).checks
 
     @functools.cached_property
-    def first_feeds(self) -> list[Feeds]:
+    def sets(self) -> list[tuple[str, Feeds]]:
         graph = Specimen(self.original).graph
-        return [
-            feeds for _, feeds in feeds_of_sets(graph, read_sets(graph, self.inputs), self.dims, self.seed)
-        ]
+        return feeds_of_sets(graph, read_sets(graph, self.inputs), self.dims, self.seed)
+
+    @property
+    def first_feeds(self) -> list[Feeds]:
+        return [feeds for _, feeds in self.sets]
 
     @functools.cached_property
     def feed_sets(self) -> list[Feeds]:

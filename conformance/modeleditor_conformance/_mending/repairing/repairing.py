@@ -14,15 +14,19 @@ import modeleditor
 from modeleditor import Model
 from modeleditor.internal import Patch, Survey, name_nodes, restore_names
 from modeleditor_reports import Check
+from modeleditor_reports.internal import percent
 
-from ..._errors import ConformanceError, NotRepairable
+from ..._check.allowances import DEFAULT_TOLERANCE
+from ..._errors import ConformanceError, NotRepairable, ResultsChanged
 from .checker import DEFAULT_STEPS, Inputs, Samples, Source, Targets, open_targets
 from .comparing import compare
+from .raising import WIDER, narrowest, raise_precision
 from .rounds import Round
 from .search import MOST_LEVELS, Search
 from .trials import Bench, Grade, Result
 
 _RIGHT = ("pass", "fell_back")
+_MOST_RAISINGS = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Change:
     """Its name as `check` gives it."""
     op_type: str
     fault: str
-    """What a target did with it, such as "ort-cpu: crash"."""
+    """What a target did with it, such as "ort-cpu: crash", or why its type does not suffice."""
     forms: tuple[str, ...]
     """The name of the form that replaced it, and of those that then replaced nodes of that form."""
     description: str
@@ -60,6 +64,7 @@ def repair(
     *,
     inputs: Inputs | None = None,
     dims: Mapping[str, int] | None = None,
+    tolerance: float | None = None,
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
     timeout: float = 600.0,
@@ -67,7 +72,7 @@ def repair(
 ) -> Repair:
     """Rewrite a copy of `model`, which shares its weights, until it passes `check` on each target.
 
-    `inputs`, `dims`, `steps`, `seed` and `timeout` are as for `check`.
+    `inputs`, `dims`, `tolerance`, `steps`, `seed` and `timeout` are as for `check`.
 
     Raises `NotRepairable` if no form helps, `ResultsChanged` if the result fails the comparison with the
     original, `ConformanceError` if the repair cannot run, and `modeleditor.ModelError` for a bad model.
@@ -76,16 +81,15 @@ def repair(
     with contextlib.ExitStack() as cleanup:
         if not (targets := open_targets(target, timeout, cleanup)):
             raise ConformanceError("name a target to repair the model for")
-        samples = Samples(original, targets, inputs, dims or {}, steps, seed)
+        samples = Samples(original, targets, inputs, dims or {}, steps, seed, tolerance)
         repairer = _Repairer(original, samples, progress or (lambda step: None))
         state = repairer.without_fallback(repairer.without_faults())
     left = [line for report in state.reports for line in _fallbacks(report)]
     if not state.changes:
         return Repair(original.copy(), [], left)
+    repairer.compare(state)
     restore_names(state.model, repairer.former_names)
-    repairer.tell("comparing the result with the original")
-    outcome = compare(original, state.model, samples.first_feeds, seed)
-    return Repair(state.model, state.changes, left, outcome.confirmed, outcome.gaps)
+    return Repair(state.model, state.changes, left, list(repairer.confirmed), list(repairer.unverified))
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,18 @@ class _Repairer:
         self._samples, self._search = samples, Search(Bench(samples.targets))
         self._generation: Counter[str] = Counter()
         """For each new node, how many repairs led to it."""
+        self._reference = self._start
+        """What the forms must equal: the original, until its precision is raised."""
+        self._raisings = 0
+        self.confirmed: dict[str, None] = {}
+        self.unverified: dict[str, None] = {}
+
+    def compare(self, state: _State) -> None:
+        if state.model is not self._reference:
+            self.tell("comparing the result with the original")
+            outcome = compare(self._reference, state.model, self._samples.first_feeds, self._samples.seed)
+            self.confirmed |= dict.fromkeys(outcome.confirmed)
+            self.unverified |= dict.fromkeys(outcome.gaps)
 
     def _checked(self, model: Model, changes: list[Change]) -> _State:
         survey = Survey(model)
@@ -127,14 +143,35 @@ class _Repairer:
     def without_faults(self) -> _State:
         state = self._checked(self._start, [])
         while state.failed:
-            state = self._mended(state, state.failed[0])
+            report = state.failed[0]
+            state = (self._raised if report.verdict == "imprecise" else self._mended)(state, report)
         return state
+
+    def _raised(self, state: _State, report: Check) -> _State:
+        blamed = state.survey.nodes.get(_blamed(report) or "")
+        self._raisings += 1
+        if not (narrow := blamed and narrowest(blamed)) or self._raisings > _MOST_RAISINGS:
+            raise _refusal(report, blamed, ())
+        self.compare(state)
+        tolerance, wide = report.tolerance or DEFAULT_TOLERANCE, WIDER[narrow].numpy()
+        try:
+            raised = raise_precision(state.survey.model, narrow, self._samples, tolerance, self.tell)
+        except ResultsChanged as failure:
+            raise NotRepairable(f"{_refusal(report, blamed, ())}\n  {failure}", _blamed(report), ()) from None
+        for name, error in raised.errors.items():
+            self.confirmed[f"{name} is off by {percent(error)} of an output's range"] = None
+        changes = [
+            Change(node.name or "", node.op_type, why, ("raised_precision",), f"in {wide}")
+            for node, why in raised.reasons.items()
+        ]
+        self._reference = raised.model
+        name_nodes(raised.model)
+        return self._checked(raised.model, [*state.changes, *changes])
 
     def _mended(self, state: _State, report: Check) -> _State:
         """Patch the first node that the report blames, and whichever others a patch is found for."""
-        first = None if report.first_wrong is None else report.nodes[report.first_wrong].name
-        is_targets = report.verdict != "imprecise"
-        if not is_targets or first not in state.survey.nodes or self._generation[first] >= MOST_LEVELS:
+        first = _blamed(report)
+        if first not in state.survey.nodes or self._generation[first] >= MOST_LEVELS:
             raise _refusal(report, state.survey.nodes.get(first or ""), ())
         round_ = Round(self._search, state.survey, self._samples.feed_sets)
         wrong = [node.name for node in report.nodes if node.verdict == "wrong"]
@@ -153,7 +190,7 @@ class _Repairer:
         names = list(state.survey.nodes)
         later = set(names[names.index(node.name or "") + 1 :]) - {user.name for user in node.successors()}
         for report in self._checked(model, []).failed:
-            if report.first_wrong is None or report.nodes[report.first_wrong].name not in later:
+            if _blamed(report) not in later:
                 return Result(Grade.FAILS)
         return Result(Grade.PASSES)
 
@@ -184,6 +221,10 @@ class _Repairer:
             forms = tuple(form.name for _, form in solution.steps)
             changes.append(Change(name, node.op_type, fault_of(node), forms, description))
         return self._checked(model, changes)
+
+
+def _blamed(report: Check) -> str | None:
+    return None if report.first_wrong is None else report.nodes[report.first_wrong].name
 
 
 def _is_inside_patched(round_: Round, node: ir.Node) -> bool:
