@@ -1,6 +1,6 @@
 """The results format of conformance runs and model checks, and the reports made from it."""
 
-from ._results.format import Check, CheckedNode, Coverage, Finding, Results, Run, Tally, Verdict
+from ._results.format import Check, CheckedNode, Coverage, Finding, Results, Run, Sighting, Tally, Verdict
 from ._results.merging import merge_results
 from ._results.previews import Comparison, Graph, Node, Tensor
 from ._results.storage import ResultsError, read_results, write_results
@@ -17,6 +17,7 @@ __all__ = [
     "Results",
     "ResultsError",
     "Run",
+    "Sighting",
     "Tally",
     "Tensor",
     "Verdict",

@@ -103,6 +103,18 @@ class Coverage:
 
 
 @dataclass(kw_only=True)
+class Sighting:
+    """A failure with a key of its own, which has the cause of the finding that holds it."""
+
+    key: str
+    label: str
+    verdict: Verdict
+    message: str = ""
+    dtype: str = ""
+    occurrences: Count = 1
+
+
+@dataclass(kw_only=True)
 class Finding:
     """One fault of one target, shown by its smallest case. `key` names it alike in every shard and run."""
 
@@ -124,6 +136,26 @@ class Finding:
     agreement: dict[str, Verdict] = field(default_factory=dict)
     script: str = ""
     files: dict[str, bytes] = field(default_factory=dict)
+    explanation: str = ""
+    """What the target does instead, where that is known: "float64 is computed in float32"."""
+    needs: list[str] = field(default_factory=list)
+    """What varying the case showed: "float32 and float16", "only with strides=[2]", "opsets 11 to 22"."""
+    needless: list[str] = field(default_factory=list)
+    """What the case has, and fails without too."""
+    exotic: str = ""
+    """Why few users will meet it, such as "it needs NaN". Empty if ordinary inputs show it."""
+    also: list[Sighting] = field(default_factory=list)
+    """`occurrences` includes these."""
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys([self.label, *(sighting.label for sighting in self.also)]))
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        """Lowest for silent wrong values on ordinary inputs."""
+        order = ("wrong", "crash", "timeout", "error")
+        return bool(self.exotic), order.index(self.verdict) if self.verdict in order else len(order)
 
 
 @dataclass(kw_only=True)
