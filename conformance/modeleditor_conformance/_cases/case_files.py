@@ -33,12 +33,12 @@ def model_text(model: ModelProto) -> list[str] | None:
         return None
     with contextlib.suppress(onnx.parser.ParseError, ValueError, RuntimeError, IndexError):
         text = onnx.printer.to_text(model)
-        if _canonical(onnx.parser.parse_model(text)) == _canonical(model):
+        if canonical(onnx.parser.parse_model(text)) == canonical(model):
             return text.strip().split("\n")
     return None
 
 
-def _canonical(message: Any) -> Any:
+def canonical(message: Any) -> Any:
     """A message's content, whichever field holds a tensor's data, and without empty strings."""
     if isinstance(message, TensorProto):
         return numpy_helper.from_array(numpy_helper.to_array(message)).SerializeToString()
@@ -46,9 +46,9 @@ def _canonical(message: Any) -> Any:
         return (
             repr(message)
             if isinstance(message, str | bytes | int | float)
-            else list(map(_canonical, message))
+            else list(map(canonical, message))
         )
-    return {field.name: _canonical(value) for field, value in message.ListFields() if value != ""}
+    return {field.name: canonical(value) for field, value in message.ListFields() if value != ""}
 
 
 def with_raw_weights(model: ModelProto) -> ModelProto:

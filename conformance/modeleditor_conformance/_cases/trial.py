@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -61,6 +64,20 @@ class Trial:
     """Inputs of other shapes for a warm-up. Without them it uses other values of the same shapes."""
     earlier: tuple[tuple[ModelProto, Feeds], ...] = ()
     """Models that run first in the same process, for faults that need a history."""
+
+    def chunks(self) -> Iterator[bytes]:
+        """The inputs' contents, for a digest."""
+
+        def of(value: Any) -> Iterator[bytes]:
+            if isinstance(value, list):
+                for item in value:
+                    yield from of(item)
+            elif isinstance(value, np.ndarray):
+                yield repr(value.tolist()).encode() if value.dtype == object else value.tobytes()
+            else:
+                yield repr(value).encode()
+
+        return of(list(self.feeds.values()))
 
     def operand(self, name: str) -> Any:
         """The value of an input or an initializer, or None for any other name."""

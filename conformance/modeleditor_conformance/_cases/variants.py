@@ -40,6 +40,10 @@ def tensors_of(value: Any) -> list[np.ndarray]:
     return [value] if isinstance(value, np.ndarray) else []
 
 
+def operator_of(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}".lstrip(".")
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):

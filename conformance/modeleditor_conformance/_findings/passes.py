@@ -27,19 +27,9 @@ _SEPARATOR = " at seed "
 def mark_of(trial: Trial) -> str:
     digest = hashlib.blake2b(trial.model.SerializeToString(deterministic=True), digest_size=8)
     digest.update(repr(trial.variation.changes()).encode())
-    for chunk in _chunks(list(trial.feeds.values())):
+    for chunk in trial.chunks():
         digest.update(chunk)
     return _MARKS[int.from_bytes(digest.digest()) % len(_MARKS)]
-
-
-def _chunks(value: Any) -> Iterator[bytes]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _chunks(item)
-    elif isinstance(value, np.ndarray):
-        yield repr(value.tolist()).encode() if value.dtype == object else value.tobytes()
-    else:
-        yield repr(value).encode()
 
 
 Draw = tuple[str, int]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 THREADS_VARIABLE = "MODELEDITOR_TARGET_THREADS"
 Arithmetic = Literal["ieee", "wgsl"]
-Refusal = Literal["unsupported", "error", "crash"]
+Refusal = Literal["unsupported", "error", "crash", "timeout"]
 
 
 class Placement(NamedTuple):
@@ -97,6 +97,10 @@ class Backend(ABC):
     def classify(self, error: Exception) -> Refusal:
         """The verdict for an exception. After "crash", which covers a lost device, the worker is replaced."""
         return "unsupported" if isinstance(error, NotImplementedError) else "error"
+
+    def wording(self, error: Exception) -> str:
+        """The message. Errors are told apart by its first line."""
+        return f"{type(error).__name__}: {error}"
 
     def close(self, session: Any) -> None:  # noqa: B027 - optional
         """Free a session."""

@@ -20,11 +20,15 @@ BUILT_IN = {
     "simplified": ("simplified", "SimplifiedBackend", ""),
     "ort-cpu": ("ort", "OrtBackend", "CPUExecutionProvider"),
     "ort-webgpu": ("ort", "OrtBackend", "WebGpuExecutionProvider"),
+    "openvino": ("outside", "OpenVinoBackend", "openvino"),
+    "tract": ("outside", "TractBackend", "tract"),
+    "opencv": ("outside", "OpenCvBackend", "opencv"),
     "web-wasm": ("web", "WebBackend", "wasm"),
     "web-webgpu": ("web", "WebBackend", "webgpu"),
 }
 _PREFIXES = {"ort": ("ort", "OrtBackend"), "runtime": ("runtime", "RuntimeBackend")}
-_SPEC = re.compile(r"\s*(?P<name>[^\[\]\s]+)\s*(?:\[(?P<options>.*)\]\s*)?", re.DOTALL)
+_NAMING_CODE = {"backend": ("standard", "StandardBackend"), "command": ("outside", "ProgramBackend")}
+_SPEC = re.compile(r"\s*(?P<name>command:.*\S|[^\[\]\s]+)\s*(?:\[(?P<options>.*)\]\s*)?", re.DOTALL)
 
 
 class Spec(NamedTuple):
@@ -55,7 +59,7 @@ def parse_spec(text: str) -> Spec:
     if name not in BUILT_IN and ":" not in name and name not in target_names():
         raise TargetUnavailable(
             f"there is no target {name!r}: choose from {', '.join(target_names())}, "
-            "ort:<Provider>, runtime:<provider> or module:callable"
+            "ort:<Provider>, runtime:<provider>, backend:<module>, command:<program> or module:callable"
         )
     return Spec(name, options)
 
@@ -64,8 +68,8 @@ def start_backend(spec: Spec) -> Backend:
     prefix, colon, rest = spec.name.partition(":")
     if spec.name in BUILT_IN:
         module, class_name, argument = BUILT_IN[spec.name]
-    elif colon and prefix in _PREFIXES:
-        (module, class_name), argument = _PREFIXES[prefix], rest
+    elif colon and prefix in _PREFIXES | _NAMING_CODE:
+        (module, class_name), argument = (_PREFIXES | _NAMING_CODE)[prefix], rest
     else:
         module, class_name = "factory", "backend_for"
         argument = spec.name if colon else metadata.entry_points(group=ENTRY_POINT_GROUP)[spec.name].value

@@ -14,7 +14,7 @@ from onnx import ModelProto
 
 from ..._cases.trial import KERNEL_CHOICES, Feeds, Trial, Variation
 from ..._cases.variants import identical, other_values, sibling, with_named_nodes, with_weights_fed
-from ..backend import Backend, NotApplicable, Outcome, Script
+from ..backend import Backend, NotApplicable, Outcome, Refusal, Script
 
 
 def make_concrete(backend: Backend, trial: Trial) -> Trial:
@@ -51,10 +51,15 @@ def execute(backend: Backend, trial: Trial, folder: Path) -> Outcome:
         variation = trial.variation.without(*refusal.args)
         return execute(backend, dataclasses.replace(trial, variation=variation), folder)
     except Exception as error:
-        outcome = Outcome(verdict=backend.classify(error), message=f"{type(error).__name__}: {error}")
+        outcome = refusal(backend.classify(error), backend.wording(error), error)
     outcome.variation = concrete.variation
-    outcome.spent = outcome.verdict == "crash" or not backend.is_usable()
+    outcome.spent = outcome.symptom == "device-lost" or not backend.is_usable()
     return outcome
+
+
+def refusal(verdict: Refusal, message: str, error: Exception) -> Outcome:
+    crash = "died" if isinstance(error, ChildProcessError) else "device-lost"
+    return Outcome(None, verdict, message, {"crash": crash, "timeout": "timeout"}.get(verdict, ""))
 
 
 def script_for(backend: Backend, trial: Trial) -> tuple[Trial, Script, Script]:

@@ -23,6 +23,8 @@ from .forking import CAN_FORK, ForkedWorker, ForkServer, safe_to_preload
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from ..._claims.claims import Claims
+
     Worker = subprocess.Popen[bytes] | ForkedWorker
 
 DEFAULT_TIMEOUT = 60.0
@@ -42,6 +44,9 @@ class Target:
     name: str
     info: dict[str, str]
     arithmetic: Arithmetic
+    claims: Claims | None = None
+    """It gets no trial outside them, and may decline none within."""
+    can_rerun = True
 
     def __init__(self, spec: str, timeout: float, threads: int | None) -> None:
         self._spec = parse_spec(spec)
@@ -77,8 +82,6 @@ class Target:
                 return Outcome(None, "timeout", message, "timeout", variation=trial.variation)
             message = f"the process ended with {how}\n{log}".strip()
             return Outcome(None, "crash", message, "died", variation=trial.variation)
-        if outcome.verdict == "crash":
-            outcome.symptom = "device-lost"
         if outcome.spent:
             self.stop()
         return outcome
