@@ -137,7 +137,8 @@ def test_the_keyboard_alone_filters_and_opens(page, site):
 def test_a_check_marks_the_first_wrong_node_and_the_fallback(page, check_results, tmp_path):
     page.goto(render_report(check_results, tmp_path).as_uri())
     page.get_by_role("link", name="net.onnx").click()
-    assert "layer25 (Add), number 26 of 40" in page.locator(".headline").inner_text()
+    headline = page.locator(".headline").inner_text()
+    assert "Add node 'layer25'" in headline and "node 26 of 40" in headline
     dot, line = (page.locator(f".plot {mark}").bounding_box() for mark in ("circle.over", "line.culprit"))
     assert dot["x"] < line["x"] < dot["x"] + dot["width"]
     choose(page, "Fell back")

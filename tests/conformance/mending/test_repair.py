@@ -102,7 +102,7 @@ def test_a_declared_size_is_not_built_in(faulty):
 def test_a_form_that_the_target_fuses_back_gets_a_barrier(faulty):
     model = parsed("{ t = Transpose(x)  g = Gemm(x, t, b)  y = MatMul(g, x) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(1, np.float32), "b"))
-    target = faulty(Gemm="raises", MatMul="restored")
+    target = faulty(Gemm="raises", Mul="raises", MatMul="restored")  # Gemm's own body has a Mul
     done = repair(model, target)
     assert [change.forms for change in done.changes] == [("as_matmul", "barrier_after")]
     assert_right(target, model, done)

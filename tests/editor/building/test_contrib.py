@@ -12,10 +12,35 @@ def floats(*shape):
     return np.cos(np.arange(np.prod(shape), dtype=np.float32)).reshape(shape)
 
 
+REQUIRED_BY_KERNELS = {
+    "ScaledTanh": {"alpha": 1.0, "beta": 1.0},
+    "ParametricSoftplus": {"alpha": 1.0, "beta": 1.0},
+    "ImageScaler": {"bias": [1.0]},
+    "Crop": {"border": [0, 0, 0, 0]},
+}
+
+
+@pytest.mark.parametrize("op_type", REQUIRED_BY_KERNELS)
+def test_onnxruntime_needs_some_attributes_that_its_schemas_call_optional(op_type):
+    ort, attributes = pytest.importorskip("onnxruntime"), REQUIRED_BY_KERNELS[op_type]
+
+    def run(**given):
+        graph = "g (float[1,1,2,2] x) => (float[1,1,2,2] y) { y = Identity(x) }"
+        model = onnx.parser.parse_model(f'<ir_version: 7, opset_import: ["": 9]> {graph}')
+        model.graph.node[0].CopyFrom(onnx.helper.make_node(op_type, ["x"], ["y"], **given))
+        ort.InferenceSession(model.SerializeToString()).run(None, {"x": floats(1, 1, 2, 2)})
+
+    run(**attributes)
+    for name in attributes:
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            run(**attributes | {name: None})
+
+
 @pytest.mark.parametrize("key", contrib_schemas(), ids=lambda key: key[1])
 def test_schemas_are_part_of_onnxruntimes(key):
     schemas = pytest.importorskip("onnxruntime.capi._pybind_state").get_all_operator_schema()
-    ours, (theirs,) = contrib_schemas()[key], [s for s in schemas if (s.domain, s.name) == key]
+    ours = contrib_schemas()[key]
+    (theirs,) = [s for s in schemas if (s.domain, s.name) == key and not s.deprecated]
     for side in ("inputs", "outputs"):
         mine = [(p.name, p.type_str, p.option.name) for p in getattr(ours, side)]
         assert mine == [(p.name, p.typeStr, p.option.name) for p in getattr(theirs, side)][: len(mine)]
@@ -23,10 +48,12 @@ def test_schemas_are_part_of_onnxruntimes(key):
     assert all(set(c.allowed_type_strs) <= allowed[c.type_param_str] for c in ours.type_constraints)
     for name, attribute in ours.attributes.items():
         other = theirs.attributes[name]
-        assert (attribute.type.name, attribute.required) == (other.type.name, other.required)
-        if attribute.default_value.type:
-            default = onnx.helper.get_attribute_value(onnx.AttributeProto.FromString(other._default_value))
-            assert onnx.helper.get_attribute_value(attribute.default_value) == default
+        assert attribute.type.name == other.type.name
+        assert attribute.required == (other.required or name in REQUIRED_BY_KERNELS.get(key[1], ()))
+        # Some of its schemas leave the default to the kernel.
+        defaults = attribute.default_value, onnx.AttributeProto.FromString(other._default_value)
+        if all(default.type for default in defaults):
+            assert len({repr(onnx.helper.get_attribute_value(default)) for default in defaults}) == 1
 
 
 CACHE, LENGTHS = floats(1, 2, 5, 8), {"seqlens_k": [2], "total_sequence_length": 3}
