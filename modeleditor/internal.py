@@ -23,7 +23,7 @@ from modeleditor._graph.graphs import (
 )
 from modeleditor._graph.guards import Watch, in_users_memory
 from modeleditor._graph.mapping import map_file
-from modeleditor._graph.schemas import find_schema
+from modeleditor._graph.schemas import find_schema, latest_version
 from modeleditor._graph.sizes import (
     common_scale,
     onnx_slice,

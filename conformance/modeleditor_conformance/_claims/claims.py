@@ -54,7 +54,8 @@ class Claims(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     ranks: Span | None = None
     features: dict[str, bool] = {}
     variations: dict[str, bool] = {}
-    operators: dict[str, bool | Limits] = msgspec.field(default_factory=lambda: {EVERY_OPERATOR: True})
+    operators: dict[str, bool | Limits] = msgspec.field(default_factory=lambda: {EVERY_OPERATOR: Limits(partial=True)})
+    """A file that lists none promises none."""
 
     def limits_of(self, operator: str) -> Limits | None:
         """None if the operator is not claimed. Its own types, opsets and ranks replace the general ones."""

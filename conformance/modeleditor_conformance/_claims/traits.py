@@ -18,7 +18,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto
 from modeleditor.internal import find_schema
 
 from .._cases.trial import Trial
-from .._cases.variants import is_float, operator_of, subgraphs, tensors_of, with_weights_fed
+from .._cases.variants import all_nodes, is_float, operator_of, subgraphs, tensors_of, with_weights_fed
 from .claims import Claims
 
 TYPE_NAMES = {
@@ -112,6 +112,12 @@ def is_claimed(claims: Claims, trial: Trial) -> bool:
         (limits := claims.limits_of(operator)) is not None and all(map(limits.allows, traits))
         for operator, traits in traits_of(trial)
     )
+
+
+def is_promised(claims: Claims, trial: Trial) -> bool:
+    """Whether a target may not decline a trial that it claims."""
+    limits = (claims.limits_of(operator_of(node)) for node in all_nodes(trial.model.graph))
+    return not any(of is None or of.partial for of in limits)
 
 
 class _Reader:

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeleditor_reports.internal import FAILURES, Verdict
+from modeleditor_reports.internal import DECLINED, FAILURES, Verdict
 
 from .._cases.trial import Trial
 from .._cases.variants import is_float, tensors_of
+from .._claims.traits import is_claimed, is_promised
 from .._oracle import Expectation, Judgement, expect, judge
 from .._targets import Outcome, Target
 
+NOT_CLAIMED, DECLINES_A_CLAIM = "it is not claimed", "it declines what it claims"
+_HANG_SHARE = 0.1
 _LARGE_ELEMENTS = 500_000
 _LARGE_TIME_FACTOR = 4
 # A fault that needs one of these lies in the session, whichever operator shows it.
@@ -154,8 +157,13 @@ class Examination:
 
 def examine(target: Target, subject: Subject, timeout: float | None = None) -> Examination:
     """Run and judge one trial. Raises `OracleFailure` if there are outputs and nothing to compare them to."""
+    claims, trial = target.claims, subject.trial
+    if claims and not is_claimed(claims, trial):
+        return Examination(subject, Outcome(None, "unsupported"), "unsupported", NOT_CLAIMED, "")
     seconds = (timeout or target.timeout) * (_LARGE_TIME_FACTOR if subject.is_large else 1)
-    outcome = target.attempt(subject.trial, seconds)
+    outcome = target.attempt(trial, seconds)
+    if claims and outcome.verdict in DECLINED and is_promised(claims, trial):
+        outcome.verdict, outcome.message = "error", f"{DECLINES_A_CLAIM}: {outcome.message}"
     if outcome.verdict is not None:
         message, symptom = outcome.message, outcome.symptom
         if outcome.verdict == "error":
@@ -165,8 +173,14 @@ def examine(target: Target, subject: Subject, timeout: float | None = None) -> E
             return Examination(subject, outcome, "unspecified", undefined, "")
         return Examination(subject, outcome, outcome.verdict, message, symptom)
     assert outcome.outputs is not None
-    judgement = judge(subject.expectation, outcome.outputs, arithmetic=target.arithmetic)
+    claimed = claims.precision if claims else "float32"
+    judgement = judge(subject.expectation, outcome.outputs, arithmetic=target.arithmetic, claimed=claimed)
     return Examination(subject, outcome, judgement.verdict, judgement.message, judgement.symptom, judgement)
+
+
+def hang_timeout(target: Target) -> float:
+    """For a run that is likely to hang."""
+    return max(target.timeout * _HANG_SHARE, 1)
 
 
 def _error_symptom(message: str) -> str:

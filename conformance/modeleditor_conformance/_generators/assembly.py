@@ -22,7 +22,7 @@ _STORAGE_BINDINGS = 8
 
 def assemble(generator: Generator, source: Source, emphasis: Emphasis) -> Case:
     draft = Draft(generator, source, emphasis)
-    symbolic = draft.one_in(4)
+    symbolic = draft.one_in(4) and emphasis.limits.allows("dynamic_shapes")
     model = _build(generator, draft)
     warmup_feeds = None
     if symbolic and "large" not in draft.features:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from .._claims.claims import UNLIMITED, Limits
 from .arrays import ANY, MODERATE, ON_EDGES, TAME, make_array, style_for
 from .types import is_integer
 
@@ -28,6 +29,7 @@ _SMALL_SIZES = (1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 5, 5, 5, 6, 6, 7, 7, 8
 _SIZES = (*_SMALL_SIZES, 11, 12, 13, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
 _RANKS = (0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 6)
 
+_TRAITS = dict.fromkeys(("nan", "infinite"), "nan_and_infinity")
 # Room for each of a type's edge values.
 _EDGE_ROWS = (33, 24, 31, 64, 47)
 
@@ -46,6 +48,13 @@ class Emphasis:
     """For the types and sizes of real networks."""
     integer_turn: int | None = None
     """For one integer type, with its own edge values."""
+    limits: Limits = UNLIMITED
+    """What the target claims for the label. Choices keep to it where they can tell."""
+
+    def claimed(self, options: Sequence[T], trait: Callable[[T], str]) -> Sequence[T]:
+        if self.limits is UNLIMITED:
+            return options
+        return tuple(option for option in options if self.limits.allows(trait(option))) or options
 
 
 class Choices:
@@ -134,7 +143,7 @@ class Choices:
         return size
 
     def rank(self, low: int = 0, high: int = 6) -> int:
-        return self.pick([rank for rank in _RANKS if low <= rank <= high] or [low])
+        return self.pick(self.emphasis.claimed([r for r in _RANKS if low <= r <= high] or [low], "rank {}".format))
 
     def shape(
         self,
@@ -161,7 +170,7 @@ class Choices:
             # Innermost first, since its size decides the lanes and tails. The rest keep room for 2 each.
             dims.insert(0, self.size(budget >> (rank - len(dims) - 1)))
             budget //= self.sizes[-1]
-        if flavour in (7, 10) and empty and rank:
+        if flavour in (7, 10) and empty and rank and self.emphasis.limits.allows("empty_tensors"):
             dims[self.below(rank)] = 0
         return tuple(dims)
 
@@ -219,7 +228,7 @@ class Choices:
             styles = ON_EDGES
         elif self.is_real:  # a result that overflow leaves open would waste a slow case
             styles = [style for style in styles if style in MODERATE] or styles
-        style = self.pick(styles)
+        style = self.pick(self.emphasis.claimed(styles, lambda style: _TRAITS.get(style, "")))
         self.features.add(f"values:{style_for(dtype, style)}")
         return make_array(self.rng(), tuple(shape), dtype, style, low, high)
 

@@ -50,7 +50,7 @@ class Draft(Choices):
         super().__init__(source, emphasis, grown)
         self.op_type = generator.op_type or ""
         self.domain = generator.domain
-        opsets = _opset_table(generator)
+        opsets = emphasis.claimed(_opset_table(generator), "opset {}".format)
         # Old versions have fewer integer types, and a type would miss its turn.
         is_for_integers = emphasis.integer_turn is not None and _takes_integers(generator, opsets[0])
         self.opset = opsets[0] if is_for_integers else self.pick(opsets)
@@ -85,7 +85,11 @@ class Draft(Choices):
         allowed = self.allowed_types(parameter)
         return self.type_among(tuple(filter(only, allowed)) if only else allowed)
 
+    def claimed_types(self, types: Sequence[np.dtype]) -> tuple[np.dtype, ...]:
+        return tuple(self.emphasis.claimed(types, lambda dtype: f"type {_types.type_name(dtype)}"))
+
     def type_among(self, allowed: tuple[np.dtype, ...]) -> np.dtype:
+        allowed = self.claimed_types(allowed)
         turn, integers = self.emphasis.integer_turn, list(filter(_types.is_integer, allowed))
         if turn is not None and integers and not self._on_edges:
             dtype, self._on_edges = integers[turn % len(integers)], True
@@ -184,6 +188,8 @@ class Draft(Choices):
         return operands
 
     def _draws_as_fed(self, position: int, operand: Operand) -> bool:
+        if position and not self.op_type and not self.emphasis.limits.allows("fed_weights"):
+            return False
         if isinstance(operand, list):
             # In a graph, a fed shape or axis would hide the shapes that later nodes are drawn for.
             return bool(self.op_type) and self.one_in(4)

@@ -9,6 +9,8 @@ from typing import Any
 
 from .._cases.case import Case
 from .._cases.trial import Storage, Trial, Variation
+from .._claims.claims import UNLIMITED, Claims, Limits
+from .._claims.traits import is_claimed
 from .assembly import assemble
 from .choices import Choices, Emphasis, Source
 from .registry import find_generator
@@ -16,6 +18,7 @@ from .registry import find_generator
 _STORAGES: tuple[Storage, ...] = ("inline", "inline", "fed", "memory", "reference", "external", "mounted")
 _PLAIN_CASES = 10
 _INTEGER_PERIOD = 6
+_ATTEMPTS = 64
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Origin:
     large: bool
     network_period: int = 0
     """One in so many cases is like a real network's; with 0, none."""
+    claims: Claims | None = None
 
     @property
     def emphasis(self) -> Emphasis:
@@ -39,7 +43,18 @@ class Origin:
             return start + self.index // period if is_due else None
 
         # Periods are even, so an odd and an even place never meet.
-        return Emphasis(self.large, turn(self.network_period, 3), turn(_INTEGER_PERIOD, 4))
+        return Emphasis(self.large, turn(self.network_period, 3), turn(_INTEGER_PERIOD, 4), self.limits)
+
+    @property
+    def limits(self) -> Limits:
+        if self.claims is None:
+            return UNLIMITED
+        is_operator = find_generator(self.label).op_type
+        return (self.claims.limits_of(self.label) if is_operator else None) or self.claims.general
+
+
+class NoClaimedCase(Exception):
+    """The label has no case within the claims, or next to none."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +66,26 @@ class Drawn:
 
 
 def draw(origin: Origin) -> Drawn:
+    """Choices follow the claims' types, opsets, ranks and features. A case that still leaves them, as by an
+    attribute, is drawn again, so that every index has one."""
+    numbers = random.Random(f"{origin.seed}/{origin.label}/{origin.index}")
+    if (claims := origin.claims) is None:
+        return _draw(origin, numbers)
+    for attempt in range(_ATTEMPTS):
+        # What is claimed may have none of a real model's sizes.
+        drawn = _draw(origin if attempt < _ATTEMPTS // 8 else dataclasses.replace(origin, large=False, network_period=0), numbers)
+        variation = claims.restricted(drawn.trial.variation)
+        for fitting in dict.fromkeys((variation, variation.without("storage"))):
+            if is_claimed(claims, trial := trial_of(drawn.case, fitting)):
+                return dataclasses.replace(drawn, trial=trial)
+    raise NoClaimedCase
+
+
+def _draw(origin: Origin, numbers: random.Random) -> Drawn:
     """Draw uniformly and record the choices, which is all that Hypothesis's shrinker needs.
 
     Hypothesis's own generation would tie a seed to its version and to the modules that a worker has imported.
     """
-    numbers = random.Random(f"{origin.seed}/{origin.label}/{origin.index}")
     choices: list[int] = []
 
     def recorded(count: int) -> int:

@@ -7,10 +7,13 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 
+from .._errors import ConformanceError
 from .draft import Draft, Generator
 
+ENTRY_POINT_GROUP = "modeleditor.generators"
 Body = Callable[[Draft], object]
 
 _GENERATORS: dict[str, Generator] = {}
@@ -42,7 +45,17 @@ def _load() -> dict[str, Generator]:
     for folder in ("operators", "graphs", "rewrites"):
         for module in pkgutil.iter_modules([str(Path(__file__).with_name(folder))]):
             importlib.import_module(f"{__package__}.{folder}.{module.name}")
+    for plugin in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            plugin.load()
+        except Exception as error:
+            raise ConformanceError(f"the generators of {plugin.value} cannot be loaded: {error!r}") from None
     return _GENERATORS
+
+
+def operators() -> list[str]:
+    """The labels that are one operator each."""
+    return sorted(label for label, entry in _load().items() if entry.op_type)
 
 
 def labels() -> list[str]:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from modeleditor.internal import infer_graph
 
+from .._claims.claims import Precision
 from .estimate import Estimate
 from .precision import Arithmetic
 from .reading import read_model
@@ -25,7 +26,7 @@ class Expectation:
         self._evaluate = evaluate
         self._disputable = disputable
         self._walk = evaluate("ieee")
-        self._estimates = {"ieee": [self._walk.read(output) for output in self._outputs]}
+        self._estimates = {("ieee", "float32"): [self._walk.read(output) for output in self._outputs]}
         self.names = [output.name or "" for output in self._outputs]
         self.is_witnessed = self._walk.is_witnessed
         """Every node had a witness that shares no code with the runtime."""
@@ -46,11 +47,11 @@ class Expectation:
         """A CPU kernel raises: it is faulty, or the operands are invalid, which few definitions check."""
         return self._second_opinion.is_refused
 
-    def estimates(self, arithmetic: Arithmetic = "ieee") -> list[Estimate]:
-        if arithmetic not in self._estimates:
-            walk = self._evaluate(arithmetic)
-            self._estimates[arithmetic] = [walk.read(output) for output in self._outputs]
-        return self._estimates[arithmetic]
+    def estimates(self, arithmetic: Arithmetic = "ieee", claimed: Precision = "float32") -> list[Estimate]:
+        if (arithmetic, claimed) not in self._estimates:
+            walk = self._evaluate(arithmetic, claimed)
+            self._estimates[arithmetic, claimed] = [walk.read(output) for output in self._outputs]
+        return self._estimates[arithmetic, claimed]
 
     @functools.cached_property
     def values(self) -> list[Any]:
@@ -110,8 +111,8 @@ def expect_nodes(
     in_graph = in_graph or len(nodes) > 1 or any(_has_subgraph(node) for node in nodes)
     inputs = {value: x if isinstance(x, Estimate) else Estimate.exactly(x) for value, x in given.items()}
 
-    def evaluate(arithmetic: Arithmetic, second_opinion: bool = False) -> Walk:
-        walk = Walk(opsets, arithmetic, in_graph=in_graph, second_opinion=second_opinion)
+    def evaluate(arithmetic: Arithmetic, claimed: Precision = "float32", second_opinion: bool = False) -> Walk:
+        walk = Walk(opsets, arithmetic, claimed, in_graph=in_graph, second_opinion=second_opinion)
         walk.known.update(inputs)
         for node in nodes:
             walk.node(node)

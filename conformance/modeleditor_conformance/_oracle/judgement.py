@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._claims.claims import Precision
 from .estimate import OPEN, Array, Estimate, distance, integer_range
 from .expectation import Expectation
 from .precision import Arithmetic, precision_of
@@ -40,11 +41,11 @@ class _Comparison:
     differs_where_open: bool = False
 
 
-def judge(expectation: Expectation, outputs: Sequence[Any], *, arithmetic: Arithmetic = "ieee") -> Judgement:
+def judge(expectation: Expectation, outputs: Sequence[Any], *, arithmetic: Arithmetic = "ieee", claimed: Precision = "float32") -> Judgement:
     judgement = judge_estimates(expectation.names, expectation.estimates(), outputs)
-    # WGSL's bounds contain IEEE's, so most results never need them.
-    if arithmetic == "wgsl" and judgement.verdict == "wrong":
-        judgement = judge_estimates(expectation.names, expectation.estimates("wgsl"), outputs)
+    # The other bounds contain IEEE's, so most results never need them.
+    if (arithmetic, claimed) != ("ieee", "float32") and judgement.verdict == "wrong":
+        judgement = judge_estimates(expectation.names, expectation.estimates(arithmetic, claimed), outputs)
     # A result that agrees with the witnesses needs no second opinion.
     if (judgement.verdict != "wrong" and expectation.is_witnessed) or expectation.dispute is None:
         return judgement

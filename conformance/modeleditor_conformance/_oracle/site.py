@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from .._claims.claims import Precision as Claimed
 from . import definitions
 from .estimate import Array, Estimate, distance, map_tensors
 from .evaluators import Evaluator, by_definition
@@ -28,6 +29,7 @@ class Site:
     """Other nodes stand beside this one, so an optimiser may merge them or keep extra precision."""
     evaluator: Evaluator = by_definition
     """It gives the results, and whatever a bound asks for: a faulty kernel must not widen a bound either."""
+    claimed: Claimed = "float32"
     results: list[Any] = field(default_factory=list)
     dtypes: list[Any] = field(default_factory=list)
     """The declared element type of each result."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from .bounds import rule_for
 from .estimate import FLOAT64, OPEN, Array, Estimate, element_type, map_tensors, open_where, widen
+from .liberties import as_read, as_written
 from .operation import declared_type
 from .precision import as_wgsl_reads, precision_of
 from .site import Site
@@ -31,15 +32,18 @@ def estimate_results(site: Site, *, bounded: bool = True) -> list[Estimate]:
         ]
     if site.arithmetic == "wgsl" and rule.computes:
         site.inputs = [given and as_wgsl_reads(given) for given in site.inputs]
+    if site.claimed != "float32":
+        site.inputs = [given and as_read(given, site.operator, site.claimed) for given in site.inputs]
     errors = rule.bound(site)
     if not isinstance(errors, tuple):
         errors = (errors,) * len(results)
-    return [
+    settled = [
         _settle(
             site, Estimate(result, dtype, computed=True, may_be_flat=site.may_be_flat), error, rule.computes
         )
         for result, dtype, error in zip(site.results, site.dtypes, errors, strict=False)
     ]
+    return [as_written(result, site.operator, site.claimed, rule.computes) for result in settled]
 
 
 def _settle(site: Site, estimate: Estimate, error: Any, computes: bool) -> Estimate:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from .._claims.claims import Precision
 from .definitions import NotDefined, is_defined
 from .estimate import Estimate
 from .evaluators import by_definition, by_kernel, by_reference
@@ -30,6 +31,7 @@ class CannotEvaluate(ValueError):
 class Walk:
     opsets: Mapping[str, int]
     arithmetic: Arithmetic = "ieee"
+    claimed: Precision = "float32"
     in_graph: bool = False
     second_opinion: bool = False
     """Whether the CPU kernels are asked as well, which `is_refused` and most disputes need."""
@@ -68,11 +70,11 @@ class Walk:
     def _operator(self, node: ir.Node, inputs: list[Any]) -> list[Estimate]:
         operation, inputs = Operation.of(node, self.opsets), inputs[: len(without_trailing_gaps(node.inputs))]
         witness = by_definition if is_defined(operation.operator) else by_reference
-        site = Site(operation, inputs, self.arithmetic, self.in_graph, witness)
+        site = Site(operation, inputs, self.arithmetic, self.in_graph, witness, self.claimed)
         try:
             results = estimate_results(site, bounded=self.bounded)
         except Exception as error:
-            site = Site(operation, inputs, self.arithmetic, self.in_graph, by_kernel)
+            site = Site(operation, inputs, self.arithmetic, self.in_graph, by_kernel, self.claimed)
             results = self._unwitnessed(site)
             if witness is by_definition and not isinstance(error, NotDefined):
                 failure = f"{operation}: the CPU kernel has a result, but its definition raises {error!r}"

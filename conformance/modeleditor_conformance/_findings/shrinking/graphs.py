@@ -12,6 +12,12 @@ from onnx import TypeProto, helper, numpy_helper
 
 from ..._cases.trial import Trial
 from ..._cases.variants import copy_model, names_read
+from ..examining import Subject
+
+
+def values_of(subject: Subject) -> dict[str, Any]:
+    names = (output.name for output in subject.trial.model.graph.output)
+    return {**subject.expectation.intermediates, **dict(zip(names, subject.expectation.values, strict=True))}
 
 
 def cut(

@@ -17,7 +17,7 @@ from ..._cases.trial import Trial, Variation
 from ..._cases.variants import identical, tensors_of
 from ..._generators.drawing import Drawn, Source, build_case, trial_of
 from ..._targets import Target
-from ..examining import Examination, OracleFailure, Subject, examine
+from ..examining import Examination, OracleFailure, Subject, examine, hang_timeout
 from . import graphs, tensors, types
 
 # Effort is counted in runs of a small trial and not in seconds, so that a seed gives the same reproducers.
@@ -26,7 +26,6 @@ _COST_OF_RESTART = 5
 _COST_OF_HANG = 25
 _COST_OF_DRAW = 0.25
 _ELEMENTS_PER_RUN = 250_000
-_HANG_SHARE = 0.1
 
 
 class _OutOfEffort(Exception):
@@ -50,7 +49,7 @@ class Shrinker:
         self._effort = effort
         self._deadline = deadline
         self._isolated = isolated
-        self._timeout = max(target.timeout * _HANG_SHARE, 1) if failure.verdict == "timeout" else None
+        self._timeout = hang_timeout(target) if failure.verdict == "timeout" else None
         self._stays_gross = False
         self._tried: dict[bytes, Examination | None] = {}
 
@@ -195,9 +194,9 @@ class Shrinker:
         if count < 2:
             return
         try:
-            values = _values_of(subject)
+            values = graphs.values_of(subject)
             warmup = subject.trial.warmup_feeds
-            warmup_values = _values_of(Subject(Trial(subject.trial.model, warmup))) if warmup else None
+            warmup_values = graphs.values_of(Subject(Trial(subject.trial.model, warmup))) if warmup else None
         except OracleFailure:
             return
         _minimize(count, lambda kept: self._offer(graphs.cut(subject.trial, kept, values, warmup_values)))
@@ -277,11 +276,6 @@ def _wrong_in_the_same_places(*both: Examination) -> bool:
     pairs = list(zip(*masks, strict=True))
     shared, either = (sum(int(join(*pair).sum()) for pair in pairs) for join in (np.minimum, np.maximum))
     return 2 * shared >= either
-
-
-def _values_of(subject: Subject) -> dict[str, Any]:
-    names = (output.name for output in subject.trial.model.graph.output)
-    return {**subject.expectation.intermediates, **dict(zip(names, subject.expectation.values, strict=True))}
 
 
 def _minimize(count: int, suffices: Callable[[list[int]], bool]) -> None:

@@ -24,11 +24,11 @@ def commoner(trial: Trial, dtype: np.dtype[Any]) -> Iterator[Trial]:
     """The valid trials with `dtype` replaced by a type that comes before it in its family, in order."""
     family = _FLOATS if is_float(dtype) else _INTEGERS if "int" in dtype.name else ()
     for other in itertools.takewhile(lambda candidate: candidate != dtype, family):
-        if retyped := checked(_retyped(trial, dtype, other)):
-            yield retyped
+        if valid := checked(retyped(trial, dtype, other)):
+            yield valid
 
 
-def _retyped(trial: Trial, old: np.dtype[Any], new: np.dtype[Any]) -> Trial:
+def retyped(trial: Trial, old: np.dtype[Any], new: np.dtype[Any]) -> Trial:
     model = copy_model(trial.model)
     kept = _indices(model) if old == np.int64 else set()
 

@@ -42,7 +42,7 @@ class Graph:
         self.case = case
         # Before opset 14, CumSum has no float16.
         usable = [dtype for dtype in types if dtype != FLOAT16 or case.opset >= 14]
-        self.dtype = case.dtype = case.pick(usable)
+        self.dtype = case.dtype = case.pick(case.claimed_types(usable))
         self.results: list[Value] = []
         self.node_count = 0
         self._used: set[Value] = set()
@@ -70,7 +70,8 @@ class Graph:
 
     def parameter(self, content: np.ndarray) -> Value:
         """Mostly an initializer, which is what most rewrites need."""
-        return self.case.fed(content) if self.case.one_in(8) else self.case.constant(content)
+        is_fed = self.case.one_in(8) and self.case.emphasis.limits.allows("fed_weights")
+        return self.case.fed(content) if is_fed else self.case.constant(content)
 
     def weight(self, *shape: int) -> Value:
         return self.parameter(self.case.weights(shape, self.dtype))
