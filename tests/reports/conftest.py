@@ -152,7 +152,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     problems = []
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], has_touch=True)
     page = context.new_page()
     page.on("console", lambda message: message.type in ("error", "warning") and problems.append(message.text))
     page.on("pageerror", problems.append)

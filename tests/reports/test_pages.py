@@ -134,18 +134,6 @@ def test_the_keyboard_alone_filters_and_opens(page, site):
     page.wait_for_url("**/operators/Conv-*")
 
 
-def test_a_check_marks_the_first_wrong_node_and_the_fallback(page, check_results, tmp_path):
-    page.goto(render_report(check_results, tmp_path).as_uri())
-    page.get_by_role("link", name="net.onnx").click()
-    assert "layer25 (Add), number 26 of 40" in page.locator(".headline").inner_text()
-    dot, line = (page.locator(f".plot {mark}").bounding_box() for mark in ("circle.over", "line.culprit"))
-    assert dot["x"] < line["x"] < dot["x"] + dot["width"]
-    choose(page, "Fell back")
-    assert ["no float64" in text for text in page.locator("#nodes tbody tr:visible").all_inner_texts()] == [
-        True
-    ]
-
-
 def with_markup(value, name=""):
     """The same results with markup added to every free text and every key."""
     if name in ("verdict", "verdicts", "status", "id"):

@@ -6,8 +6,9 @@ import math
 import sys
 from itertools import groupby
 
-from .._results.format import RATIO_EDGES, Check
+from .._results.format import RATIO_EDGES, Check, CheckedNode
 from .._results.previews import Tensor
+from .._summary.wording import clipped
 
 _LOWEST_DECADE, _HIGHEST_DECADE = -4, 2
 
@@ -84,3 +85,10 @@ def placement_runs(check: Check) -> list[tuple[str, bool, int, int]]:
             runs.append((provider, fell_back, start, count))
         start += count
     return runs
+
+
+def with_short_names(message: str, nodes: list[CheckedNode]) -> str:
+    for node in nodes:
+        if (short := clipped(node.name)) != node.name:
+            message = message.replace(node.name, short)
+    return message

@@ -129,6 +129,7 @@ def _environment(overview: Overview, history: History) -> jinja2.Environment:
         shell=shlex.quote,
         tensor_rows=display.tensor_rows,
         tensor_type=display.tensor_type,
+        with_short_names=display.with_short_names,
         words=words,
         check_page=check_page,
         finding_folder=finding_folder,

@@ -55,7 +55,8 @@ function setUpFilters(form) {
     writeUrl();
   });
   form.addEventListener("submit", (event) => event.preventDefault());
-  addEventListener("pageshow", readUrl); // Going back restores fields after scripts have run.
+  // Going back restores fields after scripts have run, and within a page it loads nothing.
+  for (const event of ["pageshow", "popstate"]) addEventListener(event, () => setTimeout(readUrl));
   addEventListener("keydown", (event) => {
     if (event.key === "/" && event.target !== form.elements.q && !event.ctrlKey && !event.metaKey) {
       event.preventDefault();
