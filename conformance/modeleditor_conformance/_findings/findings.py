@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import io
+import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from modeleditor_reports import Comparison, Finding, Graph, Tensor
 
@@ -47,6 +49,9 @@ def describe(target: Target, failure: Examination, label: str, *, reproducer: bo
     arrays = tensors_of([trial.operand(name) for node in trial.model.graph.node[:1] for name in node.input])
     opsets = {entry.domain: entry.version for entry in trial.model.opset_import}
     variation = trial.variation.changes() | ({"earlier models": len(trial.earlier)} if trial.earlier else {})
+    outputs: list[Comparison] = []
+    with contextlib.suppress(OracleFailure):
+        outputs = _comparisons(failure)
     finding = Finding(
         key=cause.key,
         target=target.name,
@@ -56,12 +61,17 @@ def describe(target: Target, failure: Examination, label: str, *, reproducer: bo
         symptom=failure.symptom if failure.verdict != "error" else "",
         dtype=("string" if arrays[0].dtype == object else arrays[0].dtype.name) if arrays else "",
         opset=next((opsets.get(node.domain, 0) for node in trial.model.graph.node), 0),
-        graph=Graph.of(trial.model),
-        inputs=[Tensor.of(name, value) for name, value in trial.feeds.items()],
+        graph=Graph.of(trial.model, outputs),
+        inputs=[Tensor.behind(name, value, outputs) for name, value in trial.feeds.items()],
+        outputs=outputs,
         variation={name: str(value) for name, value in variation.items()},
+        environment={
+            "onnx": onnx.__version__,
+            "numpy": np.__version__,
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+        },
     )
-    with contextlib.suppress(OracleFailure):
-        finding.outputs = _comparisons(failure)
     if reproducer:
         _attach_reproducer(finding, target, failure)
     return finding

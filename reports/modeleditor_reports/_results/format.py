@@ -13,7 +13,8 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
-from .previews import Comparison, Graph, Tensor
+from .graphs import Graph
+from .previews import Comparison, Tensor
 
 Verdict = Literal[
     "pass", "wrong", "error", "crash", "timeout", "unsupported", "fell_back", "unspecified", "disputed"
@@ -146,6 +147,25 @@ class Finding:
     """Why few users will meet it, such as "it needs NaN". Empty if ordinary inputs show it."""
     also: list[Sighting] = field(default_factory=list)
     """`occurrences` includes these."""
+    environment: dict[str, str] = field(default_factory=dict)
+    """The versions and the platform of the machine that showed it."""
+
+    @property
+    def sightings(self) -> list[Sighting]:
+        """Its own, and then the others."""
+        own = Sighting(
+            key=self.key,
+            label=self.label,
+            verdict=self.verdict,
+            message=self.message,
+            dtype=self.dtype,
+            occurrences=max(self.occurrences - sum(seen.occurrences for seen in self.also), 0),
+        )
+        return [own, *self.also]
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys([self.key, *(sighting.key for sighting in self.also)]))
 
     @property
     def labels(self) -> list[str]:

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
-from .format import Coverage, Finding, Results
+from .format import Check, Coverage, Finding, Results
+from .joining import join_findings
 from .storage import ResultsError
 
 _FACT_SEPARATOR = " | "
 
 
 def merge_results(parts: Iterable[Results]) -> Results:
-    """Add up parts of one run, which stay unchanged. Findings with one target and key become one."""
+    """Add up parts of one run, which stay unchanged. Findings of one target that share a key become one."""
     merged = Results()
     labels: set[str] = set()
-    findings: dict[tuple[str, str], Finding] = {}
+    drawn: list[Finding] = []
+    checked: list[tuple[Finding, list[Check]]] = []
     done: set[object] = set()
     for part in parts:
         _refuse_repeats(merged, part, done)
         merged.runs += part.runs
-        part = _with_own_keys(part, findings)
-        merged.checks += part.checks
+        checks = [replace(check) for check in part.checks]
+        merged.checks += checks
         labels.update(part.labels)
         for target, facts in part.targets.items():
             _merge_facts(merged.targets.setdefault(target, {}), facts)
@@ -37,29 +39,27 @@ def merge_results(parts: Iterable[Results]) -> Results:
             for feature, count in coverage.features.items():
                 total.features[feature] = total.features.get(feature, 0) + count
         for finding in part.findings:
-            identity = finding.target, finding.key
-            findings[identity] = (
-                _merge_findings(findings[identity], finding) if identity in findings else finding
-            )
+            if own := [c for c in checks if (c.target, c.finding) == (finding.target, finding.key)]:
+                checked.append((finding, own))
+            else:
+                drawn.append(finding)
     merged.labels = sorted(labels)
-    merged.findings = [findings[identity] for identity in sorted(findings)]
+    merged.findings = join_findings(drawn)
+    _add_apart(merged.findings, checked)
+    merged.findings.sort(key=lambda finding: (finding.target, finding.key))
     return merged
 
 
-def _with_own_keys(part: Results, taken: Container[tuple[str, str]]) -> Results:
-    """A checked model's finding stays its own, though another model's has the same cause."""
-    own = {(finding.target, finding.key) for finding in part.findings}
-    keys: dict[tuple[str, str], str] = {}
-    for check in part.checks:
-        if (identity := (check.target, check.finding)) in taken and identity not in keys:
-            numbered = ((check.target, f"{check.finding}#{number}") for number in itertools.count(2))
-            own.add(free := next(other for other in numbered if other not in taken and other not in own))
-            keys[identity] = free[1]
-    return replace(
-        part,
-        checks=[replace(c, finding=keys.get((c.target, c.finding), c.finding)) for c in part.checks],
-        findings=[replace(f, key=keys.get((f.target, f.key), f.key)) for f in part.findings],
-    )
+def _add_apart(findings: list[Finding], checked: list[tuple[Finding, list[Check]]]) -> None:
+    """A checked model keeps its own finding and reproducer, though another has the same cause."""
+    taken = {(finding.target, key) for finding in findings for key in finding.keys}
+    for finding, checks in checked:
+        keys = itertools.chain([finding.key], (f"{finding.key}#{number}" for number in itertools.count(2)))
+        key = next(key for key in keys if (finding.target, key) not in taken)
+        taken.add((finding.target, key))
+        findings.append(replace(finding, key=key))
+        for check in checks:
+            check.finding = key
 
 
 def _refuse_repeats(merged: Results, part: Results, done: set[object]) -> None:
@@ -94,19 +94,3 @@ def _merge_facts(merged: dict[str, str], facts: dict[str, str]) -> None:
     for name, value in facts.items():
         values = _FACT_SEPARATOR.join([merged.get(name, value), value]).split(_FACT_SEPARATOR)
         merged[name] = _FACT_SEPARATOR.join(dict.fromkeys(values))
-
-
-def _merge_findings(*both: Finding) -> Finding:
-    # A fault that still shows on any machine is not fixed.
-    open_ones = [finding for finding in both if finding.status != "fixed"] or list(both)
-    smallest = min(open_ones, key=_size)
-    return replace(
-        smallest,
-        status="new" if any(finding.status == "new" for finding in both) else smallest.status,
-        occurrences=sum(finding.occurrences for finding in open_ones),
-    )
-
-
-def _size(finding: Finding) -> tuple[bool, int, int, str, str]:
-    elements = sum(tensor.size for tensor in (*finding.inputs, *finding.graph.initializers))
-    return not finding.files, len(finding.graph.nodes), elements, finding.message, finding.script

@@ -1,31 +1,30 @@
-"""Bounded views of tensors and graphs. Elements are text, so that NaN and 64-bit integers survive JSON."""
+"""Bounded views of tensors. Elements are text, so that NaN and 64-bit integers survive JSON."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
-if TYPE_CHECKING:
-    import onnx
+from .places import places_behind
 
 MAX_ELEMENTS = 96
-MAX_NODES = 200
 MAX_TEXT = 400
+_MOST_COPIES = 4
 
 Shape = list[Annotated[int, Meta(ge=0, le=2**63 - 1)]]
 
 
-def _clip(text: str) -> str:
+def clip(text: str) -> str:
     return text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "…"
 
 
 def _texts(elements: Iterable[Any]) -> list[str]:
-    return [_clip(repr(str(e)) if isinstance(e, str) else str(e)) for e in elements]
+    return [clip(repr(str(e)) if isinstance(e, str) else str(e)) for e in elements]
 
 
 def _is_tensor(value: object) -> bool:
@@ -57,7 +56,7 @@ class Tensor:
             return cls(name=name, dtype=f"sequence of {len(value)}", values=dict(enumerate(_texts(items))))
         if not _is_tensor(value):
             kind = "map" if isinstance(value, dict) else type(value).__name__
-            return cls(name=name, dtype=kind, values={0: _clip(str(value))})
+            return cls(name=name, dtype=kind, values={0: clip(str(value))})
         array = np.asarray(value)
         if indices is None:
             indices = list(range(min(array.size, MAX_ELEMENTS)))
@@ -67,6 +66,40 @@ class Tensor:
             shape=list(array.shape),
             values=dict(zip(indices, _texts(array.flat[index] for index in indices), strict=True)),
         )
+
+    @classmethod
+    def behind(cls, name: str, value: Any, outputs: Sequence[Comparison]) -> Tensor:
+        """Preview an input by what goes with the wrong elements of `outputs`, as shapes and values tell."""
+        if not _is_tensor(value) or value.size <= MAX_ELEMENTS:
+            return cls.of(name, value)
+        # Each output's first wrong element comes before any one's second, and their neighbours last.
+        elements = [
+            (turn, output, index)
+            for output in outputs
+            if output.offending
+            for turn, index in enumerate(dict.fromkeys([*output.offending, *output.expected.values]))
+        ]
+        indices: dict[int, None] = {}
+        for turn, output, index in sorted(elements, key=lambda element: element[0]):
+            if len(indices) >= MAX_ELEMENTS:
+                break
+            if turn < min(len(output.offending), _MOST_COPIES):
+                indices |= dict.fromkeys(_copies(output.expected, index, value))
+            indices |= dict.fromkeys(
+                places_behind(index, output.expected.shape or [], value.shape, MAX_ELEMENTS)
+            )
+        return cls.of(name, value, sorted(list(indices)[:MAX_ELEMENTS]) or None)
+
+
+def _copies(output: Tensor, index: int, source: np.ndarray) -> list[int]:
+    """Where an operator that only moves elements may have taken this one from."""
+    if output.dtype != source.dtype.name:
+        return []
+    try:
+        found = np.flatnonzero(source == source.dtype.type(output.values[index]))
+    except (TypeError, ValueError):  # Not every type reads its own text.
+        return []
+    return found.tolist() if found.size <= _MOST_COPIES else []
 
 
 @dataclass(kw_only=True)
@@ -137,107 +170,3 @@ def _indices_to_show(offending: list[int], size: int) -> list[int]:
         return list(range(min(size, MAX_ELEMENTS)))
     around = {index + step for index in offending for step in (-1, 0, 1) if 0 <= index + step < size}
     return sorted(around)[:MAX_ELEMENTS]
-
-
-@dataclass(kw_only=True)
-class Node:
-    op_type: str
-    name: str = ""
-    inputs: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
-    attributes: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(kw_only=True)
-class Graph:
-    """The first nodes of a model, in order. `types` describes values by name, as in "float32[2,3]"."""
-
-    nodes: list[Node] = field(default_factory=list)
-    node_count: int = 0
-    inputs: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
-    initializers: list[Tensor] = field(default_factory=list)
-    types: dict[str, str] = field(default_factory=dict)
-    opsets: dict[str, int] = field(default_factory=dict)
-    metadata: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, model: onnx.ModelProto) -> Graph:
-        """Preview a model. External data is never read."""
-        graph = model.graph
-        nodes = [_node(node) for node in graph.node[:MAX_NODES]]
-        used = {name for node in nodes for name in (*node.inputs, *node.outputs)}
-        used.update(value.name for value in graph.output)
-        initializers = [_initializer(tensor) for tensor in graph.initializer if tensor.name in used]
-        types = {t.name: f"{t.dtype}[{','.join(map(str, t.shape or ()))}]" for t in initializers}
-        for value in (*graph.input, *graph.value_info, *graph.output):
-            if value.name in used:
-                types[value.name] = _type_text(value.type)
-        return cls(
-            nodes=nodes,
-            node_count=len(graph.node),
-            inputs=[value.name for value in graph.input if value.name in used],
-            outputs=[value.name for value in graph.output],
-            initializers=initializers,
-            types=types,
-            opsets={entry.domain: entry.version for entry in model.opset_import},
-            metadata={entry.key: _clip(entry.value) for entry in model.metadata_props},
-        )
-
-
-def _node(node: onnx.NodeProto) -> Node:
-    return Node(
-        op_type=f"{node.domain}.{node.op_type}" if node.domain else node.op_type,
-        name=node.name,
-        inputs=list(node.input),
-        outputs=list(node.output),
-        attributes={attribute.name: _attribute_text(attribute) for attribute in node.attribute},
-    )
-
-
-def _attribute_text(attribute: onnx.AttributeProto) -> str:
-    import onnx
-
-    value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.GraphProto):
-        return _clip(f"graph of {', '.join(node.op_type for node in value.node) or 'no nodes'}")
-    if isinstance(value, onnx.TensorProto):
-        tensor = _initializer(value)
-        return _clip(f"{tensor.dtype}{tensor.shape} {' '.join(tensor.values.values())}")
-    if isinstance(value, list):
-        return _clip(f"[{', '.join(map(_scalar_text, value[:MAX_TEXT]))}]")
-    return _clip(_scalar_text(value))
-
-
-def _scalar_text(value: object) -> str:
-    if isinstance(value, bytes):
-        return repr(value.decode(errors="replace"))
-    return str(np.float32(value) if isinstance(value, float) else value)
-
-
-def _initializer(tensor: onnx.TensorProto) -> Tensor:
-    import onnx
-
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        return Tensor(name=tensor.name, dtype=_dtype_name(tensor.data_type), shape=list(tensor.dims))
-    return Tensor.of(tensor.name, onnx.numpy_helper.to_array(tensor))
-
-
-def _dtype_name(element_type: int) -> str:
-    import onnx
-
-    if element_type == onnx.TensorProto.UNDEFINED:
-        return "?"
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type)
-    return "string" if dtype.kind == "O" else dtype.name
-
-
-def _type_text(declared: onnx.TypeProto) -> str:
-    kind = declared.WhichOneof("value")
-    if kind in ("sequence_type", "optional_type"):
-        return f"{kind.removesuffix('_type')}({_type_text(getattr(declared, kind).elem_type)})"
-    if kind != "tensor_type":
-        return (kind or "").removesuffix("_type")
-    tensor = declared.tensor_type
-    dims = (str(d.dim_value) if d.HasField("dim_value") else d.dim_param or "?" for d in tensor.shape.dim)
-    return _dtype_name(tensor.elem_type) + (f"[{','.join(dims)}]" if tensor.HasField("shape") else "")

@@ -50,7 +50,7 @@ def convert(document: Any, format_name: str, kind: type[T], file: Path) -> T:
         raise ResultsError(f"{file} has format version {version!r}, and only {VERSION} is known{advice}")
     try:
         return msgspec.convert(document, kind, str_keys=True)
-    except (msgspec.ValidationError, UnicodeError) as error:
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
         raise ResultsError(f"{file} is damaged: {error}") from error
 
 

@@ -7,6 +7,7 @@ import sys
 from itertools import groupby
 
 from .._results.format import RATIO_EDGES, Check, CheckedNode
+from .._results.places import coordinates
 from .._results.previews import Tensor
 from .._summary.wording import clipped
 
@@ -60,19 +61,18 @@ def position(index: int, tensor: Tensor) -> str:
     """A flat index as coordinates."""
     if tensor.shape is None or 0 in tensor.shape:
         return f"[{index}]"
-    coordinates = []
-    for size in reversed(tensor.shape):
-        index, coordinate = divmod(index, size)
-        coordinates.append(str(coordinate))
-    return f"[{','.join(reversed(coordinates))}]"
+    return f"[{','.join(map(str, coordinates(index, tensor.shape)))}]"
 
 
 def tensor_rows(tensor: Tensor) -> list[tuple[str, list[str]]]:
-    """The recorded elements in rows along the last axis that is not 1, each with its first's position."""
+    """The recorded elements in gapless rows along the last axis above 1, each with its first's position."""
     width = next((size for size in reversed(tensor.shape or []) if size > 1), 1)
     per_row = 8 if max(map(len, tensor.values.values()), default=0) <= 6 else 4
-    rows = groupby(sorted(tensor.values), lambda index: (index // width, index % width // per_row))
-    indices = [list(row) for _, row in rows]
+    indices: list[list[int]] = []
+    for index in sorted(tensor.values):
+        if index - 1 not in tensor.values or index % width % per_row == 0:
+            indices.append([])
+        indices[-1].append(index)
     return [(position(row[0], tensor), [tensor.values[index] for index in row]) for row in indices]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
 
-from .._results.previews import Graph
+from .._results.graphs import Graph
 
 MAX_DRAWN_NODES = 60
 _MAX_DRAWN_EDGES = 400
@@ -52,7 +52,7 @@ class Drawing:
 
 def draw(graph: Graph) -> Drawing | None:
     """None if the graph is empty, or too big for a drawing to help."""
-    edge_count = len(graph.outputs) + sum(len(node.inputs) for node in graph.nodes)
+    edge_count = len(graph.outputs) + sum(len(node.inputs) + len(node.captures) for node in graph.nodes)
     if not 0 < len(graph.nodes) <= MAX_DRAWN_NODES or edge_count > _MAX_DRAWN_EDGES:
         return None
     boxes = _connect(graph)
@@ -86,7 +86,7 @@ def _connect(graph: Graph) -> list[Box]:
     for node in graph.nodes:
         output = node.outputs[0] if node.outputs else ""
         detail = "" if output in graph.outputs else graph.types.get(output, "")
-        box = consume(Box("node", node.op_type, detail), node.inputs)
+        box = consume(Box("node", node.op_type, detail), [*node.inputs, *node.captures])
         producers.update(dict.fromkeys(node.outputs, box))
         consumers.append(box)
     consumers += [consume(Box("output", name, graph.types.get(name, "")), [name]) for name in graph.outputs]
