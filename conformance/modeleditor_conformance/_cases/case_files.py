@@ -44,9 +44,7 @@ def canonical(message: Any) -> Any:
         return numpy_helper.from_array(numpy_helper.to_array(message)).SerializeToString()
     if not hasattr(message, "ListFields"):
         return (
-            repr(message)
-            if isinstance(message, str | bytes | int | float)
-            else list(map(canonical, message))
+            repr(message) if isinstance(message, str | bytes | int | float) else list(map(canonical, message))
         )
     return {field.name: canonical(value) for field, value in message.ListFields() if value != ""}
 

@@ -54,7 +54,7 @@ class Export:
 
     def folder_of(self, trial: Trial) -> Path | None:
         listed = self._by_digest.get(digest_of(trial))
-        return listed and self.path / listed.folder
+        return self.path / listed.folder if listed else None
 
     def was_run(self, listed: Listed) -> bool:
         patterns = ("*.txt", "test_data_set_0/*.txt", "test_data_set_0/actual_*.pb")

@@ -54,7 +54,9 @@ class Claims(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     ranks: Span | None = None
     features: dict[str, bool] = {}
     variations: dict[str, bool] = {}
-    operators: dict[str, bool | Limits] = msgspec.field(default_factory=lambda: {EVERY_OPERATOR: Limits(partial=True)})
+    operators: dict[str, bool | Limits] = msgspec.field(
+        default_factory=lambda: {EVERY_OPERATOR: Limits(partial=True)}
+    )
     """A file that lists none promises none."""
 
     def limits_of(self, operator: str) -> Limits | None:

@@ -34,12 +34,12 @@ def parse_claims(text: str, source: str, operators: Collection[str]) -> Claims:
         document = tomllib.loads(text)
         if isinstance(version := document.get("version", 1), int) and version > 1:
             raise ConformanceError(f"it has format version {version}, and this modeleditor reads up to 1")
-        _require_known(document, Claims.__struct_fields__, "setting")
+        require_known(document, Claims.__struct_fields__, "setting")
         if isinstance(listed := document.get("operators"), dict):
             document["operators"] = dict(_joined(listed, operators))
         claims = msgspec.convert(document, Claims)
-        _require_known(claims.features, FEATURES, "feature")
-        _require_known(claims.variations, VARIATIONS, "variation")
+        require_known(claims.features, FEATURES, "feature")
+        require_known(claims.variations, VARIATIONS, "variation")
         _require_valid(claims.general, EVERY_OPERATOR)
         for operator, limits in claims.operators.items():
             if isinstance(limits, Limits):
@@ -56,15 +56,15 @@ def _joined(table: dict[str, Any], operators: Collection[str], prefix: str = "")
         if isinstance(value, dict) and any(known.startswith(f"{name}.") for known in operators):
             yield from _joined(value, operators, f"{name}.")
             continue
-        _require_known([name], [*operators, EVERY_OPERATOR], "operator")
-        _require_known(value if isinstance(value, dict) else (), Limits.__struct_fields__, f"limit of {name}")
+        require_known([name], [*operators, EVERY_OPERATOR], "operator")
+        require_known(value if isinstance(value, dict) else (), Limits.__struct_fields__, f"limit of {name}")
         try:
             yield name, msgspec.convert(value, bool | Limits)
         except msgspec.ValidationError as error:
             raise ConformanceError(f"{name}: {error}") from None
 
 
-def _require_known(names: Collection[str], known: Collection[str], kind: str) -> None:
+def require_known(names: Collection[str], known: Collection[str], kind: str) -> None:
     for name in names:
         if name not in known:
             similar = [other for other in known if other.lower() == name.lower()]
@@ -75,7 +75,7 @@ def _require_known(names: Collection[str], known: Collection[str], kind: str) ->
 
 
 def _require_valid(limits: Limits, operator: str) -> None:
-    _require_known(limits.types or (), list(TYPE_NAMES.values()), "type")
+    require_known(limits.types or (), list(TYPE_NAMES.values()), "type")
     for name, span in (("opsets", limits.opsets), ("ranks", limits.ranks)):
         if span and span[0] > span[1]:
             raise ConformanceError(f"{name} = {list(span)} is not [lowest, highest]")
@@ -83,14 +83,18 @@ def _require_valid(limits: Limits, operator: str) -> None:
     names = dict.fromkeys(FEATURES)
     for opset in range(1, (latest_version(domain) or 1) + 1):
         if signature := signature_of(op_type, domain, opset):
-            names |= dict.fromkeys([*signature.attributes, *(x.name for x in signature.inputs + signature.outputs)])
+            names |= dict.fromkeys(
+                [*signature.attributes, *(x.name for x in signature.inputs + signature.outputs)]
+            )
     for trait in limits.without:
         kind, _, rest = trait.partition(" ")
         if kind == "type":
-            _require_known([rest], list(TYPE_NAMES.values()), "type")
+            require_known([rest], list(TYPE_NAMES.values()), "type")
         elif not (kind in ("opset", "rank") and rest.isdecimal()):
             match = _TRAIT.fullmatch(trait)
-            _require_known([match[1] if match else trait], names, f"feature, attribute or operand of {operator}")
+            require_known(
+                [match[1] if match else trait], names, f"feature, attribute or operand of {operator}"
+            )
 
 
 def claims_text(claims: Claims, heading: str = "", notes: Mapping[str, str] | None = None) -> str:

@@ -22,7 +22,9 @@ from .._cases.variants import all_nodes, is_float, operator_of, subgraphs, tenso
 from .claims import Claims
 
 TYPE_NAMES = {
-    code: "string" if code == TensorProto.STRING else np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)).name
+    code: "string"
+    if code == TensorProto.STRING
+    else np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)).name
     for code in TensorProto.DataType.values()
     if code
 }
@@ -127,7 +129,9 @@ class _Reader:
         self._constants: set[str] = set()
 
     def nodes(self, graph: GraphProto) -> Iterator[tuple[NodeProto, set[str]]]:
-        self._types |= {t.name: onnx.helper.make_tensor_type_proto(t.data_type, t.dims) for t in graph.initializer}
+        self._types |= {
+            t.name: onnx.helper.make_tensor_type_proto(t.data_type, t.dims) for t in graph.initializer
+        }
         self._types |= {value.name: value.type for value in (*graph.value_info, *graph.output, *graph.input)}
         self._constants |= {tensor.name for tensor in graph.initializer} - self._fed
         for node in graph.node:
@@ -161,7 +165,7 @@ class _Reader:
                 if name in self._types and self._types[name].tensor_type.HasField("shape"):
                     ranks.append(len(self._types[name].tensor_type.shape.dim))
         # Only the first operand is held to the lowest rank, as the others are often scalars by nature.
-        yield from (f"rank {rank}" for rank in (ranks[:1] + [max(ranks)] if ranks else ()))
+        yield from (f"rank {rank}" for rank in ([ranks[0], max(ranks)] if ranks else ()))
 
     def _of_value(self, name: str, formal: Formal) -> Iterator[str]:
         declared = self._types.get(name, TypeProto())

@@ -15,6 +15,9 @@ from .terminal import as_text, echo
 # Name -> where the command lives, and the line that --help shows for it.
 _COMMANDS = {
     "conformance": (f"{__name__}.conformance:command", "Test targets with generated models."),
+    "probe": (f"{__name__}.probe:command", "Draft the file of what a target supports."),
+    "export": (f"{__name__}.offline:export", "Write generated models as ONNX backend tests."),
+    "judge": (f"{__name__}.offline:judge", "Judge a runner's answers to an export."),
     "check": (f"{__name__}.check:command", "Say whether a model's outputs are right, and why not."),
     "repair": (f"{__name__}.repair:command", "Rewrite a model until a target gets it right."),
     "replay": (f"{__name__}.replay:command", "Run a finding's case again."),

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import re
 import secrets
 import shlex
 import signal
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options
 
+if TYPE_CHECKING:
+    from .._running.plan import Plan
+
 DEFAULT_TARGETS = ("cpu", "webgpu")
 _DEEP_SECONDS = 3600.0
-_MOST_WORKERS_BY_DEFAULT = 8
 
 
 def _parse_shard(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, int]:
@@ -36,61 +38,54 @@ def _parse_duration(context: click.Context, parameter: click.Parameter, text: st
     return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
 
 
-def _gateways(workers: int | None, remotes: tuple[str, ...]) -> tuple[str, ...]:
-    if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = 0 if remotes else min(cores, _MOST_WORKERS_BY_DEFAULT)
-    return () if workers == 1 and not remotes else (*remotes, *["popen"] * workers)
-
-
 @click.command("conformance")
 @options.targets(help="Repeatable. Default: cpu and webgpu.")
-@click.option(
-    "--op", "patterns", multiple=True, metavar="OP", help="Such as Conv, 'Reduce*' or graph. Repeatable."
-)
+@options.drawing
 @click.option("--list", "list_only", is_flag=True, help="Print the labels that --op selects, and stop.")
-@click.option("--seed", type=click.IntRange(0, 2**53), help="Default: 0, and a random one for deep.")
-@click.option("--profile", type=click.Choice(["quick", "ci", "deep"]), default="quick", show_default=True)
-@click.option("--cases", type=click.IntRange(1), help="The total number of cases, in place of the profile's.")
 @click.option("--budget", callback=_parse_duration, metavar="TIME", help="Such as 20m. Default for deep: 1h.")
-@click.option("--workers", type=click.IntRange(1), help="Local workers. Default: one for each core, up to 8.")
+@options.workers()
 @click.option(
     "--tx", "remotes", multiple=True, metavar="SPEC", help="A remote worker, such as ssh=HOST. Repeatable."
 )
 @click.option(
     "--shard", callback=_parse_shard, default="1/1", metavar="I/N", help="Do one of N parts of the run."
 )
-@click.option(
-    "--baseline", type=click.Path(path_type=Path), metavar="DIR", help="The folder of known findings."
-)
-@click.option("--update-baseline", is_flag=True, help="Add the new findings to it, and drop the fixed.")
+@options.baselines
 @click.option("--fail-fast", "stop_at_first", is_flag=True, help="Stop searching at the first new finding.")
 @options.timeout(help="Seconds for a case.")
 @options.out(default="conformance-report")
 def command(out: Path, list_only: bool, **given: Any) -> None:
     """Test targets with generated models, shrink what fails, and write a report.
 
-    A target is cpu, webgpu, reference, ort-cpu, ort-webgpu, web-wasm, web-webgpu, ort:PROVIDER,
-    runtime:PROVIDER, a plugin's name or MODULE:CALLABLE. Options follow in brackets: 'webgpu[core_only=1]'.
+    A target is cpu, webgpu, reference, ort-cpu, ort-webgpu, web-wasm, web-webgpu, openvino, tract, opencv,
+    ort:PROVIDER, runtime:PROVIDER, backend:MODULE, command:PROGRAM, a plugin's name or MODULE:CALLABLE.
+    Options follow in brackets: 'webgpu[core_only=1]'.
     """
-    from modeleditor_reports import render_report
-    from modeleditor_reports.internal import Overview, prepare_folder
-
-    from .._errors import ConformanceError
     from .._running.plan import select_labels
-    from .._running.suite import Suite
-    from .display import print_summary, showing_progress
-    from .signals import handling_stops
 
     plan = _plan(**given)
     if list_only:
         click.echo("\n".join(select_labels(plan.patterns)))
-        return
+    else:
+        run_plan(plan, out, [] if given["seed"] is not None else ["--seed", str(plan.seed)])
+
+
+def run_plan(plan: Plan, out: Path, implied: Sequence[str] = ()) -> None:
+    """`implied` are the arguments that the command needs besides its own, to do the same again."""
+    from modeleditor_reports import render_report
+    from modeleditor_reports.internal import Overview, join_findings, prepare_folder
+
+    from .._errors import ConformanceError
+    from .._running.suite import Suite
+    from .display import print_summary, showing_progress
+    from .signals import handling_stops
+
+    if plan.update_baseline and plan.baseline is None:
+        raise click.UsageError("--update-baseline needs --baseline DIR")
     failure = None
     with showing_progress() as progress:
         suite = Suite(plan, progress)
-        seed = [] if given["seed"] is not None else ["--seed", str(plan.seed)]
-        suite.record.command = shlex.join(["modeleditor", *sys.argv[1:], *seed])
+        suite.record.command = shlex.join(["modeleditor", *sys.argv[1:], *implied])
         prepare_folder(out)
         try:
             suite.run()
@@ -106,6 +101,7 @@ def command(out: Path, list_only: bool, **given: Any) -> None:
                 suite.update_baselines(results)
         except OSError as error:
             suite.record.problems.append(f"the baseline could not be written: {error}")
+        results.findings = join_findings(results.findings)
         index = render_report(results, out)
     overview = Overview(results)
     print_summary(overview, suite, out, index)
@@ -115,23 +111,19 @@ def command(out: Path, list_only: bool, **given: Any) -> None:
 def _plan(
     *,
     targets: tuple[str, ...],
-    patterns: tuple[str, ...],
     seed: int | None,
     budget: float | None,
     workers: int | None,
     remotes: tuple[str, ...],
     **same: Any,
-) -> Any:
+) -> Plan:
     from .._running.plan import Plan
 
     deep = same["profile"] == "deep"
-    if same["update_baseline"] and same["baseline"] is None:
-        raise click.UsageError("--update-baseline needs --baseline DIR")
     return Plan(
         targets=targets or DEFAULT_TARGETS,
-        patterns=tuple(part.strip() for pattern in patterns for part in pattern.split(",") if part.strip()),
         seed=seed if seed is not None else secrets.randbelow(10**9) if deep else 0,
         seconds=budget or (_DEEP_SECONDS if deep and same["cases"] is None else None),
-        gateways=_gateways(workers, remotes),
+        gateways=options.gateways(workers, remotes),
         **same,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rich import progress
@@ -21,14 +21,14 @@ from modeleditor_reports.internal import (
     words,
 )
 
-from .._running.suite import ACCEPTED, Progress, Suite
+from .._running.suite import ACCEPTED, Suite
 from .terminal import echo
 
 _MOST_LISTED = 20
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[Progress]:
+def showing_progress() -> Iterator[Callable[..., None]]:
     """A bar on a terminal, and a line for each tenth in a log."""
     console = Console(stderr=True, highlight=False)
     columns = (
@@ -42,13 +42,14 @@ def showing_progress() -> Iterator[Progress]:
     with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Starting", total=None)
 
-        def update(stage: str, done: int, total: int, findings: int) -> None:
+        def update(stage: str, done: int, total: int, findings: int | None = None) -> None:
             nonlocal logged
+            news = "" if findings is None else f", {findings} new findings"
             if done == 0:
                 bar.reset(task, total=total)
-            bar.update(task, description=f"{stage} ({findings} new findings)", completed=done)
+            bar.update(task, description=stage + news, completed=done)
             if not console.is_terminal and logged != (logged := (stage, 10 * done // total)):
-                console.print(f"{stage}: {done:,} of {total:,}, {findings} new findings")
+                console.print(f"{stage}: {done:,} of {total:,}{news}")
 
         yield update
 
@@ -75,7 +76,15 @@ def print_summary(overview: Overview, suite: Suite, out: Path, index: Path) -> N
             if finding in shown or finding.verdict in ("crash", "timeout"):
                 echo(f"{title}: {finding.target} {finding.key} (x{finding.occurrences})")
                 if title != "fixed":
-                    echo(f"  {one_line(finding.message)}\n  {out / finding_folder(finding)}")
+                    others = ", ".join(finding.labels[1:])
+                    lines = (
+                        finding.explanation,
+                        finding.message,
+                        "; ".join(finding.needs),
+                        others and f"also in {others}",
+                    )
+                    for line in (*map(one_line, filter(None, lines)), out / finding_folder(finding)):
+                        echo(f"  {line}")
         if len(findings) > _MOST_LISTED:
             echo(f"The report lists all {len(findings)} {title}.")
 

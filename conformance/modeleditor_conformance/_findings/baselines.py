@@ -20,6 +20,7 @@ from .._cases.case_files import CASE_FILE, decode_trial, document_bytes, read_do
 from .._errors import ConformanceError
 from .examining import family_key
 from .passes import Passes
+from .study import Study
 
 FORMAT = "modeleditor-baseline"
 _VERSION = 2
@@ -28,6 +29,10 @@ INTERMITTENT = "intermittent"
 _MESSAGE_LENGTH = 300
 # Absolute paths in a message say where it was run, which does not belong in a committed file.
 _FOLDERS = re.compile(r"(?<![\w.)\]])(?:[A-Za-z]:)?(?:[/\\][\w.@+-]+)+[/\\]")
+
+
+def file_stem(target: str) -> str:
+    return re.sub(r"[^\w.=,-]+", "_", target).strip("_")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +47,7 @@ class Entry:
     """The keys that its failures had before they were shrunk."""
     whole_family: bool = False
     """Its key names a family of types, or the heading of several errors, and stands for each of them."""
+    study: Study | None = None
     case: dict[str, Any] | None = None
     """None if no stored case shows the fault every time. Such an entry is never taken for fixed."""
 
@@ -58,7 +64,7 @@ class Baseline:
     @classmethod
     def read(cls, folder: Path, target: str) -> Baseline:
         """The target's baseline, which is empty if it has no file."""
-        baseline = cls(folder / (re.sub(r"[^\w.=,-]+", "_", target).strip("_") + ".json"), target)
+        baseline = cls(folder / f"{file_stem(target)}.json", target)
         if not baseline.path.exists():
             return baseline
         document = baseline._stored = read_document(baseline.path, FORMAT, _VERSION)
@@ -105,6 +111,11 @@ class Baseline:
                 del stored[finding.key]
                 continue
             entry = stored.setdefault(finding.key, _entry_for(finding))
+            if finding.causes and "study" not in entry:
+                entry["study"] = {
+                    f.name: of for f in dataclasses.fields(Study) if (of := getattr(finding, f.name))
+                }
+                entry |= {"case": entry.pop("case")} if "case" in entry else {}  # the long part goes last
             if others := {*entry.get("aliases", ()), *aliases.get(finding.key, ())} - {finding.key}:
                 entry["aliases"] = sorted(others)
         added = {name: value for name, value in self._stored.items() if name not in ("format", "version")}

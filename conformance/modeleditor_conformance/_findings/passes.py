@@ -10,10 +10,8 @@ import hashlib
 import string
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
-import numpy as np
 
 from .._cases.trial import Trial
 

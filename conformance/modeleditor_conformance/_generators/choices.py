@@ -143,7 +143,9 @@ class Choices:
         return size
 
     def rank(self, low: int = 0, high: int = 6) -> int:
-        return self.pick(self.emphasis.claimed([r for r in _RANKS if low <= r <= high] or [low], "rank {}".format))
+        return self.pick(
+            self.emphasis.claimed([r for r in _RANKS if low <= r <= high] or [low], "rank {}".format)
+        )
 
     def shape(
         self,

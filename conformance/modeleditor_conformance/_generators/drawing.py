@@ -73,7 +73,12 @@ def draw(origin: Origin) -> Drawn:
         return _draw(origin, numbers)
     for attempt in range(_ATTEMPTS):
         # What is claimed may have none of a real model's sizes.
-        drawn = _draw(origin if attempt < _ATTEMPTS // 8 else dataclasses.replace(origin, large=False, network_period=0), numbers)
+        drawn = _draw(
+            origin
+            if attempt < _ATTEMPTS // 8
+            else dataclasses.replace(origin, large=False, network_period=0),
+            numbers,
+        )
         variation = claims.restricted(drawn.trial.variation)
         for fitting in dict.fromkeys((variation, variation.without("storage"))):
             if is_claimed(claims, trial := trial_of(drawn.case, fitting)):

@@ -111,7 +111,9 @@ def expect_nodes(
     in_graph = in_graph or len(nodes) > 1 or any(_has_subgraph(node) for node in nodes)
     inputs = {value: x if isinstance(x, Estimate) else Estimate.exactly(x) for value, x in given.items()}
 
-    def evaluate(arithmetic: Arithmetic, claimed: Precision = "float32", second_opinion: bool = False) -> Walk:
+    def evaluate(
+        arithmetic: Arithmetic, claimed: Precision = "float32", second_opinion: bool = False
+    ) -> Walk:
         walk = Walk(opsets, arithmetic, claimed, in_graph=in_graph, second_opinion=second_opinion)
         walk.known.update(inputs)
         for node in nodes:

@@ -41,7 +41,13 @@ class _Comparison:
     differs_where_open: bool = False
 
 
-def judge(expectation: Expectation, outputs: Sequence[Any], *, arithmetic: Arithmetic = "ieee", claimed: Precision = "float32") -> Judgement:
+def judge(
+    expectation: Expectation,
+    outputs: Sequence[Any],
+    *,
+    arithmetic: Arithmetic = "ieee",
+    claimed: Precision = "float32",
+) -> Judgement:
     judgement = judge_estimates(expectation.names, expectation.estimates(), outputs)
     # The other bounds contain IEEE's, so most results never need them.
     if (arithmetic, claimed) != ("ieee", "float32") and judgement.verdict == "wrong":

@@ -12,7 +12,9 @@ from .bounds.functions import FUNCTIONS
 from .estimate import Estimate, magnitude, open_where
 
 _PRODUCTS = re.compile("MatMul|Gemm|Conv|Einsum|Attention|RNN|GRU|LSTM|MoE")
-_APPROXIMATED = re.compile("Softmax|Norm|LRN|Pow|Div|Sqrt|Reciprocal|Log|L2|Lp|Gelu|GLU|Attention|RNN|GRU|LSTM")
+_APPROXIMATED = re.compile(
+    "Softmax|Norm|LRN|Pow|Div|Sqrt|Reciprocal|Log|L2|Lp|Gelu|GLU|Attention|RNN|GRU|LSTM"
+)
 _FAST_RELATIVE, _FAST_ABSOLUTE = 2.0**-11, 2.0**-14
 _HALF = np.finfo(np.float16)
 _HALF_ULPS = 4
@@ -40,7 +42,9 @@ def _is_floats(estimate: Estimate) -> bool:
 def _loosened(estimate: Estimate, relative: float, absolute: float) -> Estimate:
     if not _is_floats(estimate):
         return estimate
-    return replace(estimate, error=np.asarray(estimate.error + magnitude(estimate.value) * relative + absolute))
+    return replace(
+        estimate, error=np.asarray(estimate.error + magnitude(estimate.value) * relative + absolute)
+    )
 
 
 def _narrowed(estimate: Estimate, ulps: int = 1) -> Estimate:
@@ -52,4 +56,6 @@ def _narrowed(estimate: Estimate, ulps: int = 1) -> Estimate:
     if (is_kept := is_kept & (estimate.error == 0)).all():
         return estimate
     loose = _loosened(estimate, ulps * float(_HALF.eps), float(_HALF.smallest_normal)).error
-    return replace(estimate, error=np.asarray(open_where(size + loose > _HALF.max, np.where(is_kept, 0, loose))))
+    return replace(
+        estimate, error=np.asarray(open_where(size + loose > _HALF.max, np.where(is_kept, 0, loose)))
+    )

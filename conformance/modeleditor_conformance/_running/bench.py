@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import math
 import time
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
 
 from modeleditor_reports import Finding, Results
 
+from .._claims.claims import Claims
+from .._claims.drafting import Observation
 from .._errors import TargetUnavailable
 from .._findings.baselines import Baseline, Entry
 from .._findings.passes import CaseName
 from .._generators.drawing import Origin
 from .._targets import Target, open_target
+from .._targets.recorded import RecordedTarget
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,9 @@ class Settings:
     baselines: Mapping[str, Baseline] = field(default_factory=dict)
     stop_at_first: bool = False
     """Whether a search ends at the first failure that no baseline accounts for."""
+    claims: Mapping[str, Claims | None] = field(default_factory=dict)
+    export: Path | None = None
+    """The folder that holds the cases, with the answers of the only target."""
 
     def entry(self, target: str, key: str) -> Entry | None:
         return self.baselines[target].find(key) if self.baselines else None
@@ -49,14 +58,20 @@ class Bench:
     def target(self, name: str) -> Target:
         if name not in self._targets:
             try:
-                # Cases are small, and workers already fill the cores: thread pools would only fight.
-                self._targets[name] = open_target(name, timeout=self.settings.timeout, threads=1)
+                self._targets[name] = self._open(name)
             except TargetUnavailable as error:
                 self._targets[name] = error
         target = self._targets[name]
         if isinstance(target, TargetUnavailable):
             raise target
+        target.claims = self.settings.claims.get(name)
         return target
+
+    def _open(self, name: str) -> Target:
+        if self.settings.export:
+            return RecordedTarget(name, self.settings.export)
+        # Cases are small, and workers already fill the cores: thread pools would only fight.
+        return open_target(name, timeout=self.settings.timeout, threads=1)
 
     def close(self) -> None:
         for target in self._targets.values():
@@ -100,3 +115,22 @@ class Product:
     problems: list[str] = field(default_factory=list)
     """Faults of the suite itself."""
     unavailable: str = ""
+    observations: list[Observation] = field(default_factory=list)
+
+
+class Job(Protocol):
+    @property
+    def units(self) -> int:
+        """Its share of the progress."""
+
+    def run(self, bench: Bench, product: Product) -> None: ...
+
+
+def carry_out(job: Job, bench: Bench, product: Product) -> None:
+    """Fill `product`. If this is interrupted, it holds what was done so far."""
+    try:
+        job.run(bench, product)
+    except TargetUnavailable as error:
+        product.unavailable = str(error)
+    except Exception:
+        product.problems.append(traceback.format_exc())

@@ -16,8 +16,7 @@ from typing import Any
 import pytest
 
 from .._errors import ConformanceError
-from .bench import Bench, Product, Settings
-from .jobs import Job, carry_out
+from .bench import Bench, Job, Product, Settings, carry_out
 
 _KEY = "modeleditor"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

@@ -78,7 +78,7 @@ def _note_failure(
             known.finding.occurrences += 1
             return known.finding.key
     # No deadline: a failure that is not cut down to its cause would get a key that no baseline lists.
-    reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause()
+    reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause() if target.can_rerun else failure
     identity = target.name, reduced.cause.key
     rank = reduced.size[0], not reduced.is_gross, reduced.size[1]
     known = seen.get(identity)

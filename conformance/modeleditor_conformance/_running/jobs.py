@@ -8,26 +8,32 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from modeleditor_reports import Verdict
 from modeleditor_reports.internal import JUDGED
 
 from .._cases.case_files import decode_trial
+from .._cases.exports import read_export
+from .._cases.trial import Trial
 from .._cases.variants import is_float, tensors_of
+from .._claims.claims import Claims
 from .._errors import TargetUnavailable
 from .._findings.baselines import INTERMITTENT, Entry
-from .._findings.examining import Examination, OracleFailure, Subject, examine
+from .._findings.examining import Examination, OracleFailure, Subject, examine, hang_timeout
 from .._findings.findings import describe
 from .._findings.passes import CaseName, mark_of
 from .._findings.shrinking import Shrinker
-from .._generators.drawing import Drawn, Origin, draw
+from .._findings.study import Study, study
+from .._generators.drawing import Drawn, NoClaimedCase, Origin, draw
+from .._generators.registry import operators
 from .._targets import Target
 from .bench import Bench, Product, Regression, Settings, Suspect
 from .following import follow_up, forget_chance_matches
 from .profiles import PROFILES
 
 RECHECKS_PAST_THE_BUDGET = 20
-_HANGS_AWAITED, _HANG_SHARE = 3, 0.1
+_HANGS_AWAITED, _MOST_MISSES = 3, 3
 
 
 @dataclass(frozen=True)
@@ -40,27 +46,62 @@ class Search:
     large: int
     """How many cases may be big enough to pass a device limit."""
 
+    @property
+    def units(self) -> int:
+        return len(self.indices)
+
+    def is_claimed(self, claims: Claims | None) -> bool:
+        return not (claims and self.label in operators() and claims.limits_of(self.label) is None)
+
+    def cases(self, profile: str, claims: Claims | None, product: Product | None = None) -> Iterator[Drawn]:
+        """A fault of a generator goes into `product`, or without one is raised."""
+        if not self.is_claimed(claims):
+            return
+        large, misses = self.large, 0
+        for index in self.indices:
+            origin = Origin(self.seed, self.label, index, large > 0, PROFILES[profile].network_period, claims)
+            drawn = None
+            noting = _noting_problems(origin, product) if product else contextlib.nullcontext()
+            with noting, contextlib.suppress(NoClaimedCase):
+                drawn = draw(origin)
+                is_past_limits = drawn.case.features & {"large", "real-size"} == {"large"}
+                large -= is_past_limits and Subject(drawn.trial).is_large
+            if (misses := 0 if drawn else misses + bool(claims)) == _MOST_MISSES:
+                return
+            yield from [drawn] if drawn else ()
+
     def run(self, bench: Bench, product: Product) -> None:
         if bench.seconds_left <= 0:
             return
-        targets = [bench.target(name) for name in bench.settings.targets]
+        settings = bench.settings
+        targets = [bench.target(name) for name in settings.targets]
         product.results.targets = {target.name: target.info for target in targets}
-        origins: list[Origin] = []
-        large, period = self.large, PROFILES[bench.settings.profile].network_period
-        for index in self.indices:
-            if bench.seconds_left <= 0 or (
-                bench.settings.stop_at_first and _has_news(product, bench.settings)
-            ):
-                break
-            origin = Origin(self.seed, self.label, index, large > 0, period)
-            with _noting_problems(origin, product):
-                drawn = draw(origin)
-                subject = Subject(drawn.trial)
-                for examination, target in _run_everywhere(drawn, subject, targets, bench.settings, product):
-                    follow_up(examination, target, origin, tuple(origins), bench.settings, product)
-                origins.append(origin)
-                large -= drawn.case.features & {"large", "real-size"} == {"large"} and subject.is_large
+        # A target's cases depend on its own claims alone, so its baseline holds in any company.
+        for claims in dict.fromkeys(target.claims for target in targets):
+            group = [target for target in targets if target.claims is claims]
+            origins: list[Origin] = []
+            cases = (
+                self._exported(settings.export)
+                if settings.export
+                else self.cases(settings.profile, claims, product)
+            )
+            for drawn in cases:
+                if bench.seconds_left <= 0 or (settings.stop_at_first and _has_news(product, settings)):
+                    break
+                with _noting_problems(drawn.origin, product):
+                    for examination, target in _run_everywhere(drawn, group, settings, product):
+                        follow_up(examination, target, drawn.origin, tuple(origins), settings, product)
+                    origins.append(drawn.origin)
         forget_chance_matches(product, product.redrawn)
+
+    def _exported(self, folder: Path) -> Iterator[Drawn]:
+        export = read_export(folder)
+        for index in self.indices:
+            if (self.label, index) in export.cases:
+                case = export.case(self.label, index)
+                yield Drawn(
+                    Origin(self.seed, self.label, index, False), case, (), Trial(case.model, case.feeds)
+                )
 
 
 @dataclass(frozen=True)
@@ -71,6 +112,7 @@ class Recheck:
     label: str
     types: frozenset[str]
     cases: tuple[CaseName, ...]
+    units = 1
 
     def run(self, bench: Bench, product: Product) -> None:
         target, redrawn = bench.target(self.target), 0
@@ -80,8 +122,10 @@ class Recheck:
             (profile, seed), _, index = case
             mark = bench.settings.baselines[self.target].passes.mark(case)
             period = PROFILES[profile].network_period if profile in PROFILES else 0
-            origins = [Origin(seed, self.label, index, large, period) for large in (False, True)]
-            with _noting_problems(origins[0], product):
+            origins = [
+                Origin(seed, self.label, index, large, period, target.claims) for large in (False, True)
+            ]
+            with _noting_problems(origins[0], product), contextlib.suppress(NoClaimedCase):
                 drawn = next((drawn for drawn in map(draw, origins) if mark_of(drawn.trial) == mark), None)
                 redrawn += drawn is None
                 if drawn and drawn.case.dtype in self.types:
@@ -120,14 +164,14 @@ def _is_hurried(target: Target, origin: Origin, settings: Settings, product: Pro
 
 
 def _run_everywhere(
-    drawn: Drawn, subject: Subject, targets: list[Target], settings: Settings, product: Product
+    drawn: Drawn, targets: list[Target], settings: Settings, product: Product
 ) -> list[tuple[Examination, Target]]:
     """Run the case and count its verdicts. Gives those that are to be followed up."""
     case, features, results = drawn.case, set(drawn.case.features), product.results
+    subject = Subject(drawn.trial)
     hurried = [target for target in targets if _is_hurried(target, drawn.origin, settings, product)]
     examinations = [
-        examine(target, subject, max(target.timeout * _HANG_SHARE, 1) if target in hurried else None)
-        for target in targets
+        examine(target, subject, hang_timeout(target) if target in hurried else None) for target in targets
     ]
     for examination, target in zip(examinations, targets, strict=True):
         judgement = examination.judgement
@@ -159,18 +203,26 @@ class Shrink:
     suspect: Suspect
     share: float = 1.0
     """Of the time that is left when it starts, so that later findings get theirs."""
+    units = 1
 
     def run(self, bench: Bench, product: Product) -> None:
         if bench.seconds_left <= 0:
             return
-        rough = self.suspect.finding
+        rough, origin = self.suspect.finding, self.suspect.origin
         target = bench.target(rough.target)
-        failure = self._smallest(bench, target, time.monotonic() + self.share * bench.seconds_left)
+        deadline = time.monotonic() + self.share * bench.seconds_left
+        if target.can_rerun:
+            failure = self._smallest(bench, target, deadline)
+        else:
+            case = read_export(bench.settings.export or Path()).case(origin.label, origin.index)
+            failure = examine(target, Subject(Trial(case.model, case.feeds)))
         if failure is None:
             note = "it did not happen again in a fresh process"
             finding = dataclasses.replace(rough, variation=rough.variation | {INTERMITTENT: note})
         else:
-            finding = describe(target, failure, self.suspect.origin.label)
+            finding = study(target, failure, bench.deadline).applied_to(
+                describe(target, failure, origin.label)
+            )
             finding.occurrences = rough.occurrences
             finding.agreement = _agreement(bench, failure, target)
         product.results.findings.append(finding)
@@ -216,6 +268,10 @@ class Replay:
     target: str
     entries: tuple[Entry, ...]
 
+    @property
+    def units(self) -> int:
+        return len(self.entries)
+
     def run(self, bench: Bench, product: Product) -> None:
         target = bench.target(self.target)
         product.results.targets[target.name] = target.info
@@ -229,12 +285,14 @@ class Replay:
             finding.agreement = _agreement(bench, result, target)
             # An error in other words is another error.
             is_same = result.verdict == entry.verdict and result.symptom in ("", *entry.key.split(":"))
+            if result.failed and not (is_same and entry.study):
+                finding = study(target, result, bench.deadline).applied_to(finding)
             if result.failed and not is_same:
                 product.results.findings.append(finding)
             now = f"{entry.message}\nIts verdict is now: {result.verdict.replace('_', ' ')}."
             product.results.findings.append(
                 dataclasses.replace(
-                    finding,
+                    finding if is_same and not entry.study else (entry.study or Study()).applied_to(finding),
                     key=entry.key,
                     verdict=entry.verdict,
                     status="fixed" if result.verdict == "pass" else "known",
@@ -251,16 +309,3 @@ def _agreement(bench: Bench, failure: Examination, target: Target) -> dict[str, 
             with contextlib.suppress(OracleFailure):
                 verdicts[name] = examine(bench.target(name), failure.subject).verdict
     return verdicts
-
-
-Job = Search | Recheck | Shrink | Replay
-
-
-def carry_out(job: Job, bench: Bench, product: Product) -> None:
-    """Fill `product`. If this is interrupted, it holds what was done so far."""
-    try:
-        job.run(bench, product)
-    except TargetUnavailable as error:
-        product.unavailable = str(error)
-    except Exception:
-        product.problems.append(traceback.format_exc())

@@ -5,12 +5,16 @@ from __future__ import annotations
 import difflib
 import fnmatch
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._cases.exports import INDEX_FILE, read_export
+from .._claims.claims import FEATURES, VARIATIONS, Claims
+from .._claims.files import claims_text, parse_claims, read_claims, require_known
 from .._errors import ConformanceError
-from .._generators import labels
+from .._findings.baselines import file_stem
+from .._generators.registry import labels, operators
 from .jobs import Search
 from .profiles import PROFILES
 
@@ -37,6 +41,23 @@ class Plan:
     baseline: Path | None = None
     update_baseline: bool = False
     stop_at_first: bool = False
+    claims: Path | None = None
+    """A file for all targets, or a folder with one for each."""
+    without: tuple[str, ...] = ()
+    """Features and variations to switch off."""
+    export: Path | None = None
+    """A folder whose cases and answers are judged, in place of drawing and running."""
+
+    def claims_of(self, target: str | None) -> Claims | None:
+        if self.export:
+            text = read_export(self.export).claims
+            return parse_claims(text, str(self.export / INDEX_FILE), operators()) if text else None
+        path = self.claims
+        if path and target and path.is_dir():
+            path /= f"{file_stem(target)}.toml"
+        claims = read_claims(path, operators()) if path else None
+        require_known(self.without, (*FEATURES, *VARIATIONS), "variation or feature")
+        return (claims or Claims()).lacking(self.without) if self.without else claims
 
     @property
     def in_rounds(self) -> bool:
@@ -44,16 +65,17 @@ class Plan:
         return self.profile == "deep" and self.cases is None
 
     def identity(
-        self, targets: Sequence[str], selected: Sequence[str], baselines: Sequence[str]
+        self, targets: Mapping[str, Claims | None], selected: Sequence[str], baselines: Sequence[str]
     ) -> dict[str, str]:
         """What the shards of one run have in common, besides the seed and the profile."""
+        claims = "".join(claims_text(of) for _, of in sorted(targets.items()) if of)
         return {
             "targets": " ".join(sorted(targets)),
             "operators": hashlib.sha256(" ".join(selected).encode()).hexdigest()[:12],
             "cases": str(self.cases or "the profile's"),
             # Each shard of an update changes the files.
             "baseline": "updated" if self.update_baseline else " ".join(sorted(baselines)) or "none",
-        }
+        } | ({"claims": hashlib.sha256(claims.encode()).hexdigest()[:12]} if claims else {})
 
 
 def select_labels(patterns: Sequence[str]) -> list[str]:
@@ -72,6 +94,8 @@ def select_labels(patterns: Sequence[str]) -> list[str]:
 
 
 def case_counts(plan: Plan, selected: Sequence[str]) -> dict[str, int]:
+    if plan.export:
+        return {label: index + 1 for label, index in sorted(read_export(plan.export).cases)}
     weights = {label: _WEIGHTS.get(label, 1) for label in selected}
     total = sum(weights.values())
     profile = PROFILES[plan.profile]

@@ -8,21 +8,23 @@ import math
 import platform
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib import metadata
 from typing import Any, TypeVar
 
 from modeleditor_reports import Finding, Results, Run, merge_results
 from modeleditor_reports.internal import DECLINED, FAILURES, JUDGED
 
+from .._claims.claims import Claims
 from .._errors import ConformanceError
 from .._findings.baselines import Baseline
 from .._findings.passes import CaseName
 from .._generators import labels
 from .._generators.possible import possible
 from .._targets.catalogue import parse_spec
-from .bench import Bench, Product, Regression, Settings, Suspect
-from .jobs import RECHECKS_PAST_THE_BUDGET, Job, Recheck, Replay, Search, Shrink, carry_out
+from .bench import Job, Product, Regression, Settings, Suspect
+from .crew import Crew
+from .jobs import RECHECKS_PAST_THE_BUDGET, Recheck, Replay, Search, Shrink
 from .plan import GRAPH_LABEL, Plan, case_counts, searches, select_labels
 
 Progress = Callable[[str, int, int, int], None]  # stage, done, total, findings that no baseline lists
@@ -40,7 +42,12 @@ class Suite:
 
     def __init__(self, plan: Plan, progress: Progress = lambda *state: None) -> None:
         self.plan = plan
-        self.targets = tuple(dict.fromkeys(str(parse_spec(target)) for target in plan.targets))
+        self.targets = (
+            plan.targets if plan.export else tuple(dict.fromkeys(str(parse_spec(t)) for t in plan.targets))
+        )
+        # With one file, the targets share their cases.
+        shared = None if plan.claims and plan.claims.is_dir() else plan.claims_of(None)
+        claims = {target: shared or plan.claims_of(target) for target in self.targets}
         self.selected = select_labels(plan.patterns)
         self.redrawn = 0
         self.updated: list[str] = []
@@ -55,9 +62,9 @@ class Suite:
             seed=plan.seed,
             profile=plan.profile,
             shard="{}/{}".format(*plan.shard) if plan.shard != (1, 1) else "",
-            plan=plan.identity(self.targets, self.selected, [of.digest for of in self.baselines.values()])
+            plan=plan.identity(claims, self.selected, [of.digest for of in self.baselines.values()])
             | {"modeleditor": metadata.version("modeleditor")},
-            planned=sorted({search.label for search in searches(plan, self.selected)}),
+            planned=sorted({search.label for search in self._searches(claims.values())}),
             facts={name: metadata.version(name) for name in ("modeleditor", "onnx", "numpy")}
             | {"python": platform.python_version(), "platform": platform.platform()},
         )
@@ -67,29 +74,32 @@ class Suite:
             plan.profile,
             baselines=self.baselines,
             stop_at_first=plan.stop_at_first,
+            claims=claims,
+            export=plan.export,
         )
-        self._progress = progress
+        self._crew = Crew(
+            plan.gateways, lambda stage, done, total: progress(stage, done, total, self._news())
+        )
+        self._causes: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self._parts: list[Results] = []
         self._suspects: dict[tuple[str, str], Suspect] = {}
         self._shrunk: dict[tuple[str, str], str] = {}
         self._regressions: dict[tuple[str, str], Regression] = {}
         self._marks: dict[str, dict[CaseName, str]] = defaultdict(dict)
-        self._bench: Bench | None = None
-        self._unavailable = ""
         self._started = time.monotonic()
 
     def run(self) -> None:
         """Raises `ConformanceError` if a target or the workers cannot be used. Ctrl-C just ends the run."""
         try:
             for round_number in itertools.count():
-                jobs = searches(self.plan, self.selected, round_number)
+                jobs = self._searches(self._settings.claims.values(), round_number)
                 replays = self._replays() if round_number == 0 else []
                 self._carry_out("Testing", [*replays, *jobs], self._seconds_left(_SEARCH_SHARE))
                 if not self.plan.in_rounds and self._seconds_left(_SEARCH_SHARE) <= 0:
                     drawn = sum(of.cases for part in self._parts for of in part.coverage.values())
-                    self.record.skipped = sum(len(job.indices) for job in jobs) - drawn
+                    self.record.skipped = max(sum(job.units for job in jobs) - drawn, 0)
                 # The first round of several has few cases.
-                if round_number <= 1 and self.baselines and not self._found_enough():
+                if round_number <= 1 and self.baselines and not self.plan.export and not self._found_enough():
                     self._carry_out("Rechecking", self._rechecks(), self._seconds_left(_RECHECK_SHARE))
                 self._carry_out("Shrinking", self._shrinks(), self._seconds_left(1.0))
                 more_rounds = self.plan.in_rounds and jobs
@@ -102,10 +112,10 @@ class Suite:
             raise
         finally:
             self.record.seconds = round(time.monotonic() - self._started, 1)
-            if self._bench:
-                self._bench.close()
+            self._crew.close()
 
     def results(self) -> Results:
+        """With a finding for each key. `join_findings` makes one of those that have one cause."""
         head = Results(runs=[self.record], targets={target: {} for target in self.targets}, labels=labels())
         merged = merge_results([head, *self._parts])
         merged.is_one_shard = bool(self.record.shard)
@@ -132,7 +142,9 @@ class Suite:
         for identity, regression in self._unexplained_regressions().items():
             findings[identity], counts[identity] = regression.finding, regression.finding.occurrences
         merged.findings = [
-            dataclasses.replace(finding, occurrences=max(counts[identity], 1))
+            dataclasses.replace(
+                finding, occurrences=max(counts[identity], 1), causes=self._causes_of(finding)
+            )
             for identity, finding in sorted(findings.items())
         ]
         return merged
@@ -157,6 +169,13 @@ class Suite:
                 if finding.status == "new":
                     finding.status, finding.note = "known", ACCEPTED
 
+    def _causes_of(self, finding: Finding) -> list[str]:
+        entry = self._settings.entry(finding.target, finding.key)
+        return list(
+            self._causes.get((finding.target, finding.key))
+            or (entry.study.causes if entry and entry.study else ())
+        )
+
     def _as_listed(self, finding: Finding, key: str) -> Finding:
         entry = self._settings.entry(finding.target, key)
         if entry is None or finding.status != "new":
@@ -179,6 +198,10 @@ class Suite:
     def _news(self) -> int:
         return len(self._unlisted()) + len(self._unexplained_regressions())
 
+    def _searches(self, claims: Collection[Claims | None], round_number: int = 0) -> list[Search]:
+        batches = searches(self.plan, self.selected, round_number)
+        return [search for search in batches if any(search.is_claimed(of) for of in claims)]
+
     def _rechecks(self) -> list[Recheck]:
         """Only the recorded cases can show that a known fault has grown, or that support is lost."""
         rechecks, counts = [], case_counts(self.plan, self.selected)
@@ -186,12 +209,12 @@ class Suite:
             for target, baseline in self.baselines.items():
                 types = frozenset(
                     dtype
-                    for dtype, tallies in by_target[target].items()
+                    for dtype, tallies in by_target.get(target, {}).items()
                     if any(tally.verdicts.keys() & {*FAILURES, *DECLINED} for tally in tallies.values())
                 )
                 cases = [case for case in baseline.passes.of_label(label) if case not in self._marks[target]]
                 if types and cases:
-                    most = max(counts[label], RECHECKS_PAST_THE_BUDGET)
+                    most = max(counts.get(label, 0), RECHECKS_PAST_THE_BUDGET)
                     rechecks.append(Recheck(target, label, types, tuple(cases[:most])))
         return rechecks
 
@@ -229,49 +252,20 @@ class Suite:
         return (self.plan.seconds or math.inf) * share - (time.monotonic() - self._started)
 
     def _carry_out(self, stage: str, jobs: Sequence[Job], seconds: float) -> None:
-        if not jobs or (seconds <= 0 and isinstance(jobs[0], Shrink)):
-            return
-        settings = dataclasses.replace(self._settings, seconds=seconds)
-        done, total = 0, sum(map(_units, jobs))
-
         def receive(job: Job, product: Product) -> bool:
-            nonlocal done
             self._absorb(job, product)
-            done += _units(job)
-            self._progress(stage, done, total, self._news())
-            return not self._unavailable and not (isinstance(job, Search) and self._found_enough())
+            return not (isinstance(job, Search) and self._found_enough())
 
-        self._progress(stage, 0, total, self._news())
-        if self.plan.gateways:
-            from .distribution import distribute
-
-            distribute(jobs, settings, self.plan.gateways[: len(jobs)], receive)
-        else:
-            self._carry_out_here(jobs, settings, receive)
-        if self._unavailable:
-            raise ConformanceError(self._unavailable)
-
-    def _carry_out_here(
-        self, jobs: Sequence[Job], settings: Settings, receive: Callable[[Job, Product], bool]
-    ) -> None:
-        from threadpoolctl import threadpool_limits
-
-        self._bench = self._bench or Bench(settings)
-        self._bench.begin(settings)
-        with threadpool_limits(1):
-            for job in jobs:
-                product = Product()
-                try:
-                    carry_out(job, self._bench, product)
-                finally:
-                    go_on = receive(job, product)
-                if not go_on:
-                    return
+        if seconds > 0 or stage != "Shrinking":
+            self._crew.carry_out(stage, jobs, dataclasses.replace(self._settings, seconds=seconds), receive)
 
     def _absorb(self, job: Job, product: Product) -> None:
         self._parts.append(product.results)
         self.record.problems += product.problems
-        self._unavailable = self._unavailable or product.unavailable
+        # Findings are joined by their causes only at the end, as the baselines list each key.
+        for finding in product.results.findings:
+            self._causes[finding.target, finding.key] |= dict.fromkeys(finding.causes)
+            finding.causes = []
         self.redrawn += product.redrawn
         for target, marks in product.marks.items():
             self._marks[target].update(marks)
@@ -297,9 +291,3 @@ def _preference(suspect: Suspect) -> tuple[object, ...]:
     """An operator's own generator shrinks its failures best. The rest makes the order total."""
     origin, (nodes, is_slight, elements) = suspect.origin, suspect.rank
     return nodes, is_slight, origin.label != suspect.finding.label, elements, origin.label, origin.index
-
-
-def _units(job: Job) -> int:
-    if isinstance(job, Search):
-        return len(job.indices)
-    return len(job.entries) if isinstance(job, Replay) else 1

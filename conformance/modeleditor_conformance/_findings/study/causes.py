@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from ..._cases.variants import all_nodes, operator_of
+from modeleditor_reports import Finding
+
 from ..._claims.traits import traits_of
 from ..._targets import Target
 from ..examining import Examination, OracleFailure
@@ -37,6 +38,10 @@ class Study:
     exotic: str = ""
     causes: tuple[str, ...] = ()
 
+    def applied_to(self, finding: Finding) -> Finding:
+        lists: dict[str, Any] = {name: list(getattr(self, name)) for name in ("needs", "needless", "causes")}
+        return dataclasses.replace(finding, **dataclasses.asdict(self) | lists)
+
 
 def study(target: Target, failure: Examination, deadline: float = math.inf) -> Study:
     is_varied = target.can_rerun and failure.subject.elements <= _MOST_ELEMENTS and not failure.trial.earlier
@@ -57,7 +62,11 @@ def study(target: Target, failure: Examination, deadline: float = math.inf) -> S
 
     types, type_need = type_needs(experiments) if is_varied else ([], None)
     scope = [type_need, opset_need(experiments) if is_varied else None]
-    exotic = [f"it needs {need.text.partition(', and not')[0]}" for need in (*needs, *scope) if need and need.is_exotic]
+    exotic = [
+        f"it needs {need.text.partition(', and not')[0]}"
+        for need in (*needs, *scope)
+        if need and need.is_exotic
+    ]
     causes = [explanation] if explanation else [*_causes(failure, needs, [dtype.name for dtype in types])]
     return Study(
         explanation=explanation,
@@ -102,6 +111,8 @@ def _inherited(experiments: Experiments) -> Iterator[str]:
     for position in range(len(trial.model.graph.node)):
         alone = experiments.examine(cut(trial, [position], values, None))
         if alone and alone.failed:
-            shrinker = Shrinker(experiments.target, alone, effort=_SHRINKING_EFFORT, deadline=experiments.deadline)
+            shrinker = Shrinker(
+                experiments.target, alone, effort=_SHRINKING_EFFORT, deadline=experiments.deadline
+            )
             yield from study(experiments.target, shrinker.shrink(), experiments.deadline).causes
             return

@@ -38,7 +38,10 @@ def explain(failure: Examination) -> str:
 
 def _narrowings(failure: Examination) -> Iterator[str]:
     trial, actual = failure.trial, failure.outcome.outputs or []
-    operands = [*tensors_of(list(trial.feeds.values())), *map(numpy_helper.to_array, trial.model.graph.initializer)]
+    operands = [
+        *tensors_of(list(trial.feeds.values())),
+        *map(numpy_helper.to_array, trial.model.graph.initializer),
+    ]
     types = {array.dtype for array in (*operands, *tensors_of(actual))}
     if _FLOAT64 in types and (single := checked(retyped(trial, _FLOAT64, _FLOAT32))):
         rounded = [_mapped(lambda x: x.astype(_FLOAT32) if x.dtype == _FLOAT64 else x, y) for y in actual]
@@ -71,18 +74,24 @@ def _gives(failure: Examination, narrow: Callable[[Array], Array]) -> bool:
 
     model = copy_model(failure.trial.model)
     for tensor in model.graph.initializer:
-        tensor.CopyFrom(numpy_helper.from_array(np.asarray(narrowed(numpy_helper.to_array(tensor))), tensor.name))
+        tensor.CopyFrom(
+            numpy_helper.from_array(np.asarray(narrowed(numpy_helper.to_array(tensor))), tensor.name)
+        )
     feeds = {name: _mapped(narrowed, value) for name, value in failure.trial.feeds.items()}
     try:
         expected = tensors_of(Subject(Trial(model, feeds)).expectation.values)
     except OracleFailure:
         return False
     matches = [
-        np.isclose(narrowed(ours)[mask], theirs[mask], 1e-5, 0) if ours.dtype.kind == "f" else narrowed(ours)[mask] == theirs[mask]
+        np.isclose(narrowed(ours)[mask], theirs[mask], 1e-5, 0)
+        if ours.dtype.kind == "f"
+        else narrowed(ours)[mask] == theirs[mask]
         for ours, (_, theirs, mask) in zip(expected, _wrong_parts(failure), strict=False)
         if ours.shape == mask.shape
     ]
-    return 2 * sum(int(match.sum()) for match in matches) > sum(int(m.sum()) for *_, m in _wrong_parts(failure))
+    return 2 * sum(int(match.sum()) for match in matches) > sum(
+        int(m.sum()) for *_, m in _wrong_parts(failure)
+    )
 
 
 def _has_lost_digits(failure: Examination, operands: list[Array]) -> bool:

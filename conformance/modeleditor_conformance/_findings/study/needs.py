@@ -47,7 +47,7 @@ def listed(items: Sequence[str]) -> str:
 def type_needs(experiments: Experiments) -> tuple[list[np.dtype[Any]], Need | None]:
     """The types that fail. A pass in another family says little, as the values do not carry over."""
     if (own := experiments.failure.subject.main_type) is None or own not in (*_USUAL, *_RARE):
-        return [], None if own is None else Need("", "string" if own == object else own.name, True)
+        return [], None if own is None else Need("", "string" if own.kind == "O" else own.name, True)
     shows = {
         dtype: dtype == own or experiments.shows(checked(retyped(experiments.trial, own, dtype)))
         for dtype in (*_USUAL, *_RARE)
@@ -87,7 +87,9 @@ def opset_need(experiments: Experiments) -> Need | None:
         return [" to ".join(map(str, dict.fromkeys((run[0][1][0], run[-1][1][-1])))) for run in runs]
 
     failing, right = listed(ranges(True)), listed(ranges(False))
-    return Need("", f"opset{'s' * (not failing.isdecimal())} {failing}" + (f", and not {right}" if right else ""))
+    return Need(
+        "", f"opset{'s' * (not failing.isdecimal())} {failing}" + (f", and not {right}" if right else "")
+    )
 
 
 def _in_opset(experiments: Experiments, opset: int) -> Trial | None:
@@ -140,7 +142,12 @@ def _attribute_variants(
         options: list[Variant] = []
         if name in ("axis", "axes") and min(items) < 0:
             forward = [axis + rank * (axis < 0) for axis in items]
-            options.append((Need("axis<0", f"{owner}{name} < 0"), changed(name, forward if items is value else forward[0])))
+            options.append(
+                (
+                    Need("axis<0", f"{owner}{name} < 0"),
+                    changed(name, forward if items is value else forward[0]),
+                )
+            )
         if name in ("strides", "dilations") and max(items) > 1:
             options.append((Need(name, f"{owner}{name} > 1"), changed(name, [1] * len(items))))
         shown = f"{value:g}" if isinstance(value, float) else repr(value)[:60]
@@ -167,7 +174,12 @@ def _operand_variants(
 
         if name and formal.is_optional:
             yield [(Need(formal.name, f"{owner}{formal.name} given"), experiments.edited(omit))]
-        if formal.is_weight and name in trial.feeds and isinstance(value, np.ndarray) and len(trial.feeds) > 1:
+        if (
+            formal.is_weight
+            and name in trial.feeds
+            and isinstance(value, np.ndarray)
+            and len(trial.feeds) > 1
+        ):
             yield [(Need("fed", f"{owner}{formal.name} fed as an input"), _with_constant(trial, name))]
     if position == 0 and trial.model.graph.initializer and trial.variation.storage != "fed":
         model, (feeds,) = with_weights_fed(trial.model, trial.feeds)

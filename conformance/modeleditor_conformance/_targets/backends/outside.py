@@ -84,7 +84,9 @@ class OpenVinoBackend(_Engine):
 
 class TractBackend(_Engine):
     load = engines.load_in_tract
-    declined = re.compile(rf"{_DECLINED}|only support|supports? only|can not be made a TypedOp", re.IGNORECASE)
+    declined = re.compile(
+        rf"{_DECLINED}|only support|supports? only|can not be made a TypedOp", re.IGNORECASE
+    )
 
     def start(self) -> None:
         super().start()
@@ -104,7 +106,12 @@ class TractBackend(_Engine):
 
 class OpenCvBackend(_Engine):
     load = engines.load_in_opencv
-    declined = re.compile(rf"{_DECLINED}|Can't create layer|only support|supports? only|Only .* supported", re.IGNORECASE)
+    # It states the types that a layer takes as assertions.
+    declined = re.compile(
+        rf"{_DECLINED}|Can't create layer|cannot be loaded by the DNN engine|only .*support|supports? only"
+        r"|(== ?|\(|'s )CV_(\d|Bool)",
+        re.IGNORECASE,
+    )
 
     def start(self) -> None:
         super().start()
@@ -119,6 +126,7 @@ class OpenCvBackend(_Engine):
     def wording(self, error: Exception) -> str:
         """On one line, and with the file's name as a word, so that like assertions stay apart."""
         text = re.sub(r"OpenCV\(\S+\) \S*?(\w*)\.\w+:-?\d+: error: ", r"in \1: ", str(error))
+        text = re.sub(r"in function '[^'\n]*?(\w+)\([^\n]*'", r"in \1", text)
         return " ".join(text.replace("\n>", " ").split())
 
 
@@ -150,5 +158,9 @@ class ProgramBackend(_Engine):
 
 
 def verdict_of_note(error: Exception) -> Refusal:
-    notes: dict[type, Refusal] = {NotImplementedError: "unsupported", ChildProcessError: "crash", TimeoutError: "timeout"}
+    notes: dict[type, Refusal] = {
+        NotImplementedError: "unsupported",
+        ChildProcessError: "crash",
+        TimeoutError: "timeout",
+    }
     return notes.get(type(error), "error")

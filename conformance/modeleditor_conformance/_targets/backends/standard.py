@@ -44,7 +44,9 @@ class StandardBackend(Backend):
         except (ImportError, AttributeError, ValueError) as error:
             raise TargetUnavailable(f"cannot import {argument!r} from {Path.cwd()}: {error}") from None
         if not hasattr(self._backend, "prepare"):
-            raise TargetUnavailable(f"{argument} has no `prepare`; name its class, as in backend:MODULE:CLASS")
+            raise TargetUnavailable(
+                f"{argument} has no `prepare`; name its class, as in backend:MODULE:CLASS"
+            )
         device = options.get("device", "CPU")
         if hasattr(self._backend, "supports_device") and not self._backend.supports_device(device):
             raise TargetUnavailable(f"{argument} has no device {device!r}; name one with [device=...]")
@@ -62,7 +64,10 @@ class StandardBackend(Backend):
 
     def classify(self, error: Exception) -> Refusal:
         # ONNX's BackendIsNotSupposedToImplementIt is a SkipTest, and onnxruntime has its own NotImplemented.
-        is_declined = isinstance(error, unittest.SkipTest) or type(error).__name__ in ("NotImplemented", "Unsupported")
+        is_declined = isinstance(error, unittest.SkipTest) or type(error).__name__ in (
+            "NotImplemented",
+            "Unsupported",
+        )
         return "unsupported" if is_declined else super().classify(error)
 
     def script(self, model: ModelProto, variation: Variation) -> Script:

@@ -47,8 +47,8 @@ def execute(backend: Backend, trial: Trial, folder: Path) -> Outcome:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(_empty, folder)
             outcome = _run(backend, concrete, folder, cleanup)
-    except NotApplicable as refusal:
-        variation = trial.variation.without(*refusal.args)
+    except NotApplicable as limit:
+        variation = trial.variation.without(*limit.args)
         return execute(backend, dataclasses.replace(trial, variation=variation), folder)
     except Exception as error:
         outcome = refusal(backend.classify(error), backend.wording(error), error)
