@@ -116,7 +116,7 @@ def main() -> None:
         print(f"{'results.json':<16}{(site / 'results.json').stat().st_size / 1e6:6.2f} MB")
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=find_chromium(), args=["--disable-gpu"])
-            for name in ("index.html", "findings.html", "accuracy.html"):
+            for name in ("index.html", "findings.html", "compare.html", "accuracy.html"):
                 time_page(browser, site / name)
 
 

@@ -84,12 +84,13 @@ def test_only_a_whole_clean_run_is_passing(tmp_path, run, verdict, badge):
 def test_every_link_leads_to_a_file(make_results, check_results, tmp_path):
     results = make_results()
     results.checks = check_results.checks
+    render_report(results, tmp_path / "changes", against=make_results(day=1))
     for name, content in [("run", results), ("check", check_results), ("empty", Results())]:
         render_report(content, tmp_path / name, history=[make_results(day=1)])
     links = [
         page.parent / link
         for page in tmp_path.rglob("*.html")
-        for link in re.findall(r'(?:href|src)="(?!data:)([^"#?]+)', page.read_text("utf-8"))
+        for link in re.findall(r'(?:href|src)="(?!data:|https:)([^"#?]+)', page.read_text("utf-8"))
     ]
     assert len(links) > 100
     assert [link for link in links if not link.is_file()] == []

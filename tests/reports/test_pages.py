@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from modeleditor_reports import render_report
+from modeleditor_reports import Sighting, render_report
 
 MARKUP = "</script></pre></title>\"'><img id=planted src=x onerror=alert(1)>{{ 7*7 }}"
 
@@ -45,7 +45,7 @@ def test_filters_and_search_narrow_the_matrix(page, site):
     ]:
         choose(page, name)
         assert operators(page) == shown
-    choose(page, "Tested")
+    choose(page, "Tried")
     page.get_by_role("searchbox").fill(" S ")
     assert operators(page) == ["Sqrt", "Scan"]
     page.get_by_role("searchbox").fill("no such")
@@ -121,6 +121,7 @@ def test_one_click_opens_a_finding_with_its_reproducer(page, served_site, result
         page.get_by_role("link", name="Download the reproducer").click()
     with zipfile.ZipFile(download.value.path()) as archive:
         files = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+    assert files.pop("bug-report.md").startswith(b"# Add")
     assert files == {"reproduce.py": finding.script.encode(), **finding.files}
 
 
@@ -158,13 +159,18 @@ def test_every_page_fits_a_phone_and_shows_markup_as_text(
     results.checks = check_results.checks
     results.findings[0].graph.metadata = {"author": "someone"}
     earlier.findings[0].key = "other"
+    earlier.record_verdict("Relu", "gpu", "wrong", dtype="float32", opset=13)
+    finding = results.findings[0]
+    finding.explanation, finding.exotic, finding.needs, finding.needless = "why", "rare", ["a"], ["b"]
+    finding.also, finding.environment = [Sighting(key="k", label="Relu", verdict="wrong")], {"python": "3"}
+    finding.graph.subgraphs = {"body": dataclasses.replace(finding.graph, subgraphs={})}
     if hostile:
         results, earlier = with_markup(results), with_markup(earlier)
-    render_report(results, tmp_path, history=[earlier])
+    render_report(results, tmp_path, history=[earlier], against=earlier)
     page.set_viewport_size({"width": 360, "height": 740})
     pages = [*tmp_path.glob("*.html"), *tmp_path.glob("*/Add*.html"), *tmp_path.glob("*/*Add*/*.html")]
     pages += tmp_path.glob("checks/*.html")
-    assert len(pages) == 8
+    assert len(pages) == 10
     for path in pages:
         page.goto(path.as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path

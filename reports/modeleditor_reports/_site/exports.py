@@ -8,10 +8,13 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from .._results.format import VERDICTS, Check, Finding
 from .._summary.answers import answer
+from .._summary.changes import Changes
+from .._summary.findings import conditions, gist
 from .._summary.history import History
 from .._summary.overview import Cell, Overview
 from .._summary.paths import finding_folder
-from .._summary.wording import first_line, plural, words
+from .._summary.wording import plural, some, words
+from .markdown import escaped, table
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _MAX_LISTED = 30
@@ -52,8 +55,8 @@ def junit(overview: Overview) -> str:
 
 def _add_cell(test: Element, cell: Cell, total: Cell) -> None:
     if new := cell.having("new"):
-        failure = SubElement(test, "failure", type=new[0].verdict, message=first_line(new[0].message))
-        failure.text = "\n\n".join(f"{f.verdict}: {f.message}\nReproducer: {finding_folder(f)}" for f in new)
+        failure = SubElement(test, "failure", type=new[0].verdict, message=gist(new[0]))
+        failure.text = "\n\n".join(map(_account, new))
     elif cell.failed and not total.having("new", "known"):
         SubElement(test, "error", message=cell.description)
     elif cell.having("known"):
@@ -65,6 +68,17 @@ def _add_cell(test: Element, cell: Cell, total: Cell) -> None:
     SubElement(test, "system-out").text = cell.description
 
 
+def _account(finding: Finding) -> str:
+    lines = [
+        finding.explanation,
+        f"{finding.verdict}: {finding.message}",
+        *_conditions(finding),
+        f"One cause in: {', '.join(finding.labels)}" * (len(finding.labels) > 1),
+        f"Reproducer: {finding_folder(finding)}",
+    ]
+    return "\n".join(filter(None, lines))
+
+
 def _add_check(test: Element, check: Check, total: Cell) -> None:
     if any(finding.key == check.finding for finding in total.having("known")):
         SubElement(test, "skipped", message="known finding")
@@ -74,29 +88,38 @@ def _add_check(test: Element, check: Check, total: Cell) -> None:
         SubElement(test, "skipped", message=f"{words(check.verdict)}: {check.message}")
 
 
-def _text(text: object) -> str:
-    """Text that Markdown shows as it is, on one line."""
-    return re.sub(r"[\\`*_\[\]<>|~&$#@]|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", " ".join(str(text).split()))
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]], numeric: bool = False) -> str:
-    rule = ["---", *["--:" if numeric else "---"] * (len(header) - 1)]
-    lines = [header, rule, *([_text(cell) for cell in row] for row in rows[:_MAX_LISTED])]
+def _listing(header: Sequence[str], rows: Sequence[Sequence[object]], numeric: bool = False) -> str:
     more = f"\n\nThe report lists {len(rows) - _MAX_LISTED:,} more." if len(rows) > _MAX_LISTED else ""
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
+    return table(header, rows[:_MAX_LISTED], numeric) + more
+
+
+def _conditions(finding: Finding) -> list[str]:
+    return [f"{heading}: {'; '.join(entries)}." for heading, entries in conditions(finding).items()]
 
 
 def _findings_section(title: str, findings: list[Finding]) -> list[str]:
-    rows = [[f.target, f.label, words(f.verdict), first_line(f.message)] for f in findings]
-    return [f"### {title}", _table(["Target", "Operator", "Verdict", "Message"], rows)] if rows else []
+    rows = [[f.target, some(f.labels), words(f.verdict), gist(f), " ".join(_conditions(f))] for f in findings]
+    header = ["Target", "Operator", "Verdict", "What happens", "When"]
+    if not any(row[-1] for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    return [f"### {title}", _listing(header, rows)] if rows else []
 
 
-def markdown(overview: Overview, history: History) -> str:
+def _changes_section(changes: Changes) -> list[str]:
+    rows = [
+        [c.kind, c.target, c.label, c.dtype, c.before.description, c.after.description]
+        for c in changes.entries
+    ]
+    blocks = ["### Changes", *map(escaped, [changes.text, *changes.remarks])]
+    return blocks + [_listing(["Change", "Target", "Operator", "Type", "Before", "Now"], rows)] * bool(rows)
+
+
+def markdown(overview: Overview, history: History, changes: Changes | None) -> str:
     everything = overview.everything
     blocks = [
-        f"## {_text(overview.headline.text)}",
-        *(f"> {_text(caution)}" for caution in overview.cautions),
-        *map(_text, overview.remarks),
+        f"## {escaped(overview.headline.text)}",
+        *(f"> {escaped(caution)}" for caution in overview.cautions),
+        *map(escaped, overview.remarks),
     ]
     if everything.cases:
         verdicts = [verdict for verdict in VERDICTS if verdict == "pass" or everything.count(verdict)]
@@ -114,10 +137,11 @@ def markdown(overview: Overview, history: History) -> str:
             "Known",
             "Fixed",
         ]
-        blocks.append(_table(header, rows, numeric=True))
+        blocks.append(_listing(header, rows, numeric=True))
     if checks := overview.results.checks:
         rows = [[c.model, c.target, words(c.verdict), answer(c)] for c in checks]
-        blocks.append(_table(["Model", "Target", "Verdict", "Answer"], rows))
+        blocks.append(_listing(["Model", "Target", "Verdict", "Answer"], rows))
+    blocks += _changes_section(changes) if changes else []
     blocks += _findings_section("New findings", everything.having("new"))
     blocks += _findings_section("Fixed: remove from the baseline", everything.having("fixed"))
     if history.previous:

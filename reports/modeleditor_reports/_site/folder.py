@@ -17,7 +17,7 @@ _FORMAT, _VERSION = "modeleditor-report-files", 2
 _ANY = "any"
 _AT_THE_TOP = (
     *("results.json", "history.json", "junit.xml", "summary.md", "badge.svg", "report.css", "report.js"),
-    *("index.html", "findings.html", "accuracy.html", "coverage.html"),
+    *("index.html", "findings.html", "compare.html", "accuracy.html", "coverage.html"),
 )
 _SIGNATURES = {
     "results.json": rb'^\{\s*"format":\s*"modeleditor-results"',

@@ -16,12 +16,15 @@ import jinja2
 from .._results.format import FAILURES, VERDICTS, Results
 from .._results.storage import RESULTS_FORMAT, encode
 from .._summary.answers import answer
+from .._summary.changes import KINDS, Changes
 from .._summary.coverage import drawn, edge_columns
+from .._summary.findings import conditions, gist, is_broken_claim, other_opset, specifications
 from .._summary.history import History
-from .._summary.overview import Overview, drill_down, spread_over_targets
+from .._summary.overview import Overview, by_type, drill_down, spread_over_targets, states_by_type
 from .._summary.paths import check_page, finding_folder, operator_page, reproducer_files
-from .._summary.wording import clipped, file_name, first_line, percent, plural, words
+from .._summary.wording import clipped, file_name, first_line, percent, plural, some, words
 from . import display, exports
+from .bug_report import BUG_REPORT_NAME, bug_report
 from .drawing import draw
 from .folder import replace_report
 from .ranges import range_plot
@@ -32,27 +35,32 @@ def render_report(
     out: str | os.PathLike[str],
     *,
     history: Iterable[Results | str | os.PathLike[str]] = (),
+    against: Results | None = None,
 ) -> Path:
     """Write the site, `results.json` and the CI outputs into `out`, and return the path of `index.html`.
 
     `history` gives earlier runs for the trends: results, results files, report folders or `history.json`
-    files. Pages left by an earlier report in `out` are removed, and other files are left alone: one
-    that stands in the way is a `ResultsError`.
+    files, which need not exist yet. `against` is an earlier run to compare this one with. Pages left by an
+    earlier report in `out` are removed, and other files are left alone: one that stands in the way is a
+    `ResultsError`.
     """
     folder = Path(out)
     overview = Overview(results)
     past = History(overview, history)
+    changes = Changes(overview, against) if against else None
     pages = (
         (name, content.encode(errors="replace") if isinstance(content, str) else content)
-        for name, content in _contents(overview, past)
+        for name, content in _contents(overview, past, changes)
     )
     replace_report(folder, encode(results, RESULTS_FORMAT), pages)
     return folder / "index.html"
 
 
-def _contents(overview: Overview, history: History) -> Iterator[tuple[str, str | bytes]]:
+def _contents(
+    overview: Overview, history: History, changes: Changes | None
+) -> Iterator[tuple[str, str | bytes]]:
     results = overview.results
-    environment = _environment(overview, history)
+    environment = _environment(overview, history, changes)
 
     def page(name: str, template: str, **context: object) -> tuple[str, str]:
         root = "../" * name.count("/")
@@ -60,9 +68,9 @@ def _contents(overview: Overview, history: History) -> Iterator[tuple[str, str |
 
     for asset in ("report.css", "report.js"):
         yield asset, (files(__package__) / "static" / asset).read_bytes()
-    coverage = {row.label: drawn(results, row.label) for row in overview.rows if row.tested}
+    coverage = {row.label: drawn(results, row.label) for row in overview.rows if row.tried}
     for row in overview.rows:
-        if row.tested:
+        if row.tried:
             table = drill_down(results, row.label)
             yield page(
                 operator_page(row.label), "operator.html", row=row, table=table, drawn=coverage[row.label]
@@ -70,24 +78,30 @@ def _contents(overview: Overview, history: History) -> Iterator[tuple[str, str |
     for finding in overview.findings:
         folder = finding_folder(finding)
         reproducer = reproducer_files(finding)
-        for name, content in reproducer.items():
+        report = "" if finding.status == "fixed" else bug_report(finding, results)
+        contents = reproducer | ({BUG_REPORT_NAME: report.encode(errors="replace")} if report else {})
+        for name, content in contents.items():
             yield f"{folder}/{name}", content
         if reproducer:
-            yield f"{folder}/reproducer.zip", _archive(PurePosixPath(folder).name, reproducer)
+            yield f"{folder}/reproducer.zip", _archive(PurePosixPath(folder).name, contents)
         yield page(
             f"{folder}/index.html",
             "finding.html",
             finding=finding,
             folder=folder,
             files=reproducer,
-            drawing=draw(finding.graph),
-            has_operator_page=finding.label in coverage,
+            bug_report=report,
+            operator_pages=coverage.keys(),
         )
     by_identity = {(finding.target, finding.key): finding for finding in overview.findings}
     for index, check in enumerate(results.checks):
         cause = by_identity.get((check.target, check.finding))
         yield page(check_page(index), "check.html", check=check, finding=cause)
+    if changes:
+        yield page("changes.html", "changes.html")
     if overview.rows:
+        typed = by_type(overview)
+        yield page("compare.html", "compare.html", rows=typed, states=states_by_type(typed))
         yield page("accuracy.html", "accuracy.html")
         yield page("coverage.html", "coverage.html", coverage=coverage, columns=edge_columns(coverage))
     if len(history.runs) > 1:
@@ -95,12 +109,12 @@ def _contents(overview: Overview, history: History) -> Iterator[tuple[str, str |
     yield page("findings.html", "findings.html")
     yield "history.json", history.encoded()
     yield "junit.xml", exports.junit(overview)
-    yield "summary.md", exports.markdown(overview, history)
+    yield "summary.md", exports.markdown(overview, history, changes)
     yield "badge.svg", exports.badge(overview)
     yield page("index.html", "index.html")
 
 
-def _environment(overview: Overview, history: History) -> jinja2.Environment:
+def _environment(overview: Overview, history: History, changes: Changes | None) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -112,6 +126,13 @@ def _environment(overview: Overview, history: History) -> jinja2.Environment:
     environment.filters.update(
         answer=answer,
         clipped=clipped,
+        conditions=conditions,
+        draw=draw,
+        gist=gist,
+        is_broken_claim=is_broken_claim,
+        other_opset=other_opset,
+        some=some,
+        specifications=specifications,
         percent=percent,
         range_plot=range_plot,
         count="{:,}".format,
@@ -131,6 +152,7 @@ def _environment(overview: Overview, history: History) -> jinja2.Environment:
         tensor_type=display.tensor_type,
         with_short_names=display.with_short_names,
         words=words,
+        zip=zip,
         check_page=check_page,
         finding_folder=finding_folder,
         operator_page=operator_page,
@@ -139,6 +161,9 @@ def _environment(overview: Overview, history: History) -> jinja2.Environment:
         overview=overview,
         results=overview.results,
         history=history,
+        changes=changes,
+        KINDS=KINDS,
+        BUG_REPORT_NAME=BUG_REPORT_NAME,
         appeared={(finding.target, finding.key) for finding in history.appeared},
         VERDICTS=VERDICTS,
         FAILURES=FAILURES,

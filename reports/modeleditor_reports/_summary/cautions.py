@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from .._results.format import FAILURES, JUDGED, Check, Results
-from .wording import file_name, first_line, plural, words
+from .wording import file_name, first_line, plural, some, words
 
 _MOST_NAMED = 5
 
@@ -44,18 +44,13 @@ def _partly_fell_back(check: Check) -> bool:
     return check.verdict == "fell_back" and any(node.provider and not node.fell_back for node in check.nodes)
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
-
-
 def _about_runs(results: Results) -> Iterator[str]:
     if any(run.interrupted for run in results.runs):
         yield "The run was interrupted. These are its results so far."
     elif unreached := sorted(
         {label for run in results.runs for label in run.planned} - results.tallies.keys()
     ):
-        yield f"The run ended before it had any case of {_some(unreached)}."
+        yield f"The run ended before it had any case of {some(unreached)}."
     problems = [problem for run in results.runs for problem in run.problems]
     for problem in problems[:_MOST_NAMED]:
         gist = problem.strip().rpartition("\n")[2] if problem.startswith("Traceback") else problem
@@ -64,7 +59,7 @@ def _about_runs(results: Results) -> Iterator[str]:
         yield f"results.json lists all {len(problems):,} such problems."
     disputed = {label for label, *_, tally in results._rows() if tally.verdicts.get("disputed")}
     if disputed:
-        yield f"The oracle's opinions differ on {_some(sorted(disputed))}, which is a fault of the suite."
+        yield f"The oracle's opinions differ on {some(sorted(disputed))}, which is a fault of the suite."
 
 
 def _about_shards(results: Results) -> Iterator[str]:
@@ -82,7 +77,11 @@ def _about_shards(results: Results) -> Iterator[str]:
 
 def _about_targets(results: Results) -> Iterator[str]:
     totals, checked = results.totals(), {check.target for check in results.checks}
-    described = {finding.target for finding in results.findings if finding.status != "fixed"}
+    described = {
+        finding.target
+        for finding in results.findings
+        if finding.status != "fixed" and any(seen.verdict in FAILURES for seen in finding.sightings)
+    }
     judged = {target: sum(counts[verdict] for verdict in JUDGED) for target, counts in totals.items()}
     for target, counts in totals.items():
         if (failed := sum(counts[verdict] for verdict in FAILURES)) and target not in described:

@@ -35,6 +35,8 @@ class FindingSummary:
     label: str
     verdict: Verdict
     message: str
+    also: list[str] = field(default_factory=list)
+    """The keys of its other sightings."""
 
 
 @dataclass(kw_only=True)
@@ -75,18 +77,25 @@ def _summarise(overview: Overview) -> RunSummary:
                 label=f.label,
                 verdict=f.verdict,
                 message=f.message[:MAX_REASON_LENGTH],
+                also=f.keys[1:],
             )
             for f in overview.everything.having("new", "known")
         ],
     )
 
 
+def history_file(source: str | os.PathLike[str]) -> Path | None:
+    """None on the first night, when nothing is there yet."""
+    path = Path(source)
+    files = [path / "history.json", path / "results.json"] if path.is_dir() else [path]
+    return next(filter(Path.exists, files), None)
+
+
 def _read(source: Results | str | os.PathLike[str]) -> list[RunSummary]:
     if isinstance(source, Results):
         return [_summarise(Overview(source))]
-    file = Path(source)
-    if file.is_dir():
-        file /= "history.json" if (file / "history.json").exists() else "results.json"
+    if (file := history_file(source)) is None:
+        return []
     document = read_document(file)
     if isinstance(document, dict) and document.get("format") == HISTORY_FORMAT:
         return convert(document, HISTORY_FORMAT, _HistoryFile, file).runs
@@ -113,19 +122,26 @@ class History:
             self._compare(overview, self.previous)
 
     def _compare(self, overview: Overview, previous: RunSummary) -> None:
-        before = {(finding.target, finding.key): finding for finding in previous.findings or ()}
-        now = {
-            (finding.target, finding.key): finding for finding in overview.everything.having("new", "known")
-        }
+        # Which of a cause's sightings leads its finding differs from run to run.
+        earlier, current = previous.findings or [], overview.everything.having("new", "known")
+        before = {(f.target, key) for f in earlier for key in (f.key, *f.also)}
+        now = {(f.target, key) for f in current for key in f.keys}
         # A finding is gone only where this run could have met it again.
         passing = {
             (target, row.label) for row in overview.rows for target, cell in row.cells.items() if cell.passed
         }
         self.appeared = [
-            f for identity, f in now.items() if identity not in before and f.target in previous.targets
+            f
+            for f in current
+            if f.target in previous.targets and before.isdisjoint((f.target, key) for key in f.keys)
         ]
         if self.current.complete:
-            self.gone = [f for key, f in before.items() if key not in now and (f.target, f.label) in passing]
+            self.gone = [
+                f
+                for f in earlier
+                if (f.target, f.label) in passing
+                and now.isdisjoint((f.target, key) for key in (f.key, *f.also))
+            ]
 
     def encoded(self) -> bytes:
         old, recent = self.runs[:-_RUNS_WITH_FINDINGS], self.runs[-_RUNS_WITH_FINDINGS:]

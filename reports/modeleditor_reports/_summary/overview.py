@@ -44,9 +44,23 @@ class Cell:
         return self.count(*JUDGED)
 
     @property
+    def declined(self) -> int:
+        return self.count(*DECLINED)
+
+    @property
+    def has_fault(self) -> bool:
+        """A finding may come from a graph or a baseline, and so have no case here."""
+        return bool(self.failed) or any(f.verdict in FAILURES for f in self.having("new", "known"))
+
+    @property
+    def tested(self) -> bool:
+        """Whether a target's answer was judged here. To decline is no answer."""
+        return bool(self.judged) or self.has_fault
+
+    @property
     def state(self) -> str:
         """fail, pass, partial (the target declined some), untested, or the verdict that left none passed."""
-        if self.failed or self.having("new") or any(f.verdict in FAILURES for f in self.having("known")):
+        if self.has_fault or self.having("new"):
             return "fail"
         if self.passed:
             return "partial" if self.count("unsupported", "fell_back", "disputed") else "pass"
@@ -66,8 +80,12 @@ class Row:
     cells: dict[str, Cell]
 
     @property
-    def tested(self) -> bool:
+    def tried(self) -> bool:
         return any(cell.cases or cell.findings for cell in self.cells.values())
+
+    @property
+    def tested(self) -> bool:
+        return any(cell.tested for cell in self.cells.values())
 
     @property
     def findings(self) -> list[Finding]:
@@ -90,15 +108,17 @@ class Row:
             elsewhere = [
                 {verdict for other, verdict in finding.agreement.items() if other != name}
                 for finding in cell.having("new", "known")
+                if finding.label == self.label
             ]
             conditions = {
                 "differ": any("pass" in verdicts for verdicts in elsewhere),
                 "new": cell.having("new"),
+                "passing": states[name] == "pass",
                 "failing": states[name] == "fail",
                 "alone": states[name] == "fail"
                 and outcomes.count("fail") == 1
                 and ("pass" in outcomes or any("pass" in v and v.isdisjoint(FAILURES) for v in elsewhere)),
-                "declined": cell.count(*DECLINED),
+                "declined": cell.declined,
                 "disputed": cell.count("disputed"),
                 "untested": states[name] == "untested",
             }
@@ -106,19 +126,18 @@ class Row:
         return tags
 
 
-def _finding_order(finding: Finding) -> tuple[int, int, str, str, str]:
-    severity = FAILURES.index(finding.verdict) if finding.verdict in FAILURES else len(FAILURES)
-    return _STATUS_ORDER.index(finding.status), severity, finding.label, finding.target, finding.key
+def _finding_order(finding: Finding) -> tuple[object, ...]:
+    return _STATUS_ORDER.index(finding.status), finding.rank, finding.label, finding.target, finding.key
 
 
 def spread_over_targets(findings: list[Finding], count: int) -> list[Finding]:
-    """The gravest few, taken from each target in turn so that one broken target hides no other."""
+    """The gravest few in their order, chosen from each target in turn so that none hides another."""
     taken: Counter[str] = Counter()
     turns = []
     for index, finding in enumerate(findings):
         turns.append((taken[finding.target], index))
         taken[finding.target] += 1
-    return [findings[index] for _, index in sorted(turns)[:count]]
+    return [findings[index] for index in sorted(index for _, index in sorted(turns)[:count])]
 
 
 @dataclass(frozen=True)
@@ -137,7 +156,8 @@ class Overview:
             cells[label][target].tally.add(tally)
             self.totals.setdefault(target, Cell()).tally.add(tally)
         for finding in self.findings:
-            cells[finding.label][finding.target].findings.append(finding)
+            for label in finding.labels:
+                cells[label][finding.target].findings.append(finding)
             self.totals.setdefault(finding.target, Cell()).findings.append(finding)
         for check in results.checks:
             self.totals.setdefault(check.target, Cell())
@@ -153,6 +173,9 @@ class Overview:
         """Why the results do not settle the question. With any, a run without findings still fails."""
         self.remarks = remarks(results)
         self.headline = self._headline()
+
+    def tested_on(self, target: str) -> int:
+        return sum(row.cells[target].tested for row in self.rows)
 
     @property
     def exit_status(self) -> int:
@@ -187,7 +210,7 @@ class Overview:
 
 def _row_order(row: Row) -> tuple[bool, bool, bool, str, str]:
     tags = row.tags()
-    return "new" not in tags, "failing" not in tags, not row.tested, row.label.casefold(), row.label
+    return "new" not in tags, "failing" not in tags, not row.tried, row.label.casefold(), row.label
 
 
 def drill_down(results: Results, label: str) -> dict[tuple[str, int], dict[str, Cell]]:
@@ -198,6 +221,28 @@ def drill_down(results: Results, label: str) -> dict[tuple[str, int], dict[str, 
             for opset, tally in by_opset.items():
                 table[dtype, opset][target] = Cell(tally)
     return dict(sorted(table.items(), key=lambda item: (natural(item[0][0]), item[0][1])))
+
+
+def by_type(overview: Overview) -> dict[tuple[str, str], Row]:
+    """Each label's row, split by element type."""
+    cells: dict[tuple[str, str], dict[str, Cell]] = defaultdict(lambda: {t: Cell() for t in overview.targets})
+    for label, target, dtype, _, tally in overview.results._rows():
+        cells[label, dtype][target].tally.add(tally)
+    for finding in overview.findings:
+        for place in {(seen.label, seen.dtype) for seen in finding.sightings} & cells.keys():
+            cells[place][finding.target].findings.append(finding)
+    order = sorted(cells, key=lambda place: (place[0].casefold(), place[0], natural(place[1])))
+    return {place: Row(place[0], cells[place]) for place in order}
+
+
+def states_by_type(rows: dict[tuple[str, str], Row]) -> dict[str, dict[str, Counter[str]]]:
+    """How many labels are in each state, by type and target. The commonest types come first."""
+    counts: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+    for (_, dtype), row in rows.items():
+        for target, cell in row.cells.items():
+            counts[dtype][target]["unsupported" if cell.state == "fell_back" else cell.state] += 1
+    labels = Counter(dtype for _, dtype in rows)
+    return {dtype: counts[dtype] for dtype in sorted(counts, key=lambda name: (-labels[name], natural(name)))}
 
 
 def natural(text: str) -> list[str]:

@@ -1,35 +1,52 @@
 // Filters, plots that lead to nodes, and copy buttons. The pages are complete without them.
 "use strict";
 
+// Any part of a name matches, but int8 is not uint8, and opset 1 is not opset 13.
+function searchPatterns(query) {
+  return (query.toLowerCase().match(/opset\s+\d+|\S+/g) ?? []).map((word) => {
+    const literal = word.replace(/\s+/, " ").replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    if (/^(int|float)\d/.test(word)) return new RegExp(`(?<![a-z])${literal}(?!uz|fnuz)`);
+    return new RegExp(/^(opset\s+)?\d+$/.test(word) ? `(?<!\\d)${literal}(?!\\d)` : literal);
+  });
+}
+
 // A form filters one table by search words, a tag and a target, and mirrors its state in the URL.
-// Tags sit on a row, or on its cells where each target has a column.
+// Tags sit on a row, or on its cells where each target has a column. Cells with a rank order the rows.
 function setUpFilters(form) {
   const table = document.getElementById(form.dataset.filters);
   const columns = [...table.querySelectorAll("th[data-column]")];
   const tagsOf = (element) => (element.dataset.tags ?? "").split(" ");
-  const rows = [...table.tBodies[0].rows].map((element) => ({
-    element,
-    text: (element.dataset.name ?? element.textContent).toLowerCase(),
-  }));
+  const textOf = ({ dataset, cells }) => dataset.name ?? [...[...cells].map((cell) => cell.textContent), dataset.also].join(" ");
+  const rows = [...table.tBodies[0].rows].map((element) => ({ element, text: textOf(element).toLowerCase() }));
+  const isRanked = table.querySelector("[data-rank]") !== null;
+  let shownTarget = "";
   const fields = ["q", "show", "target"].filter((name) => form.elements[name]);
   const empty = Object.assign(document.createElement("p"), { className: "empty", textContent: "Nothing matches." });
   table.after(empty);
 
+  function showTarget(target) {
+    shownTarget = target;
+    for (const column of columns) {
+      const isHidden = target !== "" && column.dataset.column !== target;
+      for (const row of table.rows) row.cells[column.cellIndex].hidden = isHidden;
+    }
+    if (!isRanked) return;
+    const rank = ({ cells }) => Math.max(...[...cells].map((cell) => (cell.hidden ? -1 : (cell.dataset.rank ?? -1))));
+    table.tBodies[0].append(...rows.map((row) => row.element).sort((a, b) => rank(b) - rank(a)));
+  }
+
   function apply() {
     const { q = "", show = "", target = "" } = Object.fromEntries(new FormData(form));
-    const words = q.toLowerCase().split(/\s+/).filter(Boolean);
-    const isHidden = (column) => target !== "" && column.dataset.column !== target;
-    columns.forEach((column) => column.toggleAttribute("hidden", isHidden(column)));
+    const patterns = searchPatterns(q);
+    if (target !== shownTarget) showTarget(target);
     let shown = 0;
     for (const { element, text } of rows) {
-      columns.forEach((column) => element.cells[column.cellIndex].toggleAttribute("hidden", column.hidden));
-      const tagged = [element, ...[...element.cells].filter((cell) => !cell.hidden)];
       const matches =
-        words.every((word) => text.includes(word)) &&
+        patterns.every((pattern) => pattern.test(text)) &&
         (target === "" || (element.dataset.target ?? target) === target) &&
         (show === ""
-          ? words.length > 0 || !("onRequest" in element.dataset)
-          : tagged.some((part) => tagsOf(part).includes(show)));
+          ? patterns.length > 0 || !("onRequest" in element.dataset)
+          : [element, ...element.cells].some((part) => (part === element || !part.hidden) && tagsOf(part).includes(show)));
       element.toggleAttribute("hidden", !matches);
       shown += matches;
     }
@@ -39,6 +56,7 @@ function setUpFilters(form) {
 
   function readUrl() {
     const parameters = new URLSearchParams(location.search);
+    form.reset(); // Chromium cannot choose a radio button by an empty value.
     for (const name of fields) form.elements[name].value = parameters.get(name) ?? "";
     if (form.elements.target?.selectedIndex === -1) form.elements.target.value = "";
     apply();
@@ -47,6 +65,7 @@ function setUpFilters(form) {
   function writeUrl() {
     const url = new URL(location.href);
     url.search = new URLSearchParams([...new FormData(form)].filter(([, value]) => value !== ""));
+    url.hash = ""; // It would lead a shared link away from the table.
     history.replaceState(null, "", url);
   }
 
@@ -65,6 +84,14 @@ function setUpFilters(form) {
   });
   form.hidden = false;
   readUrl();
+
+  // A link to a filtered view shows it. A reload and Back keep the reader's own place.
+  const isFiltered = [...new FormData(form).values()].some(Boolean);
+  const isFresh = performance.getEntriesByType("navigation")[0]?.type === "navigate";
+  const { top, height } = table.getBoundingClientRect();
+  if (isFiltered && isFresh && !location.hash && top + Math.min(height + 60, innerHeight / 2) > innerHeight) {
+    form.scrollIntoView();
+  }
 }
 
 // A plot has a cursor on one node, which its caption names and links to. A mouse moves it and clicks, a finger
@@ -116,17 +143,20 @@ function revealRow({ target }) {
 }
 
 function setUpCopy(button) {
-  const code = button.nextElementSibling;
+  const code = document.getElementById(button.dataset.copy) ?? button.nextElementSibling;
+  const label = button.textContent;
   button.addEventListener("click", async () => {
     try {
       await navigator.clipboard.writeText(code.textContent);
       button.textContent = "Copied";
     } catch {
       // Plain http has no clipboard access.
+      code.closest("details")?.setAttribute("open", "");
+      code.scrollIntoView({ block: "nearest" });
       getSelection().selectAllChildren(code);
       button.textContent = "Selected";
     }
-    setTimeout(() => (button.textContent = "Copy"), 2000);
+    setTimeout(() => (button.textContent = label), 2000);
   });
   button.hidden = false;
 }
