@@ -94,7 +94,15 @@ def slow(session: nox.Session) -> None:
     """Run the tests on real models, huge files and installed packages."""
     install(session, "ort,web,examples", ("slow",))
     provide_adapter(session)
-    session.run("pytest", "-m", "slow", *session.posargs)
+    session.run("pytest", "-m", "slow and not exports", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def exports(session: nox.Session) -> None:
+    """Run the slow tests on torch's exports. They need a newer transformers than optimum accepts."""
+    install(session, "ort,examples", ("test", "exports"))
+    provide_adapter(session)
+    session.run("pytest", "-m", "exports", *session.posargs)
 
 
 @nox.session(reuse_venv=True)

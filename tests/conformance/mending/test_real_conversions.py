@@ -15,6 +15,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import modeleditor as me
+import modeleditor_runtime as rt
 from modeleditor_conformance import convert, open_target
 from modeleditor_conformance._check.decoding import first_feeds
 from modeleditor_conformance._check.specimen import Specimen
@@ -85,3 +86,21 @@ def test_a_converted_model_is_within_a_hundredth_on_new_inputs(source):
         f" {len(done.kept) + done.converted} nodes kept, error {error:.2%} on new inputs; {done.errors}"
     )
     assert error < 0.01 and size <= 0.6
+
+
+def test_a_model_past_2_gb_is_converted(tmp_path):
+    numbers, model = np.random.default_rng(0), me.Model()
+    x = model.input("x", np.float32, [1, 8192])
+    for _ in range(9):
+        x = model.op.Tanh(x @ model.initializer(numbers.standard_normal((8192, 8192), np.float32) / 128))
+    model.output(x, "y")
+    model.save(tmp_path / "big.onnx")
+    feeds = {"x": numbers.standard_normal((1, 8192), np.float32)}
+    (expected,) = rt.InferenceSession(model).run(None, feeds)
+    del model, x
+
+    convert(tmp_path / "big.onnx", inputs=feeds).model.save(tmp_path / "half.onnx")
+    sizes = [sum(file.stat().st_size for file in tmp_path.glob(f"{name}.*")) for name in ("big", "half")]
+    assert sizes[0] > 2**31 and sizes[1] < 0.51 * sizes[0]
+    (actual,) = rt.InferenceSession(tmp_path / "half.onnx").run(None, feeds)
+    assert np.abs(actual - expected).max() < 0.01 * np.ptp(expected)

@@ -11,7 +11,7 @@ import modeleditor_runtime as rt
 from modeleditor_conformance import check, simplify
 
 ort = pytest.importorskip("onnxruntime")
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exports]
 
 RANDOM = np.random.default_rng(0)
 IDS = RANDOM.integers(0, 100, (2, 20))

@@ -13,7 +13,11 @@ from modeleditor_conformance import check
 ort = pytest.importorskip("onnxruntime")
 quantization = pytest.importorskip("onnxruntime.quantization")
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.exports,
+    pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning"),
+]
 
 Type = quantization.QuantType
 STATIC = {
