@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ import nox
 nox.options.sessions = ["tests", "lint"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+TARGET_EXTRAS = ("ort", "web", "openvino", "tract", "opencv")
 LIST_ADAPTERS = """
 import json
 from modeleditor_runtime.providers import find_provider
@@ -75,7 +77,7 @@ def conformance(session: nox.Session) -> None:
     arguments = " ".join(session.posargs)
     install(
         session,
-        ",".join(extra for extra in ("ort", "web") if f"{extra}-" in arguments or f"{extra}:" in arguments),
+        ",".join(extra for extra in TARGET_EXTRAS if re.search(rf"\b{extra}\b", arguments)),
     )
     provide_adapter(session)
     session.run("modeleditor", "conformance", *session.posargs)
@@ -84,7 +86,7 @@ def conformance(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
-    install(session, "ort,web,examples", ("test",))
+    install(session, "ort,web,examples,openvino,tract,opencv", ("test",))
     provide_adapter(session)
     session.run("pytest", "-n", "auto", "--dist", "worksteal", *session.posargs)
 

@@ -86,9 +86,7 @@ jobs:
       - name: Merge the shards
         id: merge
         run: |
-          history=()
-          if [ -f site/history.json ]; then history=(--history site/history.json); fi
-          modeleditor report shards/* "${history[@]}" --out site || status=$?
+          modeleditor report shards/* --history site/history.json --out site || status=$?
           cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
           echo "artifact=report-$GITHUB_RUN_ATTEMPT" >> "$GITHUB_OUTPUT"
           exit "${status:-0}"

@@ -65,7 +65,7 @@ def confirm(finding: Finding, sound: Target) -> Find | None:
         return None
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, CASE_FILE).write_bytes(finding.files[CASE_FILE])
-        *_, trial = read_case(Path(folder))
+        trial = read_case(Path(folder))[2]
     control = examine(sound, Subject(trial))
     return None if control.failed else Find(finding.verdict, *control.size)
 

@@ -1,12 +1,13 @@
 """A case as a folder in the layout of ONNX's backend tests, and what a program leaves beside its inputs.
 
-Reproducers copy these functions, so they use only onnx and the standard library.
+Reproducers copy these functions, so they use only onnx, NumPy and the standard library.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import onnx
 
 
@@ -14,7 +15,17 @@ def write_value(path: Any, value: Any, declared: Any) -> None:
     kind, helper = declared.type.WhichOneof("value"), onnx.numpy_helper
     writers: dict[str, Any] = {"sequence_type": helper.from_list, "optional_type": helper.from_optional}
     write = (writers | {"map_type": helper.from_dict}).get(kind, helper.from_array)
-    path.write_bytes(write(value, declared.name).SerializeToString())
+
+    def typed(item: Any, of: Any) -> Any:
+        """A map's values are Python's, which would all be written in 64 bits."""
+        if isinstance(item, dict):
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(of.map_type.value_type.tensor_type.elem_type)
+            return {key: np.array(number, dtype) for key, number in item.items()}
+        return (
+            [typed(inner, of.sequence_type.elem_type) for inner in item] if isinstance(item, list) else item
+        )
+
+    path.write_bytes(write(typed(value, declared.type), declared.name).SerializeToString())
 
 
 def read_value(path: Any, declared: Any) -> Any:
@@ -33,9 +44,14 @@ def read_value(path: Any, declared: Any) -> Any:
             for item in (inner if field.is_repeated else [inner]) if field.message_type else ():
                 require_inline(item)
 
+    def plain(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key.decode() if isinstance(key, bytes) else key: x.item() for key, x in item.items()}
+        return list(map(plain, item)) if isinstance(item, list) else item
+
     try:
         require_inline(message := form.FromString(path.read_bytes()))
-        return read(message)
+        return plain(read(message))
     except Exception as error:
         raise ValueError(f"{path.name} is not a valid {form.__name__}: {error}") from None
 

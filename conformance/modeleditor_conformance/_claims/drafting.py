@@ -54,8 +54,6 @@ def draft_claims(observed: Observed) -> tuple[Claims, dict[str, str]]:
         for name in TYPE_NAMES.values()
         if ran[f"type {name}"] > _SHARE_OF_TYPE * tried_by[f"type {name}"]
     ]
-    # What was never tried is not ruled out.
-    types = [name for name in TYPE_NAMES.values() if name in types or not tried_by[f"type {name}"]]
     claims = Claims(
         precision=_precision(working),
         types=tuple(types) if len(types) < len(TYPE_NAMES) else None,

@@ -27,7 +27,7 @@ def command(case: Path, targets: tuple[str, ...], timeout: float) -> None:
     from .._targets import open_target
     from .._targets.catalogue import names_code
 
-    recorded, verdict, trial = read_case(case)
+    recorded, verdict, trial, claims = read_case(case)
     if not targets and names_code(recorded):
         raise ConformanceError(
             f"the case names the target {recorded!r}, which runs code that the case chooses. "
@@ -36,6 +36,7 @@ def command(case: Path, targets: tuple[str, ...], timeout: float) -> None:
     subject, failed = Subject(trial), False
     for name in targets or (recorded,):
         with open_target(name, timeout=timeout) as target:
+            target.claims = claims
             try:
                 result = examine(target, subject)
             except OracleFailure as error:

@@ -134,8 +134,8 @@ def _entry_for(finding: Finding) -> dict[str, Any]:
     case = None
     if CASE_FILE in finding.files and INTERMITTENT not in finding.variation:
         case = json.loads(finding.files[CASE_FILE])
-        for name in ("format", "version", "target", "verdict", "message"):
-            del case[name]
+        for name in ("format", "version", "target", "verdict", "message", "precision"):
+            case.pop(name, None)
     message = _FOLDERS.sub("", finding.message.partition("\n")[0])
     if len(message) > _MESSAGE_LENGTH:
         message = f"{message[: _MESSAGE_LENGTH // 3]} ... {message[-2 * _MESSAGE_LENGTH // 3 :]}"

@@ -57,6 +57,12 @@ class Subject:
         weights = sum(int(np.prod(tensor.dims)) for tensor in self.trial.model.graph.initializer)
         return weights + sum(array.size for array in tensors_of(list(self.trial.feeds.values())))
 
+    @functools.cached_property
+    def is_odd(self) -> bool:
+        """Whether it is fed an empty tensor, NaN or an infinity, which often have faults of their own."""
+        arrays = tensors_of(list(self.trial.feeds.values()))
+        return any(not x.size or (is_float(x.dtype) and not np.isfinite(x).all()) for x in arrays)
+
     @property
     def is_large(self) -> bool:
         """Whether the inputs, or the outputs if they are known by now, take a while to compute with."""

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import onnx
 
@@ -24,9 +25,10 @@ from .._cases.case_files import (
     reading,
 )
 from .._cases.trial import Trial
-from .._cases.variants import is_float, is_native, tensors_of
+from .._cases.variants import is_float, is_native, names_read, tensors_of
+from .._claims.claims import Claims
 from .._targets import Target
-from .examining import Examination, OracleFailure, Subject, examine
+from .examining import DECLINES_A_CLAIM, Examination, OracleFailure, Subject, examine
 from .scripts import ScriptWriter
 from .shrinking import Shrinker
 
@@ -46,7 +48,8 @@ def finding_for(target: Target, trial: Trial, label: str) -> Finding | None:
 def describe(target: Target, failure: Examination, label: str, *, reproducer: bool = True) -> Finding:
     """`label` is the generator's. A graph that was cut down to one operator goes under that one's instead."""
     trial, cause = failure.trial, failure.cause
-    arrays = tensors_of([trial.operand(name) for node in trial.model.graph.node[:1] for name in node.input])
+    first = [name for node in trial.model.graph.node[:1] for name in names_read(node)[node.op_type == "If" :]]
+    arrays = tensors_of(list(map(trial.operand, first)))
     opsets = {entry.domain: entry.version for entry in trial.model.opset_import}
     variation = trial.variation.changes() | ({"earlier models": len(trial.earlier)} if trial.earlier else {})
     outputs: list[Comparison] = []
@@ -95,9 +98,11 @@ def _comparisons(failure: Examination) -> list[Comparison]:
 
 def _attach_reproducer(finding: Finding, target: Target, failure: Examination) -> None:
     trial = failure.trial
-    case = {"target": target.name, "verdict": failure.verdict, "message": failure.message} | encode_trial(
-        trial
-    )
+    # A replay has no claims, so the case says what they came to.
+    verdict = "unsupported" if failure.message.startswith(DECLINES_A_CLAIM) else failure.verdict
+    case = {"target": target.name, "verdict": verdict, "message": failure.message} | encode_trial(trial)
+    if target.claims and target.claims.precision != "float32":
+        case["precision"] = target.claims.precision
     files = {CASE_FILE: document_bytes(CASE_FORMAT, case), "model.onnx": trial.model.SerializeToString()}
     archives = {"inputs.npz": trial.feeds}
     expected = None
@@ -114,7 +119,8 @@ def _attach_reproducer(finding: Finding, target: Target, failure: Examination) -
     files |= {name: data for name, arrays in archives.items() if (data := _archive(arrays))}
     writer = ScriptWriter()
     # A script cannot tell where another runtime ran its nodes.
-    script = "" if failure.verdict == "fell_back" else writer.write(target, failure, expected)
+    has_script = target.can_rerun and failure.verdict != "fell_back"
+    script = writer.write(target, failure, expected) if has_script else ""
     for candidate in (files | writer.files, {CASE_FILE: files[CASE_FILE]} | writer.files):
         if sum(map(len, candidate.values())) <= MAX_REPRODUCER_BYTES:
             finding.script, finding.files = script, candidate
@@ -142,12 +148,13 @@ def _archive(values: Mapping[str, Any]) -> bytes:
     return buffer.getvalue() if arrays else b""
 
 
-def read_case(path: Path) -> tuple[str, str, Trial]:
-    """A reproducer's target, verdict and trial. `path` is its `case.json`, its folder, or a file in that."""
+def read_case(path: Path) -> tuple[str, str, Trial, Claims]:
+    """A reproducer's target, verdict, trial and precision. `path` is its folder, or a file in that."""
     if path.is_dir():
         path = path / CASE_FILE
     elif path.suffix != ".json" and path.exists() and path.with_name(CASE_FILE).exists():
         path = path.with_name(CASE_FILE)
     document = read_document(path, CASE_FORMAT)
     with reading(path):
-        return str(document["target"]), str(document.get("verdict")), decode_trial(document)
+        claims = msgspec.convert({"precision": document.get("precision", "float32")}, Claims)
+        return str(document["target"]), str(document.get("verdict")), decode_trial(document), claims

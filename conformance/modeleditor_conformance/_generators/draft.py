@@ -13,6 +13,7 @@ import onnx
 import modeleditor as me
 from modeleditor.internal import find_schema
 
+from .._claims.traits import signature_of
 from . import types as _types
 from .choices import Choices, Emphasis, Source
 
@@ -50,7 +51,7 @@ class Draft(Choices):
         super().__init__(source, emphasis, grown)
         self.op_type = generator.op_type or ""
         self.domain = generator.domain
-        opsets = emphasis.claimed(_opset_table(generator), "opset {}".format)
+        opsets = emphasis.claimed(_opset_table(generator, emphasis.limits.opsets), "opset {}".format)
         # Old versions have fewer integer types, and a type would miss its turn.
         is_for_integers = emphasis.integer_turn is not None and _takes_integers(generator, opsets[0])
         self.opset = opsets[0] if is_for_integers else self.pick(opsets)
@@ -170,17 +171,25 @@ class Draft(Choices):
         if outputs is not None:
             attributes["outputs"] = outputs
         operators = self.model.domain(domain, self.opset) if domain else self.model.op
-        return getattr(operators, op_type)(*self._store(operands), **attributes)
+        return getattr(operators, op_type)(*self._store(operands, op_type, domain), **attributes)
 
-    def _store(self, operands: list[Operand]) -> list[Any]:
+    def _may_feed(self, op_type: str, domain: str, position: int) -> bool:
+        limits = self.emphasis.limits
+        if not (position and limits.without and (signature := signature_of(op_type, domain, self.opset))):
+            return True
+        formal = signature.input(position)
+        return limits.allows(f"fed {formal.name}") and (not formal.is_weight or limits.allows("fed_weights"))
+
+    def _store(self, operands: list[Operand], op_type: str, domain: str) -> list[Any]:
         """Turn arrays and lists into inputs or initializers, so that the node is never all constant."""
         plain = [index for index, operand in enumerate(operands) if isinstance(operand, np.ndarray | list)]
         alone = len(plain) == sum(operand is not None for operand in operands)
         if alone and len(plain) == 1:
             fed = plain
         else:
-            fed = [index for index in plain if self._draws_as_fed(index, operands[index])]
-            fed = fed or (plain[-1:] if alone else [])
+            feedable = [index for index in plain if self._may_feed(op_type, domain, index)]
+            fed = [index for index in feedable if self._draws_as_fed(index, operands[index])]
+            fed = fed or (feedable[-1:] if alone else [])
         for index in plain:
             operand = operands[index]
             array = np.array(operand, np.int64) if isinstance(operand, list) else operand
@@ -188,8 +197,6 @@ class Draft(Choices):
         return operands
 
     def _draws_as_fed(self, position: int, operand: Operand) -> bool:
-        if position and not self.op_type and not self.emphasis.limits.allows("fed_weights"):
-            return False
         if isinstance(operand, list):
             # In a graph, a fed shape or axis would hide the shapes that later nodes are drawn for.
             return bool(self.op_type) and self.one_in(4)
@@ -231,18 +238,22 @@ def _takes_integers(generator: Generator, opset: int) -> bool:
 
 
 @functools.cache
-def _opset_table(generator: Generator) -> tuple[int, ...]:
+def _opset_table(generator: Generator, within: tuple[int, int] | None = None) -> tuple[int, ...]:
     """The first and last opset of each version, newest first, with extra weight on that one."""
+    low, high = within or (1, 2**31)
     if generator.op_type is None:
-        return tuple(opset for opset in _GRAPH_OPSETS if opset >= generator.since)
+        opsets = (min(max(opset, low), high, _NEWEST[""]) for opset in _GRAPH_OPSETS)
+        return tuple(opset for opset in opsets if opset >= generator.since) or _opset_table(generator)
     spans: dict[int, list[int]] = {}
     last = generator.until or _NEWEST.get(generator.domain, 1)
     for opset in range(1 if generator.domain else generator.since, last + 1):
         schema = find_schema(generator.op_type, generator.domain, opset)
-        if schema is None or schema.deprecated:
+        if schema is None or schema.deprecated or not low <= opset <= high:
             continue
         if opset <= WIDELY_LOADED_OPSET or opset == schema.since_version:
             spans.setdefault(schema.since_version, []).append(opset)
+    if within and not spans:
+        return _opset_table(generator)
     order = sorted(spans, key=lambda version: (version > WIDELY_LOADED_OPSET, -version))
     ends = [opset for version in order for opset in (spans[version][0], spans[version][-1])]
     return tuple([ends[0]] * (len(order) - 1) + ends)

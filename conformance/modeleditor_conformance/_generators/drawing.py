@@ -18,7 +18,7 @@ from .registry import find_generator
 _STORAGES: tuple[Storage, ...] = ("inline", "inline", "fed", "memory", "reference", "external", "mounted")
 _PLAIN_CASES = 10
 _INTEGER_PERIOD = 6
-_ATTEMPTS = 64
+_ATTEMPTS = 200
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,8 @@ class Suspect:
     origin: Origin
     before: tuple[Origin, ...]
     """The cases of its batch that ran before it."""
-    rank: tuple[int, bool, int]
-    """Lowest for the best case: its nodes, whether it is only a slight error, and its elements."""
+    rank: tuple[int, int, int]
+    """Lowest for the best case: its nodes, how slight its error and odd its inputs are, and its elements."""
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def _note_failure(
     # No deadline: a failure that is not cut down to its cause would get a key that no baseline lists.
     reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause() if target.can_rerun else failure
     identity = target.name, reduced.cause.key
-    rank = reduced.size[0], not reduced.is_gross, reduced.size[1]
+    rank = reduced.size[0], (not reduced.is_gross) + 2 * reduced.subject.is_odd, reduced.size[1]
     known = seen.get(identity)
     if known is None or rank < known.rank:
         # This stands in the report if the run ends before the shrinking.

@@ -68,9 +68,14 @@ class Probe:
         with contextlib.suppress(NoClaimedCase):
             for index in range(first, first + self.count):
                 yield draw(Origin(_SEED, self.label, index, False, claims=self.claims)).case
-        if self.claims is not None or all(o.is_refused for o in seen):
+        if self.claims is not None:
             return
-        for name in possible(self.label, ["float32"]).get("type", ()):
+        # Where few run, those few may be the commonest in real models.
+        for attempt in range(sum(o.is_refused for o in seen) // 2):
+            yield plain(Limits(types=("float32",), without=FEATURES), attempt)
+        for name in (
+            possible(self.label, ["float32"]).get("type", ()) if not all(o.is_refused for o in seen) else ()
+        ):
             for attempt in range(_TRIES_OF_A_TYPE):
                 if not any(f"type {name}" in o.traits and not o.is_refused for o in seen):
                     yield plain(Limits(types=(name,), without=FEATURES), attempt)

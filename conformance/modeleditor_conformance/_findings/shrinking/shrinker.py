@@ -214,6 +214,7 @@ class Shrinker:
         if variation.cpu_nodes:
             variation = dataclasses.replace(variation, cpu_nodes=drawn.trial.variation.cpu_nodes)
         whole_graph = len(drawn.case.model.graph.node) > self.best.size[0]
+        is_odd = Subject(drawn.trial).is_odd
         smallest: Examination | None = None
 
         def still_fails(source: Source) -> bool:
@@ -224,7 +225,8 @@ class Shrinker:
             if len(cause.operators) == 1 and not operators.issuperset(cause.operators):
                 return False
             warmup = trial.warmup_feeds if variation.warmup else None
-            result = self._attempt(Subject(dataclasses.replace(trial, warmup_feeds=warmup)))
+            subject = Subject(dataclasses.replace(trial, warmup_feeds=warmup))
+            result = None if subject.is_odd and not is_odd else self._attempt(subject)
             if result is None or (cause.types and result.cause.types not in (cause.types, other_types, "")):
                 return False
             if whole_graph:

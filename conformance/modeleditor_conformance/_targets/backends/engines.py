@@ -65,10 +65,19 @@ def load_in_tract(model: Any, folder: Any) -> Any:
     names = [loaded.input_name(position) for position in range(loaded.input_count())]
     runnable = loaded.into_model().into_runnable()
 
+    def to_numpy(tensor: Any) -> Any:
+        try:
+            return tensor.to_numpy()
+        except (
+            tract.TractError
+        ):  # int64 that may be a size has a type of its own, which Python cannot ask for
+            return tensor.convert_to(tract.DatumType.I64).to_numpy()
+
     def run(feeds: dict[str, Any]) -> list[Any]:
         if set(feeds) - set(names):
             raise NotImplementedError("tract takes an input's default for a constant")
-        return [tensor.to_numpy() for tensor in runnable.run([feeds[name] for name in names])]
+        tensors = runnable.run([feeds[name] for name in names])
+        return list(map(to_numpy, tensors))
 
     return run
 
