@@ -11,7 +11,14 @@ from .._cases.trial import KERNEL_CHOICES, Variation
 Precision = Literal["float32", "approximate", "tf32", "float16"]
 Span = tuple[Annotated[int, msgspec.Meta(ge=0)], Annotated[int, msgspec.Meta(ge=0)]]
 
-FEATURES = ("empty_tensors", "dynamic_shapes", "fed_weights", "sequences", "nan_and_infinity")
+FEATURES = (
+    "empty_tensors",
+    "dynamic_shapes",
+    "fed_weights",
+    "input_defaults",
+    "sequences",
+    "nan_and_infinity",
+)
 STORAGES = ("fed", "memory", "reference", "external", "mounted")
 VARIATIONS = (
     *STORAGES,

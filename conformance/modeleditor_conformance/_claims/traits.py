@@ -94,6 +94,7 @@ def plain_attribute(attribute: AttributeProto) -> Any:
     return list(map(plain, value)) if isinstance(value, list) else plain(value)
 
 
+@functools.lru_cache(2)  # Drawing a trial asks, and then running it.
 def traits_of(trial: Trial) -> list[tuple[str, set[str]]]:
     """Each node's operator and traits, in subgraphs too."""
     model, feeds = trial.model, trial.feeds
@@ -105,6 +106,8 @@ def traits_of(trial: Trial) -> list[tuple[str, set[str]]]:
             model = onnx.shape_inference.infer_shapes(model)
     sizes = (size for value in model.graph.input for size in value.type.tensor_type.shape.dim)
     shared = {"dynamic_shapes"} if any(not size.HasField("dim_value") for size in sizes) else set()
+    if any(tensor.name in feeds for tensor in model.graph.initializer):
+        shared.add("input_defaults")
     reader = _Reader({entry.domain: entry.version for entry in model.opset_import}, values, set(feeds))
     return [(operator_of(node), traits | shared) for node, traits in reader.nodes(model.graph)]
 

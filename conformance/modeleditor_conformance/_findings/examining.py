@@ -135,6 +135,9 @@ class Examination:
     @property
     def is_gross(self) -> bool:
         """False if the failure is only one of precision."""
+        return self.errs_by(_GROSS_ERROR)
+
+    def errs_by(self, share: float) -> bool:
         if self.judgement is None or self.symptom != "value":
             return True
         columns = (self.subject.expectation.exact, self.outcome.outputs or (), self.judgement.offending)
@@ -142,7 +145,7 @@ class Examination:
             if not isinstance(mask, np.ndarray) or exact.dtype.kind not in "fiu":
                 return True
             wanted, got = exact[mask].astype(np.float64), np.asarray(actual)[mask].astype(np.float64)
-            if not np.isclose(got, wanted, rtol=_GROSS_ERROR, atol=0).all():
+            if not np.isclose(got, wanted, rtol=share, atol=0).all():
                 return True
         return False
 
@@ -191,14 +194,18 @@ def hang_timeout(target: Target) -> float:
 
 def _error_symptom(message: str) -> str:
     headings = _HEADINGS.match(message)
-    return _digest(message) + (f"-{_digest(message[headings.end() :])}" if headings else "")
+    return digest_of_wording(message) + (
+        f"-{digest_of_wording(message[headings.end() :])}" if headings else ""
+    )
 
 
-def _digest(message: str) -> str:
+def digest_of_wording(message: str, *, loosely: bool = False) -> str:
     """Of the first line's wording, without the names, numbers, types and paths that vary by case."""
     wording, changed = re.split(r"\n|\\n", message.strip())[0], 1
     while changed:
         wording, changed = _INCIDENTAL.subn(" ", wording)
+    # What follows a long clause's colon, or a bracket that the line does not close, is often data.
+    wording = re.split(r"[(\[]|(?<=[a-z ]{24}):", wording)[0] if loosely else wording
     return hashlib.sha256(" ".join(re.findall("[A-Za-z]+", wording)).encode()).hexdigest()[:6]
 
 

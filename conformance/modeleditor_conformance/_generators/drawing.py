@@ -71,12 +71,11 @@ def draw(origin: Origin) -> Drawn:
     numbers = random.Random(f"{origin.seed}/{origin.label}/{origin.index}")
     if (claims := origin.claims) is None:
         return _draw(origin, numbers)
-    for attempt in range(_ATTEMPTS):
+    attempts = _ATTEMPTS if find_generator(origin.label).op_type else _ATTEMPTS // 5
+    for attempt in range(attempts):
         # What is claimed may have none of a real model's sizes.
         drawn = _draw(
-            origin
-            if attempt < _ATTEMPTS // 8
-            else dataclasses.replace(origin, large=False, network_period=0),
+            origin if attempt < attempts // 8 else dataclasses.replace(origin, large=False, network_period=0),
             numbers,
         )
         variation = claims.restricted(drawn.trial.variation)

@@ -20,7 +20,7 @@ from .._cases.variants import is_float, tensors_of
 from .._claims.claims import Claims
 from .._errors import TargetUnavailable
 from .._findings.baselines import INTERMITTENT, Entry
-from .._findings.examining import Examination, OracleFailure, Subject, examine, hang_timeout
+from .._findings.examining import NOT_CLAIMED, Examination, OracleFailure, Subject, examine, hang_timeout
 from .._findings.findings import describe
 from .._findings.passes import CaseName, mark_of
 from .._findings.shrinking import Shrinker
@@ -290,12 +290,13 @@ class Replay:
             if result.failed and not is_same:
                 product.results.findings.append(finding)
             now = f"{entry.message}\nIts verdict is now: {result.verdict.replace('_', ' ')}."
+            now = f"{entry.message}\nIts case is no longer claimed." if result.message == NOT_CLAIMED else now
             product.results.findings.append(
                 dataclasses.replace(
                     finding if is_same and not entry.study else (entry.study or Study()).applied_to(finding),
                     key=entry.key,
                     verdict=entry.verdict,
-                    status="fixed" if result.verdict == "pass" else "known",
+                    status="fixed" if result.verdict == "pass" or result.message == NOT_CLAIMED else "known",
                     message=finding.message if is_same else now,
                     note=entry.note,
                 )

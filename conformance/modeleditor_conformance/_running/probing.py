@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
+import numpy as np
+from onnx.parser import parse_model
+
 from modeleditor_reports.internal import DECLINED
 
 from .._cases.case import Case
@@ -24,7 +27,7 @@ from .._generators.drawing import NoClaimedCase, Origin, draw
 from .._generators.possible import possible
 from .._generators.registry import find_generator, operators
 from .._oracle import judge
-from .._targets import Target
+from .._targets import Target, open_target
 from .bench import Bench, Product, Settings
 from .crew import Crew, Progress
 from .plan import Plan, select_labels
@@ -102,6 +105,15 @@ def _observation(traits: frozenset[str], result: Examination, target: Target) ->
     return Observation(traits, "faulty", precision=next((p for p in coarser if suffices(p)), None))
 
 
+def _refusal_of_a_default(plan: Plan) -> str:
+    """No operator's own cases feed an input that has a default."""
+    graph = "g (float[1] x) => (float[1] y) <float[1] x = {1}> { y = Relu(x) }"
+    model = parse_model(f'<ir_version: 8, opset_import: ["": 13]> {graph}')
+    with open_target(plan.targets[0], timeout=plan.timeout) as target:
+        result = examine(target, Subject(Trial(model, {"x": np.full(1, 2, np.float32)})))
+    return result.message if result.verdict == "unsupported" else ""
+
+
 def probe(plan: Plan, cases: int, progress: Progress) -> tuple[Claims, dict[str, str], dict[str, str]]:
     """The claims, notes on them, and the target's versions. `cases` are those of an operator and a round."""
     observed: dict[str, list[Observation]] = defaultdict(list)
@@ -124,4 +136,6 @@ def probe(plan: Plan, cases: int, progress: Progress) -> tuple[Claims, dict[str,
             claims, notes = draft_claims(observed)
             labels = [label for label in labels if claims.limits_of(label)]
     assert claims is not None
+    if refusal := _refusal_of_a_default(plan):
+        claims, notes["input_defaults"] = claims.lacking(("input_defaults",)), refusal
     return claims, notes, facts

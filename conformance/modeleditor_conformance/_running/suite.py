@@ -19,6 +19,7 @@ from .._claims.claims import Claims
 from .._errors import ConformanceError
 from .._findings.baselines import Baseline
 from .._findings.passes import CaseName
+from .._findings.study import with_causes_of_parts
 from .._generators import labels
 from .._generators.possible import possible
 from .._targets.catalogue import parse_spec
@@ -147,6 +148,7 @@ class Suite:
             )
             for identity, finding in sorted(findings.items())
         ]
+        merged.findings = with_causes_of_parts(merged.findings)
         return merged
 
     def update_baselines(self, results: Results) -> None:

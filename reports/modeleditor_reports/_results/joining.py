@@ -63,4 +63,4 @@ def _preference(finding: Finding) -> tuple[object, ...]:
     elements = sum(tensor.size for tensor in (*finding.inputs, *finding.graph.initializers))
     size = len(finding.graph.nodes), elements
     tie = finding.key, finding.label, finding.message, finding.script
-    return not finding.files, not is_varied, finding.rank, size, tie
+    return not finding.files, not is_varied, bool(finding.exotic), size[0] > 1, finding.rank, size, tie

@@ -145,3 +145,10 @@ def test_a_variation_can_be_switched_off(run):
     assert {"storage:fed", "warmup"} <= features()
     assert not {"storage:fed", "warmup"} & features("--without", "fed,warmup")
     assert "Did you mean fed" in run("conformance", "--without", "feed", status=2)
+
+
+def test_an_entry_that_is_no_longer_claimed_is_dropped(run):
+    search = ("conformance", "--target", f"{TARGET}[faults=narrow]", "--op", "Exp", "--cases", 60)
+    run(*search, "--baseline", "known", "--update-baseline")
+    Path("c.toml").write_text("types = ['float32']")
+    assert "0 new, 0 known, 1 fixed" in run(*search, "--baseline", "known", "--claims", "c.toml")

@@ -80,7 +80,8 @@ def test_an_export_is_a_set_of_onnx_backend_tests(run):
     run(
         "export", "--op", "Conv,SequenceInsert,DictVectorizer,ZipMap,Optional", "--cases", 50, "--out", "node"
     )
-    assert len(folders := list(Path("node").glob("test_*"))) == 50
+    folders = list(Path("node").glob("test_*"))
+    assert len(folders) == 50
     for folder in folders:
         onnx.checker.check_model(model := onnx.load(folder / "model.onnx"))
         outputs = list(folder.glob("test_data_set_0/output_*.pb"))

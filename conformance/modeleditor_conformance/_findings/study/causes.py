@@ -13,12 +13,12 @@ from modeleditor_reports import Finding
 
 from ..._claims.traits import traits_of
 from ..._targets import Target
-from ..examining import Examination, OracleFailure
+from ..examining import Examination, OracleFailure, digest_of_wording
 from ..shrinking import Shrinker
 from ..shrinking.graphs import cut, values_of
 from .experiments import Experiments
 from .explanations import explain
-from .needs import EMPTY, Need, opset_need, type_needs, variants
+from .needs import EMPTY, Need, Shown, opset_need, type_needs, variants
 
 # Runtimes give each of these families one implementation.
 _FAMILIES = re.compile(
@@ -26,6 +26,9 @@ _FAMILIES = re.compile(
 )
 _MOST_ELEMENTS, _MOST_NODES = 250_000, 24
 _SHRINKING_EFFORT = 60
+_ROUNDING = 0.1  # of the value, after a long sum in float16
+# A panic or an assertion in the target's own source; those in Rust's libraries may have any caller.
+_LAST_WORDS = re.compile(r"panicked at (?!/|library/)(\S+:\d+)|(\S+:\d+): .*Assertion .* failed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,43 +63,88 @@ def study(target: Target, failure: Examination, deadline: float = math.inf) -> S
         needs.append(EMPTY)
     needs += (Need(name, f"{name}={value}") for name, value in failure.trial.variation.changes().items())
 
-    types, type_need = type_needs(experiments) if is_varied else ([], None)
+    types, type_need = type_needs(experiments) if is_varied else ({}, None)
     scope = [type_need, opset_need(experiments) if is_varied else None]
     exotic = [
         f"it needs {need.text.partition(', and not')[0]}"
         for need in (*needs, *scope)
         if need and need.is_exotic
     ]
-    causes = [explanation] if explanation else [*_causes(failure, needs, [dtype.name for dtype in types])]
+    if not explanation and _needs_wider_sums(experiments, needs, types):
+        explanation = "float16 is computed without wider intermediates"
+    # A fault of the output's type is one, whichever type was due.
+    causes = (
+        [explanation.partition(" results ")[2] or explanation] if explanation else [*_inherited(experiments)]
+    )
+    causes = causes or [*_causes(failure, needs, types)]
     return Study(
         explanation=explanation,
         needs=(*(need.text for need in scope if need), *(f"only with {need.text}" for need in needs)),
         needless=tuple(needless),
         exotic=next(iter(exotic), "" if failure.is_gross else "it costs only the last digits"),
-        causes=tuple(dict.fromkeys([*causes, *([] if explanation else _inherited(experiments))])),
+        causes=tuple(dict.fromkeys(causes)),
     )
 
 
-def _causes(failure: Examination, needs: list[Need], types: list[str]) -> Iterator[str]:
-    operators = failure.cause.operators
+def _needs_wider_sums(experiments: Experiments, needs: list[Need], types: Shown) -> bool:
+    """Only float16 fails, and by overflow, underflow or rounding: a wrong kernel would need none of them."""
+    failure = experiments.failure
+    if failure.verdict != "wrong" or not types.get("float16") or types.get("float32") is not False:
+        return False
+    is_range = any(need.name in ("large", "tiny") for need in needs) or failure.symptom in ("inf", "nan")
+    return failure.symptom in ("value", "inf", "nan") and (is_range or not failure.errs_by(_ROUNDING))
+
+
+def _causes(failure: Examination, needs: list[Need], types: Shown) -> Iterator[str]:
+    operators = [name.removeprefix("com.microsoft.") for name in failure.cause.operators]
     if failure.verdict == "error":
-        yield f"error {failure.symptom}"
+        yield f"error {digest_of_wording(failure.message, loosely=True)}"
+    if failure.verdict == "crash" and (place := _LAST_WORDS.search(failure.message)):
+        yield f"crash at {place[1] or place[2]}"
     if not operators:
         return
     needed = " ".join(sorted({need.name for need in needs}))
     symptom = "value" if failure.symptom in ("nan", "inf", "finite") else failure.symptom
-    # Reading or writing out of bounds gives any symptom, or a crash.
-    what = "misbehaves" if needed and failure.verdict != "error" else f"{failure.verdict} {symptom}"
-    names = "+".join(dict.fromkeys(map(_family, operators) if needed else operators))
-    if needed or len(operators) > 1 or not types or failure.verdict != "wrong":
-        yield f"{names} {what} {needed}".strip()
+    # Reading or writing out of bounds gives any symptom, an error or a crash.
+    what = "misbehaves" if needed else f"{failure.verdict} {symptom}"
+    failing = [name for name, shows in types.items() if shows]
+    if failure.verdict == "error" and not needed and False in types.values():
+        yield f"{'+'.join(map(_family, operators))} error in {' '.join(failing)}"
+    elif needed or len(operators) > 1 or not failing or failure.verdict != "wrong":
+        names = dict.fromkeys(map(_family, operators) if needed else operators)
+        yield f"{'+'.join(names)} {what} {needed}".strip()
     else:
-        yield from (f"{names} {what} in {name}" for name in types)
+        yield from (f"{operators[0]} {what} in {name}" for name in failing)
 
 
 def _family(operator: str) -> str:
     match = _FAMILIES.match(operator)
     return operator if match is None else "recurrent" if match[4] else next(filter(None, match.groups()))
+
+
+def with_causes_of_parts(findings: list[Finding]) -> list[Finding]:
+    """A graph that holds all of a smaller failing graph has its cause. One that was never cut down may owe
+    its failure to a single node."""
+
+    def operators(finding: Finding) -> set[str]:
+        return set(finding.key.partition(":")[0].split("+"))
+
+    def inherited(whole: Finding) -> list[str]:
+        own, fewest = operators(whole), 2 if whole.needs else 1
+        parts = (
+            part
+            for part in (findings if len(own) > fewest and not whole.explanation else ())
+            if (part.target, part.verdict) == (whole.target, whole.verdict)
+            and part.status != "fixed"
+            and len(operators(part)) >= fewest
+            and operators(part) < own
+            and part.causes
+            and not part.explanation
+            and (whole.verdict != "error" or not whole.needs)
+        )
+        return next((part.causes for part in parts), whole.causes)
+
+    return [dataclasses.replace(finding, causes=inherited(finding)) for finding in findings]
 
 
 def _inherited(experiments: Experiments) -> Iterator[str]:

@@ -26,7 +26,7 @@ from .experiments import Experiments
 
 _USUAL = tuple(map(np.dtype, ("float32", "float16", "int64", "int32", "int8", "uint8", "bool")))
 _RARE = tuple(map(np.dtype, ("float64", ml_dtypes.bfloat16, "int16", "uint16", "uint32", "uint64")))
-_FIRST_OPSET, _MOST_NODES = 7, 4
+_FIRST_OPSET, _MOST_NODES, _MANY_TYPES = 7, 4, 9
 _LARGE, _HUGE, _TINY = 16, 2**16, 1e-6
 
 
@@ -37,6 +37,7 @@ class Need(NamedTuple):
     is_exotic: bool = False
 
 
+Shown = dict[str, bool | None]
 Variant = tuple[Need, Trial | None]
 
 
@@ -44,10 +45,10 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def type_needs(experiments: Experiments) -> tuple[list[np.dtype[Any]], Need | None]:
-    """The types that fail. A pass in another family says little, as the values do not carry over."""
+def type_needs(experiments: Experiments) -> tuple[Shown, Need | None]:
+    """Whether each type fails. A pass in another family says little, as the values do not carry over."""
     if (own := experiments.failure.subject.main_type) is None or own not in (*_USUAL, *_RARE):
-        return [], None if own is None else Need("", "string" if own.kind == "O" else own.name, True)
+        return {}, None if own is None else Need("", "string" if own.kind == "O" else own.name, True)
     shows = {
         dtype: dtype == own or experiments.shows(checked(retyped(experiments.trial, own, dtype)))
         for dtype in (*_USUAL, *_RARE)
@@ -55,8 +56,12 @@ def type_needs(experiments: Experiments) -> tuple[list[np.dtype[Any]], Need | No
     }
     failing = [dtype for dtype in shows if shows[dtype]]
     right = [dtype.name for dtype in shows if shows[dtype] is False and is_float(dtype) == is_float(own)]
-    text = listed([dtype.name for dtype in failing]) + (f", and not {listed(right)}" if right else "")
-    return failing, Need("", text, set(failing).isdisjoint(_USUAL))
+    is_any = len(failing) > _MANY_TYPES and not right
+    text = ("any type" if is_any else listed([dtype.name for dtype in failing])) + (
+        f", and not {listed(right)}" if right else ""
+    )
+    alike = {d.name: shown for d, shown in shows.items() if shown or is_float(d) == is_float(own)}
+    return alike, Need("", text, set(failing).isdisjoint(_USUAL))
 
 
 def opset_need(experiments: Experiments) -> Need | None:

@@ -21,7 +21,9 @@ def log_sum_exp(x: Array, axis: Any, keepdims: bool) -> Array:
 
 
 def mean_of(x: Array, axis: tuple[int, ...], keepdims: bool = True) -> Array:
-    return x.sum(axis, np.float64, keepdims=keepdims) / math.prod(x.shape[i] for i in axis)
+    # Integers beyond 2**53 may cancel, so they are summed exactly.
+    total = x.sum(axis, object if x.dtype.name in ("int64", "uint64") else np.float64, keepdims=keepdims)
+    return np.asarray(total, np.float64) / math.prod(x.shape[i] for i in axis)
 
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {

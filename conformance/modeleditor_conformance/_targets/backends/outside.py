@@ -19,6 +19,11 @@ from ..backend import THREADS_VARIABLE, Backend, Refusal, Script
 from . import engines
 
 _DECLINED = r"unsupported|not (yet |currently |be )?(support|implement)|n't support|unimplemented"
+_OPENVINO_WRAPPING = re.compile(
+    r"Exception from \S+:|Check 'false' failed at \S+:|FrontEnd API failed with \w+:|Model wasn't fully.*"
+    r"|-- \S+ with a message:|Summary:|-- Conversion is failed for.*|While validating (ONNX )?node '.*':"
+    r"|END: node: .*CALLBACK HAS THROWN:"
+)
 
 
 class _Engine(Backend):
@@ -78,14 +83,19 @@ class OpenVinoBackend(_Engine):
         return {"openvino": metadata.version("openvino"), "device": device}
 
     def wording(self, error: Exception) -> str:
-        lines = [line for line in str(error).splitlines() if not re.fullmatch(r"Exception from \S+:", line)]
-        return " ".join(" ".join(lines).split())
+        """The cause alone, with the name of the file that raised it as a word."""
+        text = _OPENVINO_WRAPPING.sub("", str(error))
+        text = re.sub(r"Check '(.*)' failed at \S*?(\w+)\.\w+:\d+:", r"in \2, '\1' fails:", text)
+        return " ".join(text.split()) or " ".join(str(error).split())
 
 
 class TractBackend(_Engine):
     load = engines.load_in_tract
     declined = re.compile(
-        rf"{_DECLINED}|only support|supports? only|can not be made a TypedOp", re.IGNORECASE
+        rf"{_DECLINED}|only support|supports? only|can not be (made a TypedOp|typed)|is not a number|Unknown"
+        r"|input is variable|Expects? (constant|concrete|all inputs to be const)|without a determined fact"
+        r"|Mask (must|cannot) be|square of symbols|Invalid axis geometry|needs at least|Can't translate",
+        re.IGNORECASE,
     )
 
     def start(self) -> None:

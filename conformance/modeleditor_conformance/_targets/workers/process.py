@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -32,6 +33,7 @@ _POOL_VARIABLES = (THREADS_VARIABLE, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", 
 _START_SECONDS = 300.0
 _GRACE_SECONDS = 3.0
 _LOG_TAIL_BYTES = 1500
+_FRAME = re.compile(r"\s+(\d+: +0x|at )|stack backtrace:")  # of Rust, which would push the cause out
 
 
 class _Died(Exception):
@@ -180,7 +182,9 @@ class Target:
         )
         ours = (str(Path(__file__).parents[2]), '"<string>"')
         lines = [
-            line for line in text.splitlines() if line.strip() and not any(part in line for part in ours)
+            line
+            for line in text.splitlines()
+            if line.strip() and not _FRAME.match(line) and not any(part in line for part in ours)
         ]
         return "\n".join(lines)[-_LOG_TAIL_BYTES:]
 
