@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 import traceback
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,6 +90,8 @@ class Suspect:
     """The cases of its batch that ran before it."""
     rank: tuple[int, int, int]
     """Lowest for the best case: its nodes, how slight its error and odd its inputs are, and its elements."""
+    labels: Counter[str]
+    """Where it showed, if one rule explains it for any operator."""
 
 
 @dataclass(frozen=True)

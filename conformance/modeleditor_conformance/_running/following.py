@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 
 from modeleditor_reports.internal import DECLINED
 
 from .._cases.trial import Variation
+from .._cases.variants import operator_of
+from .._findings.baselines import Baseline
 from .._findings.examining import Examination, examine
 from .._findings.findings import describe
 from .._findings.passes import NOT_PASSED, mark_of
 from .._findings.shrinking import Shrinker
+from .._findings.study import explain, key_of
 from .._generators.drawing import Origin
 from .._targets import Target
 from .bench import Product, Regression, Settings, Suspect
@@ -29,9 +33,10 @@ def follow_up(
     product: Product,
 ) -> None:
     """Find a failure's cause, and compare the verdict with the one that the baseline records."""
-    cause = (
-        _note_failure(examination, target, origin, before, product.suspects) if examination.failed else None
-    )
+    cause = None
+    if examination.failed:
+        key = _explained_key(examination, settings.baselines.get(target.name))
+        cause = _note_failure(examination, target, origin, before, product.suspects, key)
     if not settings.baselines:
         return
     case, mark = ((settings.profile, origin.seed), origin.label, origin.index), mark_of(examination.trial)
@@ -64,12 +69,29 @@ def forget_chance_matches(product: Product, redrawn: int) -> None:
         }
 
 
+def _explained_key(failure: Examination, baseline: Baseline | None) -> str | None:
+    """A narrowed type would otherwise be cut down and shrunk for each of a hundred operators."""
+    if not (explanation := explain(failure)):
+        return None
+    key, operators = key_of(explanation), {operator_of(node) for node in failure.trial.model.graph.node}
+    if baseline is None or key in baseline.entries:
+        return key
+    # Its maintainer may have accepted it for one operator, under that one's key.
+    listed = (
+        entry.key.partition(":")[0].split("+")
+        for entry in baseline.entries.values()
+        if entry.verdict == "wrong"
+    )
+    return None if any(map(operators.issuperset, listed)) else key
+
+
 def _note_failure(
     failure: Examination,
     target: Target,
     origin: Origin,
     before: tuple[Origin, ...],
     seen: dict[tuple[str, str], Suspect],
+    explained: str | None,
 ) -> str:
     if failure.verdict in ("crash", "timeout") and failure.size[0] == 1:
         # Another run would cost another worker, only to confirm a cause that this batch has already shown.
@@ -78,8 +100,9 @@ def _note_failure(
             known.finding.occurrences += 1
             return known.finding.key
     # No deadline: a failure that is not cut down to its cause would get a key that no baseline lists.
-    reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause() if target.can_rerun else failure
-    identity = target.name, reduced.cause.key
+    is_cut = target.can_rerun and not explained
+    reduced = Shrinker(target, failure, effort=_CAUSE_EFFORT).find_cause() if is_cut else failure
+    identity = target.name, explained or reduced.cause.key
     rank = reduced.size[0], (not reduced.is_gross) + 2 * reduced.subject.is_odd, reduced.size[1]
     known = seen.get(identity)
     if known is None or rank < known.rank:
@@ -87,6 +110,9 @@ def _note_failure(
         finding = describe(
             target, reduced, origin.label, reproducer=reduced.size[1] <= _QUICK_REPRODUCER_ELEMENTS
         )
-        seen[identity] = Suspect(finding, origin, before, rank)
+        finding.key = identity[1]
+        seen[identity] = Suspect(finding, origin, before, rank, known.labels if known else Counter())
+    if explained:
+        seen[identity].labels[origin.label] += 1
     seen[identity].finding.occurrences = known.finding.occurrences + 1 if known else 1
-    return reduced.cause.key
+    return identity[1]

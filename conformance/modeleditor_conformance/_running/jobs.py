@@ -24,7 +24,7 @@ from .._findings.examining import NOT_CLAIMED, Examination, OracleFailure, Subje
 from .._findings.findings import describe
 from .._findings.passes import CaseName, mark_of
 from .._findings.shrinking import Shrinker
-from .._findings.study import Study, study
+from .._findings.study import Study, explain, key_of, study
 from .._generators.drawing import Drawn, NoClaimedCase, Origin, draw
 from .._generators.registry import operators
 from .._targets import Target
@@ -224,6 +224,7 @@ class Shrink:
                 describe(target, failure, origin.label)
             )
             finding.occurrences = rough.occurrences
+            finding.key = rough.key if key_of(finding.explanation) == rough.key else finding.key
             finding.agreement = _agreement(bench, failure, target)
         product.results.findings.append(finding)
 
@@ -235,9 +236,14 @@ class Shrink:
             result = examine(target, subject)
             return result if result.verdict == self.suspect.finding.verdict else None
 
+        def is_explained_alike(other: Examination) -> bool:
+            return not self.suspect.labels or key_of(explain(other)) == self.suspect.finding.key
+
         def shrinker(failure: Examination, isolated: bool = False) -> Shrinker:
             effort = PROFILES[bench.settings.profile].effort
-            return Shrinker(target, failure, effort=effort, deadline=deadline, isolated=isolated)
+            return Shrinker(
+                target, failure, effort=effort, deadline=deadline, isolated=isolated, keeps=is_explained_alike
+            )
 
         subject = Subject(drawn.trial)
         failure = examine(target, subject)
@@ -285,6 +291,7 @@ class Replay:
             finding.agreement = _agreement(bench, result, target)
             # An error in other words is another error.
             is_same = result.verdict == entry.verdict and result.symptom in ("", *entry.key.split(":"))
+            is_same = is_same or key_of(explain(result)) == entry.key
             if result.failed and not (is_same and entry.study):
                 finding = study(target, result, bench.deadline).applied_to(finding)
             if result.failed and not is_same:

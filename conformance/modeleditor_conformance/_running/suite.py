@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from importlib import metadata
 from typing import Any, TypeVar
 
-from modeleditor_reports import Finding, Results, Run, merge_results
+from modeleditor_reports import Finding, Results, Run, Sighting, merge_results
 from modeleditor_reports.internal import DECLINED, FAILURES, JUDGED
 
 from .._claims.claims import Claims
@@ -81,6 +81,7 @@ class Suite:
         self._crew = Crew(
             plan.gateways, lambda stage, done, total: progress(stage, done, total, self._news())
         )
+        self._labels: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._causes: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self._parts: list[Results] = []
         self._suspects: dict[tuple[str, str], Suspect] = {}
@@ -148,6 +149,13 @@ class Suite:
             )
             for identity, finding in sorted(findings.items())
         ]
+        for finding in merged.findings:
+            others = sorted(self._labels[finding.target, finding.key].items())
+            finding.also = [
+                Sighting(key=finding.key, label=label, verdict=finding.verdict, occurrences=count)
+                for label, count in others
+                if label != finding.label
+            ]
         merged.findings = with_causes_of_parts(merged.findings)
         return merged
 
@@ -274,6 +282,8 @@ class Suite:
         if isinstance(job, Shrink):
             for finding in product.results.findings:
                 self._shrunk[finding.target, job.suspect.finding.key] = finding.key
+        for identity, suspect in product.suspects.items():
+            self._labels[identity] += suspect.labels
         _keep_best(self._suspects, product.suspects, _preference)
         _keep_best(self._regressions, product.regressions, lambda regression: regression.rank)
 

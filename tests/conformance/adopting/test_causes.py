@@ -37,14 +37,22 @@ def test_a_finding_says_what_it_needs_and_ordinary_values_come_first(run):
 
 def test_a_baseline_keeps_the_cause_and_still_sees_it_spread(run):
     baseline = ("--baseline", "known")
-    findings(run, "narrow", "Abs,Exp", *baseline, "--update-baseline", status=0, cases=100)
+    findings(run, "same error", "Abs", *baseline, "--update-baseline", status=0, cases=50)
     (file,) = Path("known").iterdir()
-    assert {e["study"]["explanation"] for e in json.loads(file.read_text())["findings"]} == {
-        "float64 is computed in float32"
-    }
-    by_status = {finding.status: finding for finding in findings(run, "narrow", "Abs,Exp,Add", *baseline)}
-    assert set(by_status["known"].labels) == {"Abs", "Exp"} and by_status["known"].needs
-    assert by_status["new"].labels == ["Add"]
+    (entry,) = json.loads(file.read_text())["findings"]
+    known, new = sorted(findings(run, "same error", "Abs,Neg", *baseline, cases=100), key=lambda f: f.status)
+    assert (known.labels, known.needs, new.labels) == (["Abs"], entry["study"]["needs"], ["Neg"])
+
+
+def test_an_explained_fault_that_a_baseline_lists_by_its_operator_stays_known(run):
+    baseline = ("--baseline", "known")
+    findings(run, "narrow", "Abs", *baseline, "--update-baseline", status=0, cases=100)
+    (file,) = Path("known").iterdir()
+    file.write_text(
+        file.read_text().replace("any:wrong:float64-is-computed-in-float32", "Abs:wrong:value:float64")
+    )
+    (finding,) = findings(run, "narrow", "Abs", *baseline, status=0, cases=100)
+    assert finding.key == "Abs:wrong:value:float64"
 
 
 def test_shards_join_their_findings_by_cause(run):

@@ -43,12 +43,13 @@ class Shrinker:
         effort: float = DEFAULT_EFFORT,
         deadline: float = math.inf,
         isolated: bool = False,
+        keeps: Callable[[Examination], bool] = lambda failure: True,
     ) -> None:
         self.best = failure
         self._target = target
         self._effort = effort
         self._deadline = deadline
-        self._isolated = isolated
+        self._isolated, self._keeps = isolated, keeps
         self._timeout = hang_timeout(target) if failure.verdict == "timeout" else None
         self._stays_gross = False
         self._tried: dict[bytes, Examination | None] = {}
@@ -76,7 +77,10 @@ class Shrinker:
             with contextlib.suppress(OracleFailure):
                 result = examine(self._target, Subject(trial))
                 if result.verdict not in ("unsupported", "fell_back"):
-                    is_same = (result.verdict, result.symptom) == (best.verdict, best.symptom)
+                    is_same = (result.verdict, result.symptom) == (
+                        best.verdict,
+                        best.symptom,
+                    ) and self._keeps(result)
                     return result if is_same and _wrong_in_the_same_places(best, result) else None
         return None
 
@@ -157,7 +161,7 @@ class Shrinker:
         self._effort -= _COST_OF_RESTART * (self._target.starts - starts)
         if result and (result.verdict, result.symptom) != (self.best.verdict, self.best.symptom):
             result = None
-        if result and self._stays_gross and not result.is_gross:
+        if result and ((self._stays_gross and not result.is_gross) or not self._keeps(result)):
             result = None
         if result is None or subject.elements < _ELEMENTS_PER_RUN:
             self._tried[digest] = result

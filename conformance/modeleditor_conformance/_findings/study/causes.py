@@ -21,9 +21,17 @@ from .explanations import explain
 from .needs import EMPTY, Need, Shown, opset_need, type_needs, variants
 
 # Runtimes give each of these families one implementation.
-_FAMILIES = re.compile(
-    r"(Reduce)|(Arg)M|.*(Pool)$|(RNN|GRU|LSTM)$|(Scatter)(?:Elements)?$|.*(Softmax)$|.*(Window)$|(Cast)|.*(Conv)(?:Integer)?$"
-)
+_FAMILIES = {
+    "reduction": "Reduce.*",
+    "extreme's index": "ArgM..",
+    "pooling": ".*Pool",
+    "recurrence": "RNN|GRU|LSTM",
+    "softmax": ".*Softmax",
+    "window": ".*Window",
+    "convolution": "(QLinear)?Conv(Integer)?",
+    "broadcasting": "Add|Sub|Mul|Div|Pow|Mod|Max|Min|Sum|Mean|Clip|And|Or|Xor|.*Equal|Greater|Less|Bit[wS].*",
+}
+_ALIASES = {"Upsample": "Resize", "Scatter": "ScatterElements", "CastLike": "Cast"}
 _MOST_ELEMENTS, _MOST_NODES = 250_000, 24
 _SHRINKING_EFFORT = 60
 _ROUNDING = 0.1  # of the value, after a long sum in float16
@@ -96,7 +104,7 @@ def _needs_wider_sums(experiments: Experiments, needs: list[Need], types: Shown)
 
 
 def _causes(failure: Examination, needs: list[Need], types: Shown) -> Iterator[str]:
-    operators = [name.removeprefix("com.microsoft.") for name in failure.cause.operators]
+    operators = [_ALIASES.get(name, name).removeprefix("com.microsoft.") for name in failure.cause.operators]
     if failure.verdict == "error":
         yield f"error {digest_of_wording(failure.message, loosely=True)}"
     if failure.verdict == "crash" and (place := _LAST_WORDS.search(failure.message)):
@@ -108,8 +116,8 @@ def _causes(failure: Examination, needs: list[Need], types: Shown) -> Iterator[s
     # Reading or writing out of bounds gives any symptom, an error or a crash.
     what = "misbehaves" if needed else f"{failure.verdict} {symptom}"
     failing = [name for name, shows in types.items() if shows]
-    if failure.verdict == "error" and not needed and False in types.values():
-        yield f"{'+'.join(map(_family, operators))} error in {' '.join(failing)}"
+    if not needed and False in types.values() and "float32" not in failing:
+        yield f"{'+'.join(map(_family, operators))} {failure.verdict} in {' '.join(failing)}"
     elif needed or len(operators) > 1 or not failing or failure.verdict != "wrong":
         names = dict.fromkeys(map(_family, operators) if needed else operators)
         yield f"{'+'.join(names)} {what} {needed}".strip()
@@ -118,8 +126,7 @@ def _causes(failure: Examination, needs: list[Need], types: Shown) -> Iterator[s
 
 
 def _family(operator: str) -> str:
-    match = _FAMILIES.match(operator)
-    return operator if match is None else "recurrent" if match[4] else next(filter(None, match.groups()))
+    return next((name for name, members in _FAMILIES.items() if re.fullmatch(members, operator)), operator)
 
 
 def with_causes_of_parts(findings: list[Finding]) -> list[Finding]:

@@ -15,11 +15,18 @@ from ..._cases.variants import copy_model, tensors_of
 from ..._oracle import judge
 from ..examining import Examination, OracleFailure, Subject
 from ..shrinking.graphs import checked
+from ..shrinking.tensors import data_operands
 from ..shrinking.types import retyped
 
 Array = np.ndarray[Any, Any]
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_WIDE = ("int64", "uint64", "uint32")
 _INT32 = np.iinfo(np.int32)
+
+
+def key_of(explanation: str) -> str:
+    """For all that one rule explains, whatever the operator."""
+    return f"any:wrong:{explanation.replace(' ', '-')}"
 
 
 def explain(failure: Examination) -> str:
@@ -43,10 +50,8 @@ def _narrowings(failure: Examination) -> Iterator[str]:
         *map(numpy_helper.to_array, trial.model.graph.initializer),
     ]
     types = {array.dtype for array in (*operands, *tensors_of(actual))}
-    if _FLOAT64 in types and (single := checked(retyped(trial, _FLOAT64, _FLOAT32))):
-        rounded = [_mapped(lambda x: x.astype(_FLOAT32) if x.dtype == _FLOAT64 else x, y) for y in actual]
-        if judge(Subject(single).expectation, rounded).worst_ratio <= 1:
-            yield "float64 is computed in float32"
+    if _FLOAT64 in types and _is_right_in_float32(failure):
+        yield "float64 is computed in float32"
     narrowings: dict[str, Callable[[Array], Array]] = {
         "integers are computed in int32": lambda x: x.astype(np.int32),
         "integers are computed in int32 ": lambda x: np.clip(x.astype(_FLOAT64), _INT32.min, _INT32.max),
@@ -57,6 +62,60 @@ def _narrowings(failure: Examination) -> Iterator[str]:
         yield from (text.strip() for text, narrow in narrowings.items() if _gives(failure, narrow))
         if _has_lost_digits(failure, operands):
             yield "integers are computed in float32"
+        if _stays_in_int32(failure, list(data_operands(trial).values())):
+            yield "integers are computed in int32"
+
+
+def _is_right_in_float32(failure: Examination) -> bool:
+    """On the way in and out, what float32 cannot hold may become its largest number."""
+    single = checked(retyped(failure.trial, _FLOAT64, _FLOAT32))
+    if single is None:
+        return False
+    largest = np.finfo(_FLOAT32).max
+
+    def saturated(x: Array) -> Array:
+        return np.clip(x, -largest, largest) if x.dtype == _FLOAT32 else x
+
+    def rounded(x: Array) -> Array:
+        return x.astype(_FLOAT32) if x.dtype == _FLOAT64 else x
+
+    outputs = _mapped(rounded, failure.outcome.outputs)
+    for trial in (single, _with_operands(single, saturated)):
+        judgement = judge(Subject(trial).expectation, outputs)
+        masks, arrays = tensors_of(judgement.offending), tensors_of(outputs)
+        if judgement.worst_ratio <= 1 or (
+            [mask.shape for mask in masks] == [y.shape for y in arrays]
+            and all(
+                y.dtype == _FLOAT32 and (np.abs(y[m]) == largest).all()
+                for y, m in zip(arrays, masks, strict=True)
+                if m.any()
+            )
+        ):
+            return True
+    return False
+
+
+def _stays_in_int32(failure: Examination, operands: list[Array]) -> bool:
+    """For a target that wraps some wide values and clips others: no result is wide, though some value is."""
+
+    def is_wide(x: Array) -> bool:
+        return x.dtype.name in _WIDE and bool(((x > _INT32.max) | (x < _INT32.min)).any())
+
+    parts = [(ours, theirs) for ours, theirs, mask in _wrong_parts(failure) if mask.any()]
+    if not parts or any(
+        theirs.dtype.name not in _WIDE or (is_wide(theirs.astype(np.int64)) and theirs.itemsize == 8)
+        for _, theirs in parts
+    ):
+        return False
+    data = [x for x in operands if x.dtype == parts[0][0].dtype]
+    return any(map(is_wide, [*data, *(ours for ours, _ in parts)]))
+
+
+def _with_operands(trial: Trial, change: Callable[[Array], Array]) -> Trial:
+    model = copy_model(trial.model)
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(_mapped(change, numpy_helper.to_array(tensor)), tensor.name))
+    return Trial(model, {name: _mapped(change, value) for name, value in trial.feeds.items()})
 
 
 def _mapped(function: Callable[[Array], Array], value: Any) -> Any:
@@ -72,14 +131,8 @@ def _gives(failure: Examination, narrow: Callable[[Array], Array]) -> bool:
         is_wide = array.dtype.kind in "iu" and array.dtype.itemsize >= 4
         return narrow(array).astype(array.dtype) if is_wide else array
 
-    model = copy_model(failure.trial.model)
-    for tensor in model.graph.initializer:
-        tensor.CopyFrom(
-            numpy_helper.from_array(np.asarray(narrowed(numpy_helper.to_array(tensor))), tensor.name)
-        )
-    feeds = {name: _mapped(narrowed, value) for name, value in failure.trial.feeds.items()}
     try:
-        expected = tensors_of(Subject(Trial(model, feeds)).expectation.values)
+        expected = tensors_of(Subject(_with_operands(failure.trial, narrowed)).expectation.values)
     except OracleFailure:
         return False
     matches = [
@@ -100,6 +153,7 @@ def _has_lost_digits(failure: Examination, operands: list[Array]) -> bool:
     if not parts or any(ours.dtype.kind not in "iu" for ours, _ in parts):
         return False
     ours, theirs = (np.concatenate(side).astype(_FLOAT64) for side in zip(*parts, strict=True))
+    theirs[(theirs == _INT32.min) & (ours > 0)] *= -1  # It rounded up to 2**31, and wrapped.
     is_single = theirs.astype(_FLOAT32) == theirs
     return bool((is_single & (np.abs(ours) > 2**24) & np.isclose(theirs, ours, 2.0**-20, 0)).all())
 
