@@ -51,6 +51,12 @@ def read_sets(graph: ir.Graph, inputs: Inputs | None) -> list[tuple[str, dict[st
     return found or [("", {})]
 
 
+def files_of(inputs: Sequence[Path]) -> set[Path]:
+    """Every file that `read_sets` reads."""
+    places = (place for path in inputs for place in _sets_at(path))
+    return {file for place in places for file in (_tensor_files(place) if place.is_dir() else [place])}
+
+
 def _in_order(paths: Iterator[Path]) -> list[Path]:
     visible = (path for path in paths if not path.name.startswith("."))
     return sorted(visible, key=lambda path: (len(path.name), path.name))

@@ -39,7 +39,7 @@ def command(model: Path, to: str, out: Path, **same: Any) -> None:
     """
     from .._mending.halving.converting import convert
 
-    require_harmless(out, model, may_replace=False)
+    require_harmless(out, model, same["inputs"], may_replace=False)
     try:
         with showing_steps() as progress:
             done = convert(model, to, progress=progress, **same)

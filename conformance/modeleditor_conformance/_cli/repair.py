@@ -38,7 +38,7 @@ def command(model: Path, targets: tuple[str, ...], out: Path, **same: Any) -> No
     """
     from .._mending.repairing.repairing import repair
 
-    require_harmless(out, model, may_replace=False)
+    require_harmless(out, model, same["inputs"], may_replace=False)
     try:
         with showing_steps() as progress:
             done = repair(model, targets, progress=progress, **same)

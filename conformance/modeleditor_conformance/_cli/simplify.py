@@ -89,7 +89,7 @@ def command(model: Path, out: Path, **same: Any) -> None:
     def size_of(path: Path, data: set[Path]) -> int:
         return sum(file.stat().st_size for file in (path, *data) if file.is_file())
 
-    require_harmless(out, model, may_replace=True)
+    require_harmless(out, model, same["inputs"], may_replace=True)
     bytes_before = size_of(model, files_named_by(model))
     try:
         done = simplify(model, **same)
