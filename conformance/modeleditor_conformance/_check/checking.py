@@ -24,9 +24,10 @@ from .exposed import Fault
 from .input_files import Inputs, read_sets
 from .locating import Locator
 from .meaning import Meaning, default_tolerance
-from .outputs import Assessment, assess
+from .outputs import MORE_PRECISE, Assessment, assess
 from .pieces import Pieces
 from .specimen import Source, Specimen, name_of, results_of
+from .untested import UNTESTED, made_up, never_ran
 
 Targets = str | Target | Sequence[str | Target]
 
@@ -62,7 +63,8 @@ def check(
     tell = progress or (lambda step: None)
     results = Results(runs=[Run(seed=seed)])
     specimen = Specimen(model)
-    sets = feeds_of_sets(specimen.graph, read_sets(specimen.graph, inputs), dims or {}, seed)
+    given = read_sets(specimen.graph, inputs)
+    sets = feeds_of_sets(specimen.graph, given, dims or {}, seed)
     with contextlib.ExitStack() as cleanup:
         opened = open_targets(targets or ("cpu" if against is None else []), timeout, cleanup)
         if against is not None:
@@ -86,8 +88,16 @@ def check(
                     if following is not None:
                         with contextlib.closing(meaning_of(specimen.given(following))) as meaning:
                             following = checker.examine(meaning, step_label(label, step))
+    for checker in checkers:
+        checker.finish(specimen.graph)
+    for report in results.checks:
+        _remark(report, [UNTESTED + line for line in made_up(specimen.graph, given)])
     results.runs[0].seconds = time.monotonic() - started
     return results
+
+
+def _remark(report: Check, lines: list[str]) -> None:
+    report.message = "\n".join(filter(None, [report.message, *lines]))
 
 
 def require_tolerance(tolerance: float | None) -> None:
@@ -134,6 +144,8 @@ class _Checker:
         self._target, self._results, self._tell = target, results, tell
         self._decoder = Decoder.of(specimen.graph)
         self._report = specimen.blank_check(target.name)
+        self._entered: set[ir.Graph] = set()
+        self._cautions: list[str] = []
         self.is_done = False
         results.targets[target.name] = target.info
         results.checks.append(self._report)
@@ -161,6 +173,8 @@ class _Checker:
             )
         self.is_done = bool(fault or found.diagnosis)
         report.sets += 1
+        self._entered |= meaning.entered
+        self._cautions += (remark for remark in found.remarks if remark.startswith(MORE_PRECISE))
         comparisons = found.answer.comparisons(outputs, marked=bool(found.is_ruined)) if outputs else []
         if self.is_done or (max((c.error or 0 for c in comparisons), default=0) >= (report.error or 0)):
             report.inputs, report.outputs, report.shown_set = specimen.previews(), comparisons, label
@@ -175,6 +189,12 @@ class _Checker:
             return None
         named = dict(zip(map(name_of, specimen.graph.outputs), outputs, strict=True))
         return self._decoder.next_feeds(specimen.feeds, named)
+
+    def finish(self, graph: ir.Graph) -> None:
+        """Adds what holds for all the sets together, whichever is shown."""
+        if not self.is_done:
+            cautions = [] if MORE_PRECISE in self._report.message else self._cautions[:1]
+            _remark(self._report, cautions + [UNTESTED + line for line in never_ran(graph, self._entered)])
 
 
 def _record_facts(report: Check, meaning: Meaning, plain: Outcome) -> None:

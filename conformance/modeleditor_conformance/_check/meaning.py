@@ -34,6 +34,7 @@ from .ideal import (
     is_real,
     random_values,
 )
+from .parts import output_spans
 from .shelf import Shelf
 from .specimen import Specimen, name_of, results_of
 
@@ -119,10 +120,14 @@ class Answer:
         *,
         from_zero: bool = True,
     ) -> None:
-        self.results, self.names = list(results), list(map(name_of, outputs or specimen.graph.outputs))
+        outputs = outputs or specimen.graph.outputs
+        self.results, self.names = list(results), list(map(name_of, outputs))
         self._random = random_values(specimen)
-        self._spans = [spans(result.value, from_zero=from_zero) for result in self.results]
-        self.allowances = [tolerance * span for span in self._spans] if tolerance else []
+        self.spans = [
+            output_spans(output, result.value, from_zero=from_zero)
+            for output, result in zip(outputs, self.results, strict=True)
+        ]
+        self.allowances = [tolerance * span for span in self.spans] if tolerance else []
 
     def excess_of(self, index: int, output: Any) -> float:
         if self.names[index] in self._random:
@@ -138,7 +143,7 @@ class Answer:
     def comparisons(self, outputs: Sequence[Any], *, marked: bool = True) -> list[Comparison]:
         found = []
         for name, result, output, span, allowance in zip(
-            self.names, self.results, outputs, self._spans, self.allowances, strict=True
+            self.names, self.results, outputs, self.spans, self.allowances, strict=True
         ):
             if name in self._random:
                 continue
@@ -163,6 +168,8 @@ class Meaning:
         """The first node that gives NaN."""
         self.ties = Ties(self.shelf, tolerance)
         self.has_jumps = any(map(is_jump, walk(specimen.nodes)))
+        self.entered: set[ir.Graph] = set()
+        """The branches and bodies that ran, at any depth."""
         self._owners = {body: node for node in specimen.nodes for body in subgraphs(node)}
         self._entries: Counter[ir.Graph] = Counter()
         self._latest: dict[ir.Graph, dict[ir.Value, Any]] = {}
@@ -234,6 +241,7 @@ class Meaning:
 
     def _keep_entry(self, run: Run, read_by: Any, body: ir.Graph) -> None:
         """Iterations 0, 1, 4, 16 and so on, and the last."""
+        self.entered.add(body)
         if body not in self._owners:
             return
         count = self._entries[body]

@@ -21,6 +21,7 @@ from .meaning import Answer, Ties, is_jump
 from .pieces import Pieces
 from .specimen import results_of
 
+MORE_PRECISE = "This target computes more precisely than the model declares. One that does not will fail."
 _HALVES = ("float16", "bfloat16")
 _JITTER_ROUNDINGS, _BOOST_AT_JUMPS = 2, 64
 
@@ -46,10 +47,7 @@ def assess(pieces: Pieces, outputs: list[Any], records: list[CheckedNode], has_f
         if found.is_ruined:
             found.diagnosis = diagnosis
         else:
-            found.remarks.append(
-                "This target computes more precisely than the model declares. One that does not will fail."
-                f" {diagnosis.message}"
-            )
+            found.remarks.append(f"{MORE_PRECISE} {diagnosis.message}")
     elif found.is_ruined and not has_fault:
         _follow_target(pieces, outputs, records, found)
     return found

@@ -65,6 +65,7 @@ def _summary(done: Conversion, to: str, before: int, after: int) -> list[str]:
         f"{percent(error)} {'in' if to in where else 'on'} {where}" for where, error in done.errors.items()
     )
     lines.append(f"Error on {plural(done.sets, 'set')} of inputs, of an output's range: {errors}")
-    return lines + [
+    lines += (
         f"NOT checked: output {name!r} is random, or holds no finite number" for name in done.unverified
-    ]
+    )
+    return lines + [f"NOT checked: {line}" for line in done.untested]

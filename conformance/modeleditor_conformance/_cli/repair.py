@@ -55,6 +55,7 @@ def command(model: Path, targets: tuple[str, ...], out: Path, **same: Any) -> No
         else f"Already right on {where}; nothing was changed"
     )
     for heading, lines in (
+        ("Caution", done.cautions),
         ("Still falls back", done.left),
         ("Verified", done.confirmed),
         ("NOT checked", done.unverified),

@@ -40,6 +40,9 @@ def _within(check: Check) -> str:
 
 def _against(check: Check, node: str | None) -> str:
     if check.verdict == "wrong":
+        added = [each.added or 0 for each in check.nodes]
+        if node and added[check.first_wrong or 0] == max(added) > 0:
+            return f"{_differ(check)}, and {node} adds most to that."
         return _differ(check) + (f", because of the edit at {node}." if node else ".")
     return f"The outputs are those of {file_name(check.against)}{_within(check)}."
 

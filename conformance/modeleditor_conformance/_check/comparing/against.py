@@ -16,14 +16,16 @@ from modeleditor_reports.internal import finite, percent
 from ..._cases.trial import Feeds
 from ..._errors import ConformanceError
 from ..._oracle.estimate import Estimate, map_tensors, widen
-from ..allowances import excess, gaps, relative_error, spans
+from ..allowances import excess, gaps
 from ..decoding import Decoder, step_label
 from ..diagnosis import Diagnosis, diagnose
 from ..inputs import make_feeds
 from ..meaning import Answer, Meaning, default_tolerance
 from ..specimen import Specimen, name_of, results_of
+from ..untested import UNTESTED, never_ran
 from .edits import Pair, find_edits
 from .evaluation import Evaluation
+from .ranking import after_quantisers, contributions, is_quantised_copy, is_retyped_copy
 
 ORACLE = "oracle"
 _MOST_RANKED = 5
@@ -41,23 +43,34 @@ def compare_models(
     memory: int,
 ) -> Check:
     """The first set of inputs that fails, or else the one with most error."""
-    decoder, checks = Decoder.of(model.graph), list[Check]()
+    decoder, checks, entered = Decoder.of(model.graph), list[Check](), set[ir.Graph]()
     for label, first in sets:
         feeds: Feeds | None = first
         for step in range(steps + 1):
             if feeds is None or (checks and checks[-1].verdict != "pass"):
                 break
-            check, outputs = _compare(model.given(feeds), other, tolerance, memory)
+            worst_error = max((check.error or 0 for check in checks), default=-1.0)
+            check, outputs = _compare(model.given(feeds), other, tolerance, memory, worst_error, entered)
             check.shown_set = step_label(label, step)
             checks.append(check)
             feeds = decoder.next_feeds(feeds, outputs) if decoder else None
     worst = max(checks, key=lambda check: (check.verdict != "pass", check.error or 0))
     worst.sets = len(checks)
+    if worst.verdict == "pass":
+        untested = [UNTESTED + line for line in never_ran(model.graph, entered)]
+        worst.message = "\n".join(filter(None, [worst.message, *untested]))
     return worst
 
 
-def _compare(model: Specimen, other: Specimen, tolerance: float | None, memory: int) -> tuple[Check, Feeds]:
-    """Inputs and outputs pair up by name, or else by position."""
+def _compare(
+    model: Specimen,
+    other: Specimen,
+    tolerance: float | None,
+    memory: int,
+    worst_error: float,
+    entered: set[ir.Graph],
+) -> tuple[Check, Feeds]:
+    """Inputs and outputs pair up by name, or else by position. Only a set that may be shown is ranked."""
     wanted = [value for value in other.graph.inputs if value.const_value is None or value.name in model.feeds]
     inputs = _pairs([*model.fed()], wanted)
     # An edit may change a model's float type.
@@ -76,17 +89,29 @@ def _compare(model: Specimen, other: Specimen, tolerance: float | None, memory: 
             for specimen in (model, other)
         )
         answer, differing = _compare_outputs(check, ours, theirs, outputs)
-        lines, edits = [], []
+        entered |= ours.entered
+        lines, edits, is_quantised = [], [], is_quantised_copy(model, other)
         if diagnosis := _fails_in_its_types(check, model, answer, outputs, memory):
             check.verdict, check.cause, check.is_ruined = "imprecise", diagnosis.cause, True
             lines = [diagnosis.message]
         elif differing:
-            edits = find_edits(ours, theirs, differing)
             check.verdict = "wrong"
-            lines = [edit.message for edit in edits[:_MOST_RANKED]] or ["Small differences add up."]
-        ranking = _rank(check, ours, theirs, outputs, has_one_source=len(edits) == 1)
+            if not is_quantised:  # where every node is an edit
+                edits = find_edits(ours, theirs, differing)
+                lines = [edit.message for edit in edits[:_MOST_RANKED]] or ["Small differences add up."]
+        twins = theirs.twins_of(model) | dict(outputs)
+        twins = after_quantisers(twins) if is_quantised else twins
+        _record_distances(check, ours, theirs, twins)
+        is_spread = len(edits) != 1 and bool(differing or tolerance)
+        is_shown = check.is_ruined or (check.error or 0) > max(worst_error, 0)
+        is_ranked = is_shown and (is_quantised or is_spread or is_retyped_copy(model, other))
+        added = contributions(ours, theirs, twins, answer, memory // 2) if is_ranked else {}
+        for node, error in added.items():
+            check.nodes[model.listed[node]].added = finite(error)
         if culprit := diagnosis or next(iter(edits), None):
             _blame(check, model, culprit.node, culprit.message)
+        elif differing and is_quantised:
+            _blame(check, model, next(iter(added), None), "It adds most to the error of the outputs.")
         results = {name_of(value): ours[value] for value in model.graph.outputs}
     if lost := [value.name for value in other.graph.outputs if value not in {b for _, b in outputs}]:
         check.verdict, check.is_ruined = "wrong", True
@@ -94,7 +119,7 @@ def _compare(model: Specimen, other: Specimen, tolerance: float | None, memory: 
     elif all(ours.is_random(a) for a, _ in outputs):
         check.verdict, check.is_ruined = "unspecified", None
         lines.append("Every output depends on a random draw.")
-    check.message = "\n".join(filter(None, [*lines, ranking]))
+    check.message = "\n".join(filter(None, [*lines, _ranking(added)]))
     return check, results
 
 
@@ -144,8 +169,8 @@ def _fails_in_its_types(
         return None
     with contextlib.closing(Meaning(model, memory, tolerance, None)) as meaning:
         exact = dict(zip(model.graph.outputs, meaning.answer.results, strict=True))
-        pairs = zip(answer.results, outputs, strict=True)
-        errors = [excess(gaps(right.value, exact[a].value), spans(right.value)) for right, (a, _) in pairs]
+        pairs = zip(answer.results, answer.spans, outputs, strict=True)
+        errors = [excess(gaps(right.value, exact[a].value), span) for right, span, (a, _) in pairs]
         is_far_nearer = max(errors) <= max(tolerance, min(check.error or 0, 1) / _FAR_NEARER)
         return diagnose(meaning) if is_far_nearer else None
 
@@ -157,36 +182,22 @@ def _blame(check: Check, model: Specimen, node: ir.Node | None, message: str) ->
         record.verdict, record.message = check.verdict, message
 
 
-def _rank(
-    check: Check, ours: Evaluation, theirs: Evaluation, outputs: list[Pair], *, has_one_source: bool
-) -> str:
-    """Fills in how far each value is from its twin, and how much of that is new at its node."""
-    twins = theirs.twins_of(ours.specimen) | dict(outputs)
-    carried: dict[ir.Value, float] = {}
+def _record_distances(
+    check: Check, ours: Evaluation, theirs: Evaluation, twins: dict[ir.Value, ir.Value]
+) -> None:
+    """Fills in how far each value is from its twin."""
     for node in ours.order:
-        before = max((carried.get(value, 0.0) for value in ours.sources(node)), default=0.0)
         pairs = [(value, twins[value]) for value in results_of([node]) if value in twins and value in ours]
-        pairs = [(a, b) for a, b in pairs if not ours.is_random(a)]
-        errors = {a: relative_error(theirs[b], ours[a]) for a, b in pairs}
-        carried |= dict.fromkeys(node.outputs, before) | errors
-        if pairs:
+        if pairs := [(a, b) for a, b in pairs if not ours.is_random(a)]:
             record = check.nodes[ours.specimen.listed[node]]
             differences = [gaps(theirs[b], ours[a]) for a, b in pairs]
             allowances = (ours.allowance_beside(a, theirs, b) for a, b in pairs)
             record.accumulated = finite(ratio := max(map(excess, differences, allowances)))
             record.max_error = finite(max(gap.max(initial=0) for gap in differences))
             record.verdict = "pass" if ratio <= 1 else None
-            if not has_one_source:  # or else the next node with a twin would answer for the edit
-                record.added = 0.0 if before == np.inf else finite(max(max(errors.values()) - before, 0))
-    if not any(output.error or output.offending_count for output in check.outputs):
-        return ""
-    ranked = sorted(
-        zip(check.nodes, ours.specimen.listed, strict=True), key=lambda pair: -(pair[0].added or 0)
-    )
-    least = _WORTH_RANKING * (ranked[0][0].added or 0) if ranked else 0
-    named = [
-        f"{node_label(node)} ({percent(r.added or 0)})"
-        for r, node in ranked[:_MOST_RANKED]
-        if (r.added or 0) > least
-    ]
-    return f"Most error is added at {', '.join(named)}." if named else ""
+
+
+def _ranking(added: dict[ir.Node, float]) -> str:
+    least = _WORTH_RANKING * min(max(added.values(), default=0.0), 1)
+    named = [f"{node_label(node)} ({percent(finite(x))})" for node, x in added.items() if x > least]
+    return f"Most error is added at {', '.join(named[:_MOST_RANKED])}." if named else ""

@@ -15,13 +15,13 @@ import onnx_ir as ir
 from modeleditor.internal import node_label, subgraphs
 
 from ..._oracle.operation import plain
+from ..untested import some
 from .evaluation import Evaluation, content_key
 
 Pair = tuple[ir.Value, ir.Value]
 """A value of the edited model, and its counterpart in the original."""
 
 _COMMUTATIVE = frozenset({"Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Xor"})
-_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -172,5 +172,4 @@ def _changed_attributes(node: ir.Node, other: ir.Node) -> list[str]:
 
 
 def _some(nodes: list[ir.Node]) -> str:
-    more = f" and {len(nodes) - _MOST_NAMED:,} more" if len(nodes) > _MOST_NAMED else ""
-    return ", ".join(map(node_label, nodes[:_MOST_NAMED])) + more
+    return some(list(map(node_label, nodes)))

@@ -28,6 +28,7 @@ class Evaluation:
         self.specimen, self._shelf = specimen, Shelf(memory)
         self.order: dict[ir.Node, int] = {}
         """The nodes that ran, each after those of its subgraphs."""
+        self.entered: set[ir.Graph] = set()
         self.by_content: dict[bytes, list[ir.Value]] = {}
         self._noise: dict[ir.Value, Noise] = {}
         self._random: set[ir.Value] = set()
@@ -99,6 +100,7 @@ class Evaluation:
             return results
 
         def enter(body: ir.Graph) -> None:
+            self.entered.add(body)
             for value in body.inputs:
                 offer(value, run.read(value))
 

@@ -18,6 +18,7 @@ from ..._check.decoding import DEFAULT_STEPS, feeds_of_sets
 from ..._check.ideal import random_values
 from ..._check.input_files import Inputs, read_sets
 from ..._check.specimen import Source, Specimen
+from ..._check.untested import made_up, never_ran
 from ..._errors import ConformanceError, ResultsChanged
 from ..._oracle.estimate import as_real
 from .narrowing import Item, Narrowing
@@ -43,6 +44,8 @@ class Conversion:
     """How many sets of inputs and decode steps were verified."""
     unverified: list[str]
     """The outputs that could not be, as they are random or hold no finite number."""
+    untested: list[str]
+    """Which inputs were made up, and which branches never ran."""
 
 
 def convert(
@@ -72,7 +75,8 @@ def convert(
     require_tolerance(tolerance)
     tolerance, tell = tolerance or DEFAULT_TOLERANCE, progress or (lambda step: None)
     specimen = Specimen(model)
-    sets = feeds_of_sets(specimen.graph, read_sets(specimen.graph, inputs), dims or {}, seed)
+    given = read_sets(specimen.graph, inputs)
+    sets = feeds_of_sets(specimen.graph, given, dims or {}, seed)
     narrowing = Narrowing(specimen, HALF_TYPES[half], ir.DataType.FLOAT, lowers=True)
     if not narrowing.nodes:
         raise ConformanceError(f"{specimen.title} has no node in float32 that could be converted")
@@ -96,6 +100,7 @@ def convert(
         errors,
         len(search.samples),
         unverified,
+        [*never_ran(specimen.graph, search.entered), *made_up(specimen.graph, given)],
     )
 
 

@@ -14,7 +14,7 @@ from modeleditor.internal import reads, subgraphs, walk
 from modeleditor_reports.internal import amount
 
 from ..._cases.trial import Feeds
-from ..._check.ideal import Compute, Operands, Run, StandIn, Unevaluable, is_real
+from ..._check.ideal import Compute, Operands, Run, StandIn, Step, Unevaluable, is_real
 from ..._check.specimen import Specimen, is_constant
 from ..._oracle.estimate import COMPUTING_FLOATS, Estimate, as_real, magnitude
 from .narrowing import Item, Narrowing
@@ -41,23 +41,46 @@ class Ranges:
         """Of a value, or of the sums within a node."""
         self._stretched: dict[Item, float] = defaultdict(float)
         self._floors: dict[ir.Value, float] = {}
+        self._exercised: set[ir.Node] = set()
+        self._hides_a_fill = False
+        self.entered: set[ir.Graph] = set()
+        """The branches and bodies that ran on the given inputs."""
         self.work = 0
         """About how many elements the costliest run touches."""
 
     def observe(self, specimen: Specimen) -> list[Estimate]:
         """Returns the outputs. Raises `Unevaluable`."""
-        outputs = self._run(specimen, self._peaks)
-        if stretched := _stretched(specimen.feeds):
+        self._hides_a_fill = False
+        outputs = self._run(specimen, self._peaks, self._as_given, self.entered)
+        if self._hides_a_fill:
             with contextlib.suppress(Unevaluable):
-                self._run(specimen.given(specimen.feeds | stretched), self._stretched)
+                self._run(specimen, self._peaks, self._all_masked, set())
+        if stretched := _stretched(specimen.feeds):
+            widely = self._narrowing.widely
+            with contextlib.suppress(Unevaluable):
+                self._run(specimen.given(specimen.feeds | stretched), self._stretched, widely, set())
         return outputs
 
-    def _run(self, specimen: Specimen, peaks: dict[Item, float]) -> list[Estimate]:
+    def _as_given(self, node: ir.Node, operands: Operands, compute: Compute) -> list[Estimate]:
+        results = self._narrowing.widely(node, operands, compute)
+        if any(not is_real(result) or result.value.size for result in results):
+            self._exercised.add(node)
+        if _masking(node, operands, limit := self._narrowing.precision.largest):
+            self._hides_a_fill |= _peak(results[0].value) <= limit
+        return results
+
+    def _all_masked(self, node: ir.Node, operands: Operands, compute: Compute) -> list[Estimate]:
+        """Shows what a fill such as -1e9 reaches. It is not rounded, as two of float32's largest may meet."""
+        return compute(_masking(node, operands, self._narrowing.precision.largest) or operands)
+
+    def _run(
+        self, specimen: Specimen, peaks: dict[Item, float], inner: Step, entered: set[ir.Graph]
+    ) -> list[Estimate]:
         work, measured = 0, set[ir.Value]()
 
         def step(node: ir.Node, operands: Operands, compute: Compute) -> list[Estimate]:
             nonlocal work
-            results = self._narrowing.widely(node, operands, compute)
+            results = inner(node, operands, compute)
             work += _NODE_WORK
             measured.difference_update(node.outputs)
             for value, x in (
@@ -74,7 +97,9 @@ class Ranges:
             peaks[node] = max(peaks[node], _inner_peak(node, operands, results))
             return results
 
-        outputs = Run(specimen, step, self._stand_in).outputs()
+        run = Run(specimen, step, self._stand_in)
+        run.on_entry = entered.add
+        outputs = run.outputs()
         self.work = max(self.work, work)
         return outputs
 
@@ -82,12 +107,30 @@ class Ranges:
         narrowing = self._narrowing
         found: dict[Item, str] = {}
         varying = _varying(narrowing.specimen)
-        for item, reason in (*self._overflowing(varying), *_counting(narrowing), *self._guarding(varying)):
+        hazards = (*self._overflowing(varying), *_counting(narrowing), *self._guarding(varying))
+        for item, reason in (*(self._unverified() if narrowing.lowers else ()), *hazards):
             if item in narrowing.nodes or item in narrowing.weights:
                 found.setdefault(item, reason)
         for node in _constants_of_wide_nodes(narrowing, varying, found):
             found.setdefault(node, "it prepares a constant for a node that is kept")
         return found
+
+    def _unverified(self) -> Iterator[tuple[Item, str]]:
+        """No output showed what rounding does to these."""
+        unseen: set[ir.Node] = set()
+        for node in reversed(self._narrowing.specimen.listed):
+            readers = {reader for value in node.outputs for reader, _ in value.uses()}
+            is_returned = any(value.is_graph_output() for value in node.outputs)
+            if node not in self._exercised:
+                yield node, "unverified: it never ran on these inputs, or only on empty tensors"
+            elif readers and readers <= unseen and not is_returned:
+                yield node, "unverified: it serves only nodes that never ran on these inputs"
+            else:
+                continue
+            unseen.add(node)
+        for weight in self._narrowing.weights:
+            if any(reader in unseen for reader, _ in weight.uses()):
+                yield weight, "unverified: it serves a node that never ran on these inputs"
 
     def _overflowing(self, varying: set[ir.Value]) -> Iterator[tuple[Item, str]]:
         narrowing = self._narrowing
@@ -137,6 +180,20 @@ class Ranges:
 def _peak(values: np.ndarray) -> float:
     peak = max(values.max(initial=0), -values.min(initial=0))
     return float(peak if math.isfinite(peak) else magnitude(values).max(initial=0))
+
+
+def _masking(node: ir.Node, operands: Operands, limit: float) -> Operands | None:
+    """If the node can put in a fill that is past the limit, operands with which it does so everywhere."""
+    if node.op_type not in ("Where", "Mul") or not all(map(is_real, operands[-2:])):
+        return None
+    first, second = (_peak(x.value) for x in operands[-2:])
+    if max(first, second) <= limit:
+        return None
+    if node.op_type == "Where":
+        return [Estimate.exactly(np.full(operands[0].value.shape, first > second)), *operands[1:]]
+    if min(first, second):
+        return None
+    return [x if _peak(x.value) else Estimate(np.ones_like(x.value), x.dtype) for x in operands]
 
 
 def _inner_peak(node: ir.Node, operands: Operands, results: list[Estimate]) -> float:

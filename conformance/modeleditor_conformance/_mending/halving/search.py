@@ -96,6 +96,7 @@ class Search:
                     feeds = decoder.next_feeds(feeds, named) if decoder else None
         self.reasons = ranges.reasons()
         """What is kept wide so far, and why."""
+        self.entered = ranges.entered
         self._attempts = min(_PRUNING_WORK // max(ranges.work, 1), _MOST_PRUNING)
         self._sensitivity: Callable[[Sample], Sensitivity] = functools.cache(
             lambda sample: sensitivity(narrowing, sample.specimen, stand_in)

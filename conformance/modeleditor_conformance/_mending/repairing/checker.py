@@ -19,10 +19,23 @@ from ..._check.checking import Targets, check, open_targets, stand_in_for
 from ..._check.decoding import DEFAULT_STEPS, Decoder, feeds_of_sets
 from ..._check.ideal import Compute, Operands, Run, as_declared
 from ..._check.input_files import Inputs, read_sets
+from ..._check.outputs import MORE_PRECISE
 from ..._check.specimen import Source, Specimen, name_of
+from ..._check.untested import UNTESTED
 from ..._targets import Target
 
-__all__ = ["DEFAULT_STEPS", "Inputs", "Samples", "Source", "Targets", "open_targets", "passes", "trial_of"]
+__all__ = [
+    "DEFAULT_STEPS",
+    "MORE_PRECISE",
+    "UNTESTED",
+    "Inputs",
+    "Samples",
+    "Source",
+    "Targets",
+    "open_targets",
+    "passes",
+    "trial_of",
+]
 
 _MOST_PASSES = 4  # through a loop's body: the first few, and the last
 

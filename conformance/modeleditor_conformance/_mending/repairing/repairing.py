@@ -12,13 +12,13 @@ import onnx_ir as ir
 
 import modeleditor
 from modeleditor import Model
-from modeleditor.internal import Patch, Survey, name_nodes, restore_names
+from modeleditor.internal import Patch, Survey, name_nodes, node_label, restore_names
 from modeleditor_reports import Check
 from modeleditor_reports.internal import percent
 
 from ..._check.allowances import DEFAULT_TOLERANCE
 from ..._errors import ConformanceError, NotRepairable, ResultsChanged
-from .checker import DEFAULT_STEPS, Inputs, Samples, Source, Targets, open_targets
+from .checker import DEFAULT_STEPS, MORE_PRECISE, UNTESTED, Inputs, Samples, Source, Targets, open_targets
 from .comparing import compare
 from .raising import WIDER, narrowest, raise_precision
 from .rounds import Round
@@ -56,6 +56,8 @@ class Repair:
     """What the comparison with the original showed."""
     unverified: list[str] = field(default_factory=list)
     """What it could not show, and why."""
+    cautions: list[str] = field(default_factory=list)
+    """Where the result is right only because a target is more precise than the model declares."""
 
 
 def repair(
@@ -85,11 +87,15 @@ def repair(
         repairer = _Repairer(original, samples, progress or (lambda step: None))
         state = repairer.without_fallback(repairer.without_faults())
     left = [line for report in state.reports for line in _fallbacks(report)]
+    remarks = [(report.target, line) for report in state.reports for line in report.message.splitlines()]
+    cautions = [f"{name}: {line}" for name, line in remarks if line.startswith(MORE_PRECISE)]
+    untested = {line.removeprefix(UNTESTED): None for _, line in remarks if line.startswith(UNTESTED)}
     if not state.changes:
-        return Repair(original.copy(), [], left)
+        return Repair(original.copy(), [], left, [], list(untested), cautions)
     repairer.compare(state)
     restore_names(state.model, repairer.former_names)
-    return Repair(state.model, state.changes, left, list(repairer.confirmed), list(repairer.unverified))
+    unverified = list(repairer.unverified | untested)
+    return Repair(state.model, state.changes, left, list(repairer.confirmed), unverified, cautions)
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,8 @@ class _Repairer:
 
     def _raised(self, state: _State, report: Check) -> _State:
         blamed = state.survey.nodes.get(_blamed(report) or "")
+        if blamed and blamed.op_type == "Cast" and self._raisings and _gives_an_output(state, blamed):
+            raise _narrow_output(report, blamed)
         self._raisings += 1
         if not (narrow := blamed and narrowest(blamed)) or self._raisings > _MOST_RAISINGS:
             raise _refusal(report, blamed, ())
@@ -242,6 +250,22 @@ def _refusal(report: Check, node: ir.Node | None, tried: tuple[str, ...]) -> Not
     return NotRepairable("\n".join(lines), None if node is None else node.name, tried)
 
 
+def _gives_an_output(state: _State, node: ir.Node) -> bool:
+    return node.graph not in state.survey.owners and node.outputs[0].is_graph_output()
+
+
+def _narrow_output(report: Check, cast: ir.Node) -> NotRepairable:
+    """All before it is wide enough. The Cast only keeps the declared type, and need not be the user's."""
+    (value,) = cast.outputs
+    output, dtype = f"output {value.name!r}", value.dtype and value.dtype.numpy()
+    lines = [
+        f"{report.target}: {output} is declared {dtype}, which cannot hold its values",
+        report.message.splitlines()[0].replace(node_label(cast), output),
+        "A repair keeps the model's interface: declare that output in a wider type first",
+    ]
+    return NotRepairable("\n  ".join(lines), None, ())
+
+
 def some_nodes(op_type: str, names: Sequence[str]) -> str:
     return f"{op_type} node {names[0]!r}" + f" and {len(names) - 1} more" * (len(names) > 1)
 
@@ -256,4 +280,4 @@ def _fallbacks(report: Check) -> list[str]:
     return [
         f"{report.target}: {some_nodes(op_type, names)} on {provider}"
         for (op_type, provider), names in kinds.items()
-    ] or [f"{report.target}: {report.message}"]
+    ] or [f"{report.target}: {report.message.partition(UNTESTED)[0].strip()}"]
