@@ -87,6 +87,9 @@ def contributions(
             held = _held(ours, sites[twin]) if twin in sites else None
             if held is None or held.shape != result.shape or not (gap := gaps(result, held)).any():
                 return result
+            # A quantiser that cuts an earlier error back to the right range adds none by that.
+            both = np.append(held, as_real(np.asarray(theirs[twin])))
+            result = np.clip(result, np.fmin.reduce(both), np.fmax.reduce(both))
             errors[twin], own[twin] = np.where(gap == 0, 0, held - result), relative_error(result, held)
             return held
 
