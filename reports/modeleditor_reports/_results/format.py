@@ -142,7 +142,7 @@ class CheckedNode:
     accumulated: float | None = None
     max_error: float | None = None
     added: float | None = None
-    """Against another model: the relative error of its result, less that of its operands."""
+    """Against another model: the share of an output's range by which its own error moves it."""
     dtype: str = ""
     low: float | None = None
     high: float | None = None
