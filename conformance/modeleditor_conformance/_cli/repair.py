@@ -38,7 +38,7 @@ def command(model: Path, targets: tuple[str, ...], out: Path, **same: Any) -> No
     """
     from .._mending.repairing.repairing import repair
 
-    require_harmless(out, model, may_replace=False)
+    require_harmless(out, model, same["inputs"], may_replace=False)
     try:
         with showing_steps() as progress:
             done = repair(model, targets, progress=progress, **same)
@@ -55,6 +55,7 @@ def command(model: Path, targets: tuple[str, ...], out: Path, **same: Any) -> No
         else f"Already right on {where}; nothing was changed"
     )
     for heading, lines in (
+        ("Caution", done.cautions),
         ("Still falls back", done.left),
         ("Verified", done.confirmed),
         ("NOT checked", done.unverified),
