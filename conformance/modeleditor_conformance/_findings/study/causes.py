@@ -113,11 +113,13 @@ def _causes(failure: Examination, needs: list[Need], types: Shown) -> Iterator[s
         return
     needed = " ".join(sorted({need.name for need in needs}))
     symptom = "value" if failure.symptom in ("nan", "inf", "finite") else failure.symptom
-    # Reading or writing out of bounds gives any symptom, an error or a crash.
+    # Reading or writing out of bounds gives any symptom, or a crash.
     what = "misbehaves" if needed else f"{failure.verdict} {symptom}"
     failing = [name for name, shows in types.items() if shows]
     if not needed and False in types.values() and "float32" not in failing:
         yield f"{'+'.join(map(_family, operators))} {failure.verdict} in {' '.join(failing)}"
+    elif failure.verdict == "error":
+        return  # Through a common need and a common wording, a chain of unlike errors would be joined.
     elif needed or len(operators) > 1 or not failing or failure.verdict != "wrong":
         names = dict.fromkeys(map(_family, operators) if needed else operators)
         yield f"{'+'.join(names)} {what} {needed}".strip()
