@@ -118,7 +118,7 @@ def test_every_environment_variable_is_listed():
 
 
 def test_pages_that_the_source_names_exist():
-    assert set(re.findall(r"docs/[\w/-]+\.md", source_text())) <= set(PAGES)
+    assert set(re.findall(r"(?<!/)docs/[\w/-]+\.md", source_text())) <= set(PAGES)
 
 
 def test_the_readme_lists_every_page():

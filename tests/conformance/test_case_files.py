@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from modeleditor_conformance import ConformanceError, labels
-from modeleditor_conformance._cases.case_files import CASE_FORMAT, _canonical, document_bytes, encode_trial
+from modeleditor_conformance._cases.case_files import CASE_FORMAT, canonical, document_bytes, encode_trial
 from modeleditor_conformance._cases.trial import Trial
 from modeleditor_conformance._cases.variants import identical
 from modeleditor_conformance._findings.baselines import Baseline
@@ -26,7 +26,7 @@ def test_every_kind_of_case_survives_exactly(tmp_path):
     for label in labels():
         trial = draw(Origin(0, label, 0, False)).trial
         again = reread(stored(trial), tmp_path)
-        assert _canonical(again.model) == _canonical(trial.model), label
+        assert canonical(again.model) == canonical(trial.model), label
         assert identical(again.feeds, trial.feeds), label
         assert identical(again.warmup_feeds, trial.warmup_feeds or None), label
         assert again.variation == trial.variation, label

@@ -58,7 +58,7 @@ COMPILED = Compiled()
 class Runtime:
     """A target in this process."""
 
-    name, arithmetic, timeout, starts = "fake:make", "ieee", 30, 1
+    name, arithmetic, timeout, starts, claims, can_rerun = "fake:make", "ieee", 30, 1, None, True
 
     def __init__(self):
         self.info, self.behaviours = {}, dict.fromkeys(LABELS, "right")

@@ -100,7 +100,7 @@ def test_a_fault_in_our_own_kernel_is_not_shrunk_into_an_invalid_case(monkeypatc
     trial = Trial(model, {"x": np.ones((1, 1, 1), np.float32), "bias": np.ones(3, np.float32)})
 
     class Refusing:
-        timeout, starts, arithmetic = 10, 0, "ieee"
+        timeout, starts, arithmetic, claims = 10, 0, "ieee", None
 
         def attempt(self, trial, seconds):
             return Outcome(verdict="error", message="broken")

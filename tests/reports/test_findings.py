@@ -193,7 +193,7 @@ def test_a_finding_says_that_it_was_shrunk_to_another_opset(page, results, tmp_p
         ("Conv", {"": 21}, "onnx.ai/onnx/operators/onnx__Conv.html#l-onnx-op-conv-11"),
         ("Conv", {"": 22}, "onnx__Conv.html#l-onnx-op-conv-22"),
         ("ai.onnx.ml.Scaler", {"ai.onnx.ml": 3}, "onnx_aionnxml_Scaler.html#l-onnx-opai-onnx-ml-scaler-1"),
-        ("com.microsoft.Gelu", {}, "docs/ContribOperators.md#com.microsoft.Gelu"),
+        ("com.microsoft.Gelu", {}, "/docs/ContribOperators.md#com.microsoft.Gelu"),
         ("Gelu", {"": 13}, None),
         ("my.Op", {"my": 1}, None),
         ("com.microsoft.A) [b](c", {}, None),

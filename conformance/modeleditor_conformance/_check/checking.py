@@ -19,9 +19,9 @@ from .._errors import ConformanceError
 from .._findings.findings import finding_for
 from .._targets import Outcome, Target, open_target
 from .comparing.against import compare_models
-from .decoding import DEFAULT_STEPS, Decoder, feeds_of_sets, step_label
 from .exposed import Fault
-from .input_files import Inputs, read_sets
+from .feeding.decoding import DEFAULT_STEPS, Decoder, feeds_of_sets, step_label
+from .feeding.input_files import Inputs, read_sets
 from .locating import Locator
 from .meaning import Meaning, default_tolerance
 from .outputs import MORE_PRECISE, Assessment, assess

@@ -12,7 +12,7 @@ def require_harmless(out: Path, model: Path, inputs: Sequence[Path], *, may_repl
     """Saving to `out` must spare the inputs, the model's weights and, unless `may_replace`, the model."""
     from modeleditor.internal import files_named_by, real_place, require_writable_place
 
-    from .._check.input_files import files_of
+    from .._check.feeding.input_files import files_of
 
     def is_among(path: Path, files: set[Path]) -> bool:
         if real_place(path) in {*files, *(file.resolve() for file in files)}:

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .._cases.trial import Feeds
-from .._check.inputs import DEFAULT_SIZES, Role, make_feeds, role_of
+from .._check.feeding.inputs import DEFAULT_SIZES, Role, make_feeds, role_of
 from .._errors import ConformanceError
 from .original import RUN_ERRORS, Original, Sample
 

@@ -12,7 +12,7 @@ import modeleditor
 from modeleditor import Model, ModelError
 from modeleditor_runtime.internal import SIMPLIFY_RULES
 
-from .._check.input_files import Inputs
+from .._check.feeding.input_files import Inputs
 from .._check.specimen import Source
 from .._errors import ConformanceError, ResultsChanged
 from .steps import FOLDING, Axis, Recipe, require_known, value_names, with_interface

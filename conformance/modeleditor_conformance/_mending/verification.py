@@ -15,8 +15,8 @@ from modeleditor import Model, ModelError
 from modeleditor.internal import ir_shape
 
 from .._cases.trial import Feeds
-from .._check.input_files import Inputs, read_sets
-from .._check.inputs import given_inputs
+from .._check.feeding.input_files import Inputs, read_sets
+from .._check.feeding.inputs import given_inputs
 from .._check.specimen import name_of
 from .._errors import ConformanceError, ResultsChanged
 from .._oracle.estimate import COMPUTING_FLOATS, as_real

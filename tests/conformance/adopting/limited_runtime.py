@@ -68,13 +68,13 @@ def prepare(model, device="CPU", faults=""):
 
 
 def answer(folder, may_die):
-    """Neg is wrong in the last of more than two elements, and Abs dies above rank 2."""
+    """Neg is wrong in the last of more than two elements, and Abs dies above rank 1."""
     model, data = onnx.load(folder / "model.onnx"), folder / "test_data_set_0"
     inputs = [numpy_helper.to_array(onnx.load_tensor(path)) for path in sorted(data.glob("input_*.pb"))]
     if inputs[0].dtype != np.float32:
         return (data / "unsupported.txt").write_text("only float32")
     y = np.array({"Abs": np.abs, "Neg": np.negative}[model.graph.node[0].op_type](inputs[0]))
-    if model.graph.node[0].op_type == "Abs" and y.ndim > 2:
+    if model.graph.node[0].op_type == "Abs" and y.ndim > 1:
         return os.abort() if may_die else (data / "crash.txt").write_text("it aborted")
     if model.graph.node[0].op_type == "Neg" and y.size > 2:
         y.flat[-1] = 7.5

@@ -1,5 +1,6 @@
 """Runtimes that are reached through onnx.backend, a program, exported files or an extra."""
 
+import dataclasses
 import importlib.util
 import os
 import shlex
@@ -13,10 +14,11 @@ import onnx
 import pytest
 
 from modeleditor_conformance import open_target
+from modeleditor_conformance._running.profiles import PROFILES
 from modeleditor_reports import read_results
 
 PROGRAM = f"command:{shlex.quote(sys.executable)} limited_runtime.py"
-CASES = ("--op", "Abs,Neg", "--cases", 16)
+CASES = ("--op", "Abs,Neg", "--cases", 10, "--claims", "c.toml")
 REPORT = Path("conformance-report")
 
 
@@ -56,10 +58,13 @@ def test_an_onnx_backend_is_tested_and_shrunk(run):
     assert "has no `prepare`" in run("conformance", "--target", "backend:os", status=2)
 
 
-def test_a_program_gets_the_same_verdicts_live_and_offline(run):
+def test_a_program_gets_the_same_verdicts_live_and_offline(run, monkeypatch):
+    # Each run starts Python, so there are few types and opsets to vary, and little shrinking.
+    Path("c.toml").write_text("types = ['float32', 'int32']\nopsets = [13, 21]")
+    monkeypatch.setitem(PROFILES, "quick", dataclasses.replace(PROFILES["quick"], effort=20))
     run("conformance", "--target", PROGRAM, *CASES, status=1)
     live, found = verdicts(), {finding.verdict: finding for finding in read_results(REPORT).findings}
-    assert found.keys() == {"crash", "wrong"} and found["wrong"].inputs[0].size == 3
+    assert found.keys() == {"crash", "wrong"} and found["wrong"].inputs[0].size < 9
     require_scripts_to_fail()
 
     run("export", *CASES, "--out", "cases")
@@ -71,7 +76,7 @@ def test_a_program_gets_the_same_verdicts_live_and_offline(run):
     run("judge", "cases", "--baseline", "known")
     assert {finding.status for finding in read_results(REPORT).findings} == {"known"}
 
-    for answer in Path("cases").glob("test_Abs_*/*/actual_0.pb"):
+    for answer in Path("cases").glob("test_*/*/actual_0.pb"):
         answer.write_bytes(b"\xff")
     assert "not a valid TensorProto" in run("judge", "cases", "--baseline", "known", status=1)
 

@@ -11,7 +11,7 @@ import modeleditor as me
 from modeleditor.internal import snapshot
 from modeleditor_conformance import ConformanceError, check
 from modeleditor_conformance._check import hidden, specimen
-from modeleditor_conformance._check.inputs import make_feeds
+from modeleditor_conformance._check.feeding.inputs import make_feeds
 from modeleditor_conformance._cli import main
 from modeleditor_reports import read_results
 

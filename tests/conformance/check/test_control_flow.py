@@ -6,7 +6,7 @@ import pytest
 
 import modeleditor as me
 from modeleditor_conformance import ConformanceError, check
-from modeleditor_conformance._check.decoding import Decoder
+from modeleditor_conformance._check.feeding.decoding import Decoder
 from modeleditor_conformance._check.specimen import Specimen
 
 NESTED = """<ir_version: 10, opset_import: ["": 21]>

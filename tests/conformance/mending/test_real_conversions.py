@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 import modeleditor as me
 import modeleditor_runtime as rt
 from modeleditor_conformance import convert, open_target
-from modeleditor_conformance._check.decoding import first_feeds
+from modeleditor_conformance._check.feeding.decoding import first_feeds
 from modeleditor_conformance._check.specimen import Specimen
 
 pytestmark = pytest.mark.slow

@@ -17,9 +17,9 @@ from ..._cases.trial import Feeds
 from ..._errors import ConformanceError
 from ..._oracle.estimate import Estimate, map_tensors, widen
 from ..allowances import excess, gaps
-from ..decoding import Decoder, step_label
 from ..diagnosis import Diagnosis, diagnose
-from ..inputs import make_feeds
+from ..feeding.decoding import Decoder, step_label
+from ..feeding.inputs import make_feeds
 from ..meaning import Answer, Meaning, default_tolerance
 from ..specimen import Specimen, name_of, results_of
 from ..untested import UNTESTED, never_ran

@@ -99,6 +99,8 @@ def _needs_wider_sums(experiments: Experiments, needs: list[Need], types: Shown)
     failure = experiments.failure
     if failure.verdict != "wrong" or not types.get("float16") or types.get("float32") is not False:
         return False
+    if types.get("float64"):
+        return False
     is_range = any(need.name in ("large", "tiny") for need in needs) or failure.symptom in ("inf", "nan")
     return failure.symptom in ("value", "inf", "nan") and (is_range or not failure.errs_by(_ROUNDING))
 

@@ -14,9 +14,9 @@ from modeleditor import Model
 
 from ..._check.allowances import DEFAULT_TOLERANCE, elements_of
 from ..._check.checking import Targets, open_targets, require_tolerance, stand_in_for
-from ..._check.decoding import DEFAULT_STEPS, feeds_of_sets
+from ..._check.feeding.decoding import DEFAULT_STEPS, feeds_of_sets
+from ..._check.feeding.input_files import Inputs, read_sets
 from ..._check.ideal import random_values
-from ..._check.input_files import Inputs, read_sets
 from ..._check.specimen import Source, Specimen
 from ..._check.untested import made_up, never_ran
 from ..._errors import ConformanceError, ResultsChanged

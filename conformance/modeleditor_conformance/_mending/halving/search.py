@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from ..._cases.trial import Feeds
-from ..._check.decoding import Decoder, step_label
+from ..._check.feeding.decoding import Decoder, step_label
 from ..._check.ideal import Run, StandIn, Unevaluable
 from ..._check.meaning import Answer
 from ..._check.specimen import Specimen, name_of

@@ -16,9 +16,9 @@ from modeleditor_reports import Check
 
 from ..._cases.trial import Feeds, Trial
 from ..._check.checking import Targets, check, open_targets, stand_in_for
-from ..._check.decoding import DEFAULT_STEPS, Decoder, feeds_of_sets
+from ..._check.feeding.decoding import DEFAULT_STEPS, Decoder, feeds_of_sets
+from ..._check.feeding.input_files import Inputs, read_sets
 from ..._check.ideal import Compute, Operands, Run, as_declared
-from ..._check.input_files import Inputs, read_sets
 from ..._check.outputs import MORE_PRECISE
 from ..._check.specimen import Source, Specimen, name_of
 from ..._check.untested import UNTESTED

@@ -15,7 +15,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from .._errors import ConformanceError
+from ..._errors import ConformanceError
 
 InputSet = Mapping[str, Any] | str | os.PathLike[str]
 Inputs = InputSet | Sequence[InputSet]

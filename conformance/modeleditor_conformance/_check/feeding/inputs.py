@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from modeleditor_runtime.internal import numpy_type
 
-from .._errors import ConformanceError
-from .._oracle.estimate import integer_range
+from ..._errors import ConformanceError
+from ..._oracle.estimate import integer_range
 from .input_files import Inputs, read_sets
 
 Role = Literal["batch", "channels", "side", "length"]

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from .._errors import ConformanceError
-from .._oracle.estimate import COMPUTING_FLOATS, as_real
+from ..._errors import ConformanceError
+from ..._oracle.estimate import COMPUTING_FLOATS, as_real
+from ..specimen import name_of
 from .inputs import make_feeds, role_of
-from .specimen import name_of
 
 DEFAULT_STEPS = 3
 
