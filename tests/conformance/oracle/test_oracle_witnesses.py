@@ -237,3 +237,9 @@ def test_working_in_blocks_changes_no_result(label, monkeypatch):
     for case, expected in zip(cases, whole, strict=True):
         in_blocks = expect(case.model, case.feeds)
         assert (judge(expected, in_blocks.values).verdict, in_blocks.is_witnessed) == ("pass", True)
+
+
+def test_the_mean_of_wide_integers_that_cancel_is_exact():
+    graph = "g (int64[2] x) => (int64[1] y) { y = ReduceMean(x) }"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
+    assert expect(model, {"x": np.array([-(2**55) - 3, 2**55 + 13])}).values[0].tolist() == [5]
