@@ -28,7 +28,7 @@ TYPE_NAMES = {
     for code in TensorProto.DataType.values()
     if code
 }
-_INDEX_TYPES = {"tensor(int32)", "tensor(int64)"}
+INDEX_TYPES = {"tensor(int32)", "tensor(int64)"}
 # Beyond the first operand, these take activations where the others take weights, sizes or indices.
 _OF_ACTIVATIONS = frozenset(
     {"Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor", "Where", "MatMul", "Attention", "BitShift"}
@@ -62,7 +62,7 @@ def signature_of(op_type: str, domain: str, opset: int) -> Signature | None:
     def formal(position: int, parameter: Any) -> Formal:
         is_variadic = parameter.option.name == "Variadic"
         is_data = parameter.type_str == first.type_str
-        has_choice = len(parameter.types) > 1 and not parameter.types <= _INDEX_TYPES
+        has_choice = len(parameter.types) > 1 and not parameter.types <= INDEX_TYPES
         is_weight = position > 0 and not is_variadic and op_type not in _OF_ACTIVATIONS
         is_optional = parameter.option.name == "Optional"
         return Formal(parameter.name, is_optional, is_weight, is_data or has_choice)

@@ -10,8 +10,8 @@ from modeleditor.internal import find_schema
 
 from ..._cases.trial import Trial
 from ..._cases.variants import all_nodes, is_float, shape_deciding_floats
+from ..._claims.traits import INDEX_TYPES
 
-_INDEX_TYPES = {"tensor(int32)", "tensor(int64)"}
 _PERIOD = 251
 _ONE_BY_ONE = 16
 
@@ -33,7 +33,7 @@ def _indices(trial: Trial) -> set[str]:
             names.update(node.input)
         schema = find_schema(node.op_type, node.domain, opsets.get(node.domain, 1))
         for name, formal in zip(node.input, schema.inputs if schema else (), strict=False):
-            if formal.types <= _INDEX_TYPES:
+            if formal.types <= INDEX_TYPES:
                 names.add(name)
     return names
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from onnx import numpy_helper
@@ -13,12 +12,12 @@ from onnx import numpy_helper
 from ..._cases.trial import Trial
 from ..._cases.variants import copy_model, tensors_of
 from ..._oracle import judge
+from ..._oracle.estimate import Array, map_tensors
 from ..examining import Examination, OracleFailure, Subject
 from ..shrinking.graphs import checked
 from ..shrinking.tensors import data_operands
 from ..shrinking.types import retyped
 
-Array = np.ndarray[Any, Any]
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _WIDE = ("int64", "uint64", "uint32")
 _INT32 = np.iinfo(np.int32)
@@ -52,15 +51,17 @@ def _narrowings(failure: Examination) -> Iterator[str]:
     types = {array.dtype for array in (*operands, *tensors_of(actual))}
     if _FLOAT64 in types and _is_right_in_float32(failure):
         yield "float64 is computed in float32"
-    narrowings: dict[str, Callable[[Array], Array]] = {
-        "integers are computed in int32": lambda x: x.astype(np.int32),
-        "integers are computed in int32 ": lambda x: np.clip(x.astype(_FLOAT64), _INT32.min, _INT32.max),
-        "integers are computed in float32": lambda x: x.astype(_FLOAT32),
-        "integers are computed in float64": lambda x: x.astype(_FLOAT64),
-    }
+    narrowings: list[tuple[str, Callable[[Array], Array]]] = [
+        ("int32", lambda x: x.astype(np.int32)),
+        ("int32", lambda x: np.clip(x.astype(_FLOAT64), _INT32.min, _INT32.max)),
+        ("float32", lambda x: x.astype(_FLOAT32)),
+        ("float64", lambda x: x.astype(_FLOAT64)),
+    ]
     if any(dtype.kind in "iu" and dtype.itemsize >= 4 for dtype in types):
-        yield from (text.strip() for text, narrow in narrowings.items() if _gives(failure, narrow))
-        if _has_lost_digits(failure, operands):
+        yield from (
+            f"integers are computed in {name}" for name, narrow in narrowings if _gives(failure, narrow)
+        )
+        if _has_lost_digits(failure):
             yield "integers are computed in float32"
         if _stays_in_int32(failure, list(data_operands(trial).values())):
             yield "integers are computed in int32"
@@ -74,12 +75,12 @@ def _is_right_in_float32(failure: Examination) -> bool:
     largest = np.finfo(_FLOAT32).max
 
     def saturated(x: Array) -> Array:
-        return np.clip(x, -largest, largest) if x.dtype == _FLOAT32 else x
+        return np.asarray(np.clip(x, -largest, largest)) if x.dtype == _FLOAT32 else x
 
     def rounded(x: Array) -> Array:
         return x.astype(_FLOAT32) if x.dtype == _FLOAT64 else x
 
-    outputs = _mapped(rounded, failure.outcome.outputs)
+    outputs = map_tensors(rounded, failure.outcome.outputs)
     for trial in (single, _with_operands(single, saturated)):
         judgement = judge(Subject(trial).expectation, outputs)
         masks, arrays = tensors_of(judgement.offending), tensors_of(outputs)
@@ -114,14 +115,8 @@ def _stays_in_int32(failure: Examination, operands: list[Array]) -> bool:
 def _with_operands(trial: Trial, change: Callable[[Array], Array]) -> Trial:
     model = copy_model(trial.model)
     for tensor in model.graph.initializer:
-        tensor.CopyFrom(numpy_helper.from_array(_mapped(change, numpy_helper.to_array(tensor)), tensor.name))
-    return Trial(model, {name: _mapped(change, value) for name, value in trial.feeds.items()})
-
-
-def _mapped(function: Callable[[Array], Array], value: Any) -> Any:
-    if isinstance(value, list):
-        return [_mapped(function, item) for item in value]
-    return np.asarray(function(value)) if isinstance(value, np.ndarray) else value
+        tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor)), tensor.name))
+    return Trial(model, {name: map_tensors(change, value) for name, value in trial.feeds.items()})
 
 
 def _gives(failure: Examination, narrow: Callable[[Array], Array]) -> bool:
@@ -129,7 +124,7 @@ def _gives(failure: Examination, narrow: Callable[[Array], Array]) -> bool:
 
     def narrowed(array: Array) -> Array:
         is_wide = array.dtype.kind in "iu" and array.dtype.itemsize >= 4
-        return narrow(array).astype(array.dtype) if is_wide else array
+        return np.asarray(narrow(array)).astype(array.dtype) if is_wide else array
 
     try:
         expected = tensors_of(Subject(_with_operands(failure.trial, narrowed)).expectation.values)
@@ -147,7 +142,7 @@ def _gives(failure: Examination, narrow: Callable[[Array], Array]) -> bool:
     )
 
 
-def _has_lost_digits(failure: Examination, operands: list[Array]) -> bool:
+def _has_lost_digits(failure: Examination) -> bool:
     """Sums and products round on the way, so no rounding of the operands gives quite their result."""
     parts = [(ours[mask], theirs[mask]) for ours, theirs, mask in _wrong_parts(failure) if mask.any()]
     if not parts or any(ours.dtype.kind not in "iu" for ours, _ in parts):

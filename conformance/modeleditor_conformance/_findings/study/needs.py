@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-import onnx
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 import modeleditor as me
 from modeleditor.internal import find_schema, latest_version
 
 from ..._cases.trial import Trial
-from ..._cases.variants import all_nodes, is_float, operator_of, with_weights_fed
+from ..._cases.variants import all_nodes, copy_model, is_float, operator_of, with_weights_fed
 from ..._claims.traits import plain_attribute, signature_of
 from ..shrinking.graphs import checked, with_operands
 from ..shrinking.tensors import data_operands
@@ -192,7 +191,7 @@ def _operand_variants(
 
 
 def _with_constant(trial: Trial, name: str) -> Trial:
-    model = onnx.ModelProto.FromString(trial.model.SerializeToString())
+    model = copy_model(trial.model)
     for values in (model.graph.input, model.graph.initializer):
         for value in [value for value in values if value.name == name]:
             values.remove(value)
