@@ -118,6 +118,8 @@ class Product:
     problems: list[str] = field(default_factory=list)
     """Faults of the suite itself."""
     unavailable: str = ""
+    unclaimed: set[str] = field(default_factory=set)
+    """Patterns of which no case lies within the claims, so that a run without one is complete."""
     observations: list[Observation] = field(default_factory=list)
 
 

@@ -92,6 +92,9 @@ class Search:
                     for examination, target in _run_everywhere(drawn, group, settings, product):
                         follow_up(examination, target, drawn.origin, tuple(origins), settings, product)
                     origins.append(drawn.origin)
+            else:
+                if claims and not origins:
+                    product.unclaimed.add(self.label)
         forget_chance_matches(product, product.redrawn)
 
     def _exported(self, folder: Path) -> Iterator[Drawn]:

@@ -277,6 +277,7 @@ class Suite:
             self._causes[finding.target, finding.key] |= dict.fromkeys(finding.causes)
             finding.causes = []
         self.redrawn += product.redrawn
+        self.record.planned = [label for label in self.record.planned if label not in product.unclaimed]
         for target, marks in product.marks.items():
             self._marks[target].update(marks)
         if isinstance(job, Shrink):

@@ -152,3 +152,9 @@ def test_an_entry_that_is_no_longer_claimed_is_dropped(run):
     run(*search, "--baseline", "known", "--update-baseline")
     Path("c.toml").write_text("types = ['float32']")
     assert "0 new, 0 known, 1 fixed" in run(*search, "--baseline", "known", "--claims", "c.toml")
+
+
+def test_a_pattern_outside_the_claims_leaves_the_run_complete(run):
+    Path("c.toml").write_text("types = ['float32']\n[operators]\nAbs = true")
+    run("conformance", "--target", TARGET, "--op", "Abs,fusion:embedding", "--cases", 8, "--claims", "c.toml")
+    assert list(read_results(Path("conformance-report")).coverage) == ["Abs"]
