@@ -19,6 +19,7 @@ from .._oracle import Expectation, Judgement, expect, judge
 from .._targets import Outcome, Target
 
 NOT_CLAIMED, DECLINES_A_CLAIM = "it is not claimed", "it declines what it claims"
+VALUE_SYMPTOMS = frozenset({"value", "nan", "inf", "finite"})
 _HANG_SHARE = 0.1
 _LARGE_ELEMENTS = 500_000
 _LARGE_TIME_FACTOR = 4

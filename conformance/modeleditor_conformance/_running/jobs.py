@@ -24,7 +24,7 @@ from .._findings.examining import NOT_CLAIMED, Examination, OracleFailure, Subje
 from .._findings.findings import describe
 from .._findings.passes import CaseName, mark_of
 from .._findings.shrinking import Shrinker
-from .._findings.study import Study, explain, key_of, study
+from .._findings.study import Study, explain, key_of, study, study_of_unrepeatable
 from .._generators.drawing import Drawn, NoClaimedCase, Origin, draw
 from .._generators.registry import operators
 from .._targets import Target
@@ -222,6 +222,7 @@ class Shrink:
         if failure is None:
             note = "it did not happen again in a fresh process"
             finding = dataclasses.replace(rough, variation=rough.variation | {INTERMITTENT: note})
+            finding = study_of_unrepeatable(finding).applied_to(finding)
         else:
             finding = study(target, failure, bench.deadline).applied_to(
                 describe(target, failure, origin.label)

@@ -19,7 +19,7 @@ from .._claims.claims import Claims
 from .._errors import ConformanceError
 from .._findings.baselines import Baseline
 from .._findings.passes import CaseName
-from .._findings.study import with_causes_of_parts
+from .._findings.study import Study, with_causes_of_parts
 from .._generators import labels
 from .._generators.possible import possible
 from .._targets.catalogue import parse_spec
@@ -83,6 +83,7 @@ class Suite:
         )
         self._labels: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._causes: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        self._hints: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self._parts: list[Results] = []
         self._suspects: dict[tuple[str, str], Suspect] = {}
         self._shrunk: dict[tuple[str, str], str] = {}
@@ -144,9 +145,7 @@ class Suite:
         for identity, regression in self._unexplained_regressions().items():
             findings[identity], counts[identity] = regression.finding, regression.finding.occurrences
         merged.findings = [
-            dataclasses.replace(
-                finding, occurrences=max(counts[identity], 1), causes=self._causes_of(finding)
-            )
+            dataclasses.replace(finding, occurrences=max(counts[identity], 1), **self._joined_by(finding))
             for identity, finding in sorted(findings.items())
         ]
         for finding in merged.findings:
@@ -179,12 +178,13 @@ class Suite:
                 if finding.status == "new":
                     finding.status, finding.note = "known", ACCEPTED
 
-    def _causes_of(self, finding: Finding) -> list[str]:
-        entry = self._settings.entry(finding.target, finding.key)
-        return list(
-            self._causes.get((finding.target, finding.key))
-            or (entry.study.causes if entry and entry.study else ())
-        )
+    def _joined_by(self, finding: Finding) -> dict[str, Any]:
+        identity = finding.target, finding.key
+        stored = ((entry := self._settings.entry(*identity)) and entry.study) or Study()
+        return {
+            "causes": list(self._causes.get(identity) or stored.causes),
+            "hints": list(self._hints.get(identity) or stored.hints),
+        }
 
     def _as_listed(self, finding: Finding, key: str) -> Finding:
         entry = self._settings.entry(finding.target, key)
@@ -275,7 +275,8 @@ class Suite:
         # Findings are joined by their causes only at the end, as the baselines list each key.
         for finding in product.results.findings:
             self._causes[finding.target, finding.key] |= dict.fromkeys(finding.causes)
-            finding.causes = []
+            self._hints[finding.target, finding.key] |= dict.fromkeys(finding.hints)
+            finding.causes, finding.hints = [], []
         self.redrawn += product.redrawn
         self.record.planned = [label for label in self.record.planned if label not in product.unclaimed]
         for target, marks in product.marks.items():

@@ -147,6 +147,8 @@ class Finding:
     """Why few users will meet it, such as "it needs NaN". Empty if ordinary inputs show it."""
     causes: list[str] = field(default_factory=list)
     """Findings of one target and status that share one of these are joined."""
+    hints: list[str] = field(default_factory=list)
+    """Weaker than a cause: two groups are joined if all their members share one."""
     also: list[Sighting] = field(default_factory=list)
     """`occurrences` includes these."""
     environment: dict[str, str] = field(default_factory=dict)

@@ -17,7 +17,10 @@ def join_findings(findings: list[Finding]) -> list[Finding]:
     joined = [_joined(group) for kind in (open_ones, fixed) for group in _groups(kind, lambda f: f.keys)]
     # What is new must not vanish into a known finding.
     by_cause = _groups(joined, lambda f: [f"{f.status} {cause}" for cause in f.causes] or [f.key])
-    return sorted(map(_joined, by_cause), key=lambda finding: (finding.target, finding.key))
+    by_hint = _groups(
+        list(map(_joined, by_cause)), lambda f: [f"{f.status} {hint}" for hint in f.hints] or [f.key]
+    )
+    return sorted(map(_joined, by_hint), key=lambda finding: (finding.target, finding.key))
 
 
 def _groups(findings: list[Finding], names: Callable[[Finding], list[str]]) -> Iterator[list[Finding]]:
@@ -52,6 +55,7 @@ def _joined(group: list[Finding]) -> Finding:
         occurrences=sum(finding.occurrences for finding in group),
         explanation=next((finding.explanation for finding in group if finding.explanation), ""),
         causes=sorted({cause for finding in group for cause in finding.causes}),
+        hints=[hint for hint in best.hints if all(hint in finding.hints for finding in group)],
         note=best.note or next((finding.note for finding in group if finding.note), ""),
         also=[sightings[identity] for identity in sorted(sightings)],
     )

@@ -14,6 +14,8 @@ OPERATORS = {
     "Neg",
     "Exp",
     "Sin",
+    "Cos",
+    "Identity",
     "Tanh",
     "Sigmoid",
     "Add",
@@ -45,7 +47,14 @@ def make_session(model, faults=""):
             and any(x.ndim == 3 for x in feeds.values())
         ):
             raise RuntimeError(f"the planner is lost in {min(nodes)!r}")
+        if "assertions" in faults and "Abs" in nodes and (rank := max(x.ndim for x in feeds.values())) > 1:
+            raise RuntimeError("too many axes" if rank == 2 else "the stride is out of range")
         outputs = session.run(None, feeds)
+        if "scalars" in faults and not all(x.ndim for x in feeds.values()):
+            outputs = [np.zeros_like(y) for y in outputs]
+        if "twins" in faults and nodes.keys() & {"Sin", "Cos"}:
+            (x,) = feeds.values()
+            outputs = [np.where(np.isfinite(x) & (np.abs(x) > 100), x.dtype.type(7), outputs[0])]
         with np.errstate(all="ignore"):
             if "narrow" in faults:
                 outputs = [y.astype(np.float32).astype(y.dtype) if y.dtype == float else y for y in outputs]

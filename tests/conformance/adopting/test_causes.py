@@ -6,7 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from modeleditor_reports import read_results
+import numpy as np
+
+import modeleditor as me
+from modeleditor_conformance._cases.trial import Trial
+from modeleditor_conformance._findings.shrinking.graphs import checked
+from modeleditor_conformance._findings.shrinking.types import commoner, retyped
+from modeleditor_reports import Finding, read_results
+from modeleditor_reports.internal import join_findings
 
 
 def findings(run, faults, labels, *arguments, status=1, cases=150):
@@ -26,6 +33,43 @@ def test_one_error_is_one_finding_and_another_is_another(run):
     assert set(same.labels) == set(empty.labels) == {"Abs", "Neg"}
     assert "planner" in same.message and not same.exotic
     assert "only with an empty tensor" in empty.needs and empty.exotic
+
+
+def test_the_errors_of_one_operator_that_need_the_same_are_one_finding(run):
+    (finding,) = findings(run, "assertions", "Abs", cases=60)
+    assert {seen.message for seen in finding.sightings} == {
+        "RuntimeError: too many axes",
+        "RuntimeError: the stride is out of range",
+    }
+
+
+def test_a_narrowed_type_does_not_hide_what_another_fault_needs(run):
+    found = findings(run, "twins narrow", "Sin,Cos", cases=100)
+    (finding,) = (finding for finding in found if not finding.explanation)
+    assert set(finding.labels) == {"Sin", "Cos"} and "large values" in finding.needs[-1]
+
+
+def test_an_operand_that_is_lost_on_its_way_in_is_one_finding(run):
+    (finding,) = findings(run, "scalars", "Exp,Add", cases=100)
+    assert set(finding.labels) == {"Exp", "Add"}
+
+
+def test_a_hint_joins_only_what_all_members_share():
+    def finding(key, causes, hints):
+        return Finding(key=key, target="t", label=key[0], verdict="error", causes=causes, hints=hints)
+
+    wide = [finding("A1", ["wording"], ["A"]), finding("B1", ["wording"], ["B"])]
+    joined = join_findings([*wide, finding("A2", ["second"], ["A"]), finding("A3", ["third"], ["A"])])
+    assert [sorted(finding.keys) for finding in joined] == [["A1", "B1"], ["A2", "A3"]]
+
+
+def test_a_shrunk_case_keeps_to_the_types_of_an_onnxruntime_operator():
+    model = me.Model(opset=21)
+    x, scale, zero = model.input("x", np.uint8, [2]), np.float32(0.5), np.uint8(3)
+    model.output(model.domain("com.microsoft").QLinearSigmoid(x, scale, zero, scale, zero), name="y")
+    trial = Trial(model.to_proto(), {"x": np.uint8([1, 2])})
+    assert not list(commoner(trial, np.dtype(np.uint8)))
+    assert checked(retyped(trial, np.dtype(np.uint8), np.dtype(np.int8)))
 
 
 def test_a_finding_says_what_it_needs_and_ordinary_values_come_first(run):

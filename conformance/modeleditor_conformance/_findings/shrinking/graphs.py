@@ -10,6 +10,8 @@ import numpy as np
 import onnx
 from onnx import TypeProto, helper, numpy_helper
 
+import modeleditor as me
+
 from ..._cases.trial import Trial
 from ..._cases.variants import copy_model, names_read
 from ..examining import Subject
@@ -110,10 +112,12 @@ def with_operands(trial: Trial, operands: Mapping[str, np.ndarray]) -> Trial | N
 
 
 def checked(trial: Trial) -> Trial | None:
-    """The trial with its outputs' shapes filled in, or None if ONNX's checker refuses the model."""
+    """The trial with its outputs' shapes filled in, or None if the model is invalid."""
     try:
         inferred = onnx.shape_inference.infer_shapes(trial.model, check_type=True, strict_mode=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        if any(node.domain == "com.microsoft" for node in trial.model.graph.node):
+            me.load(trial.model).check()  # ONNX lets through whatever it has no schema for.
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, me.ModelError):
         return None
     for known, declared in zip(inferred.graph.output, trial.model.graph.output, strict=True):
         if declared.type.HasField("tensor_type"):

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from onnx import ModelProto, checker
 
 from ..._cases.trial import Trial
-from ..._cases.variants import copy_model
+from ..._cases.variants import copy_model, identical
 from ..._targets import Target
-from ..examining import Examination, OracleFailure, Subject, examine, hang_timeout
+from ..examining import VALUE_SYMPTOMS, Examination, OracleFailure, Subject, examine, hang_timeout
 from ..shrinking.graphs import checked
+from .explanations import explain
 
 _MOST_HANGS = 4
 
@@ -21,6 +22,7 @@ class Experiments:
     def __init__(self, target: Target, failure: Examination, deadline: float) -> None:
         self.target, self.failure, self.trial = target, failure, failure.trial
         self.deadline, self._hangs = deadline, 0
+        self._is_explained = bool(explain(failure))
 
     def examine(self, trial: Trial | None) -> Examination | None:
         """None if the trial is invalid, or there is no time for it."""
@@ -43,10 +45,16 @@ class Experiments:
             return None
         if result.verdict == "pass" or (result.verdict == "unspecified" and result.judgement):
             return False
-        is_alike = result.symptom == self.failure.symptom or (
-            {result.symptom, self.failure.symptom} <= {"value", "nan", "inf", "finite"}
-        )
+        if not self._is_explained and result.symptom in VALUE_SYMPTOMS and explain(result):
+            return False  # right, but for a fault that every operator has
+        symptoms = {result.symptom, self.failure.symptom}
+        is_alike = len(symptoms) == 1 or symptoms <= VALUE_SYMPTOMS
         return (result.verdict == self.failure.verdict and is_alike) or None
+
+    def repeats(self) -> bool:
+        """False if the trial gives something else by now, as it does with memory that was never written."""
+        again = self.examine(self.trial) if self.failure.verdict == "wrong" else None
+        return again is None or identical(again.outcome.outputs, self.failure.outcome.outputs)
 
     def edited(self, edit: Callable[[ModelProto], object]) -> Trial | None:
         """The trial with its model edited, which may change the outputs' shapes."""

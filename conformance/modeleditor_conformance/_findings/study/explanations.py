@@ -13,7 +13,7 @@ from ..._cases.trial import Trial
 from ..._cases.variants import copy_model, tensors_of
 from ..._oracle import judge
 from ..._oracle.estimate import Array, map_tensors
-from ..examining import Examination, OracleFailure, Subject
+from ..examining import VALUE_SYMPTOMS, Examination, OracleFailure, Subject
 from ..shrinking.graphs import checked
 from ..shrinking.tensors import data_operands
 from ..shrinking.types import retyped
@@ -35,7 +35,7 @@ def explain(failure: Examination) -> str:
         return f"{types[1]} results come as {types[2]}"
     if failure.message.endswith("expected shape [], got [1]"):
         return "scalar results come with one axis"
-    if failure.symptom not in ("value", "nan", "inf", "finite"):
+    if failure.symptom not in VALUE_SYMPTOMS:
         return ""
     with np.errstate(all="ignore"), contextlib.suppress(OracleFailure):
         return next(_narrowings(failure), "")
