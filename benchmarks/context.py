@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from rich import print
 from rich.table import Table
-from workloads import WORKLOADS
+from speed.workloads import WORKLOADS
 
 import modeleditor_runtime as rt
 

@@ -23,7 +23,7 @@ import numpy as np
 import psutil
 from rich.console import Console
 from rich.table import Table
-from workloads import WORKLOADS, Step
+from speed.workloads import WORKLOADS, Step
 
 TURN_SECONDS = 0.3
 PROVIDERS = ("webgpu", "cpu")
@@ -124,7 +124,7 @@ def measure(name: str, path: str, provider: str, threads: int, rounds: int, cloc
         peaks = [pool.submit(peak_mebibytes).result() for pool in pools]
     medians = [statistics.median(own) * 1000 for own in times]
     ratio = medians[0] / medians[1]
-    target = workload.targets[PROVIDERS.index(provider)] if workload.targets else None
+    target = workload.targets[PROVIDERS.index(provider)]
     return [
         *(f"{median:.4g}" for median in medians),
         f"{ratio:.2f}",

@@ -11,7 +11,7 @@ import onnxruntime as ort
 import pytest
 import resnet50
 import smollm2
-import workloads
+from speed import workloads
 from huggingface_hub import hf_hub_download
 
 pytestmark = pytest.mark.slow

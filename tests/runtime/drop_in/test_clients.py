@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import workloads
+from speed import workloads
 from huggingface_hub import hf_hub_download
 
 pytestmark = pytest.mark.slow
