@@ -155,7 +155,9 @@ def vision_transformer() -> me.Model:
     net = Layers()
     op, w = net.op, net.weight(384, 3, 16, 16, scale=0.04)
     patches = op.Conv(net.input(1, 3, 224, 224), w, net.weight(384), strides=[16, 16])
-    x = op.Concat(net.weight(1, 1, 384), op.Transpose(net.reshape(patches, 1, 384, -1), perm=[0, 2, 1]), axis=1)
+    x = op.Concat(
+        net.weight(1, 1, 384), op.Transpose(net.reshape(patches, 1, 384, -1), perm=[0, 2, 1]), axis=1
+    )
     x = net.encode(x + net.weight(1, 197, 384), 12, 6)
     return net.done(net.linear(op.Gather(x, np.int64(0), axis=1), 1000))
 

@@ -70,9 +70,7 @@ def feeding(make_feeds: Callable[[], dict[str, np.ndarray]]) -> Callable[[Any], 
     return start
 
 
-def one_node(
-    op_type: str, shapes: dict[str, tuple[int, ...]], targets: Targets
-) -> Workload:
+def one_node(op_type: str, shapes: dict[str, tuple[int, ...]], targets: Targets) -> Workload:
     def build() -> me.Model:
         model = me.Model(opset=21)
         inputs = [model.input(name, np.float32, shape) for name, shape in shapes.items()]
@@ -113,7 +111,9 @@ def resnet_in_bytes(folder: Path) -> str:
         model = simplify(model, verify=False).model
         reader: Any = SimpleNamespace(get_next=lambda: next(photos, None))
         unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(model.to_proto(), path, reader, per_channel=True, activation_type=unsigned)
+        quantization.quantize_static(
+            model.to_proto(), path, reader, per_channel=True, activation_type=unsigned
+        )
     return str(path)
 
 
@@ -194,7 +194,13 @@ def long_attention(op_type: str, tokens: int) -> Workload:
     )
 
 
-PRODUCTS, CONVOLUTIONS, ENCODERS, QUANTISED, SMALL = (0.25, 1.0), (0.3, 1.1), (0.3, 1.0), (0.35, 1.2), (None, 1.5)
+PRODUCTS, CONVOLUTIONS, ENCODERS, QUANTISED, SMALL = (
+    (0.25, 1.0),
+    (0.3, 1.1),
+    (0.3, 1.0),
+    (0.35, 1.2),
+    (None, 1.5),
+)
 PHOTO = feeding(lambda: {"pixels": resnet50.pixels()})
 
 WORKLOADS = {

@@ -177,6 +177,7 @@ class Watch:
         self._guards = guards
         self._files = [guard for guard in guards if isinstance(guard, FileWatch)]
         self.has_files = bool(self._files)
+        self.is_needed = bool(guards)
         seals = [guard for guard in guards if isinstance(guard, Seal)]
         self._probe = _Probe(np.concatenate([seal.addresses() for seal in seals])) if seals else None
         self._mapped = [seal for seal in seals if seal.file_size]

@@ -11,8 +11,8 @@ import onnxruntime as ort
 import pytest
 import resnet50
 import smollm2
-from speed import workloads
 from huggingface_hub import hf_hub_download
+from speed import workloads
 
 pytestmark = pytest.mark.slow
 

@@ -7,9 +7,22 @@ import os
 import threading
 from typing import Any
 
+from .._interface.fused import FUSIBLE
+from .._interface.node import Node
+from .views import VIEWS
+
+# Setting the limit takes longer than a small model of these does.
+_WITHOUT_BLAS = FUSIBLE | VIEWS | {
+    "And", "Cast", "Concat", "Elementwise", "Equal", "Greater", "Less", "Not", "Or", "Shape", "Softmax",
+    "Where", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "ZipMap",
+}  # fmt: skip
 _lock = threading.Lock()
 _limits: list[int] = []  # of the runs in progress
 _original: list[int] = []
+
+
+def may_use_blas(node: Node) -> bool:
+    return node.op_type not in _WITHOUT_BLAS
 
 
 @functools.cache

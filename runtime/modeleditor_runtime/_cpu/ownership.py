@@ -13,12 +13,21 @@ def owned_outputs(outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
 
     Sequences go on sharing their items until the run ends. An item that is taken out is read-only.
     """
-    taken = {id(_owner(value)) for value in inputs if isinstance(value, np.ndarray)}
-    return [_owned(value, taken) for value in outputs]
+    taken, owned = set(), []
+    for value in inputs:
+        if isinstance(value, np.ndarray):
+            taken.add(id(value if value.base is None else owner_of(value)))
+    for value in outputs:
+        if type(value) is np.ndarray and value.base is None and id(value) not in taken and value.flags.carray:
+            taken.add(id(value))
+            owned.append(value)
+        else:
+            owned.append(_owned(value, taken))
+    return owned
 
 
 def compact(array: np.ndarray) -> np.ndarray:
-    return array if _fills(array, _owner(array)) else array.copy()
+    return array if _fills(array, owner_of(array)) else array.copy()
 
 
 def _fills(array: np.ndarray, owner: np.ndarray) -> bool:
@@ -26,7 +35,7 @@ def _fills(array: np.ndarray, owner: np.ndarray) -> bool:
     return owner.nbytes <= 2 * array.nbytes + 64
 
 
-def _owner(array: np.ndarray) -> np.ndarray:
+def owner_of(array: np.ndarray) -> np.ndarray:
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
@@ -37,7 +46,7 @@ def _owned(value: Any, taken: set[int]) -> Any:
         return dict(value)
     if not isinstance(value, np.ndarray):
         return value
-    owner, flags = _owner(value), value.flags
+    owner, flags = owner_of(value), value.flags
     is_private = owner.base is None and id(owner) not in taken and flags.writeable
     if is_private and flags.c_contiguous and _fills(value, owner):
         taken.add(id(owner))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import functools
 import os
 import platform
@@ -15,18 +15,21 @@ import numpy as np
 from modeleditor.internal import in_users_memory
 
 from .._errors import InvalidArgument
+from .._interface.fused import DOMAIN
 from .._interface.node import Node
 from .._interface.provider import Executable, Partition, Provider
 from .._interface.sequences import appended
 from .._operators.kernels import REGISTRY, bind
-from .blas import BlasLimit
 from .executable import CpuExecutable
-from .fast.plans.elementwise import plan_copy
+from .fast.chains import plan_copy
+from .fast.plans.movement import DENSE
 from .fast.site import PLANNERS, Resources, Site
 from .ownership import compact
+from .steps import Bound
+from .views import VIEWS, bind_view
 
 _MOST_THREADS, _MOST_DEFAULT_THREADS = 1024, 16
-_LARGE_MODEL_BYTES = 1 << 22  # with this many weights, loading the compiler pays for the small nodes too
+_LARGE_MODEL_BYTES = 1 << 18  # with this many weights, loading the compiler pays for the small nodes too
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class CpuProvider(Provider):
             pack_weights=self.settings.pack_weights,
             vector_lanes=self.settings.vector_lanes,
             is_forced=self.settings.compiled_kernels == "always",
+            blas_threads=self.settings.threads,
         )
 
     def decline(self, node: Node) -> str | None:
@@ -77,24 +81,31 @@ class CpuProvider(Provider):
         sites: list[Site] = []
         constants, changeable = set(partition.constants), in_users_memory(partition.constants)
 
-        def kernel_for(node: Node) -> Callable[..., Any]:
-            if (node.domain, node.op_type) == ("", "SequenceInsert"):
-                return functools.partial(_inserted, bind(node))
+        def planned(node: Node, definition: Callable[..., Any]) -> Bound:
             plain = self.settings.compiled_kernels == "never" or node.shape_arithmetic
             planner = None if plain else PLANNERS.find(node)
             if planner is None or planner.decline(node):
-                return bind(node)
-            site = Site(node, planner, bind(node), plan_copy, self._resources, constants, always, changeable)
+                return Bound(definition)
+            site = Site(node, planner, definition, plan_copy, self._resources, constants, always, changeable)
             sites.append(site)
-            return site.run
+            return Bound(site.run, site.vouch, site.deciding)
+
+        def kernel_for(node: Node) -> Bound:
+            if (node.domain, node.op_type) == ("", "SequenceInsert"):
+                return Bound(functools.partial(_inserted, bind(node)))
+            is_view = always and not node.domain and node.op_type in VIEWS and not node.shape_arithmetic
+            if not (is_view and any(given and given.kind == "tensor" for given in node.input_types[:1])):
+                return planned(node, bind(node))
+            copy = dataclasses.replace(
+                node, domain=DOMAIN, op_type=DENSE, inputs=node.inputs[:1], attributes={}
+            )
+            return bind_view(node, lambda: planned(copy, np.ndarray.copy))
 
         def release() -> None:
             for site in sites:
                 site.forget()
 
-        return CpuExecutable(
-            partition, list(map(kernel_for, partition.nodes)), self._threading_scope, release
-        )
+        return CpuExecutable(partition, list(map(kernel_for, partition.nodes)), self._resources, release)
 
     def describe(self) -> dict[str, str]:
         return {
@@ -106,8 +117,3 @@ class CpuProvider(Provider):
     def close(self) -> None:
         self._resources.plans.cache_clear()
         self._resources.arena.clear()
-
-    def _threading_scope(self) -> contextlib.AbstractContextManager[None]:
-        # Idle BLAS threads spin, and would take the cores from the compiled kernels' threads.
-        limit = 1 if self._resources.has_compiled else self.settings.threads
-        return BlasLimit(limit) if limit else contextlib.nullcontext()

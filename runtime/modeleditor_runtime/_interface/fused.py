@@ -8,9 +8,15 @@ the next register, and the last register is the output.
 | `Elementwise(*operands)` | the operands |
 | `FusedMatMul(a, b, *operands; trans_a, trans_b)` | the product, then the operands |
 | `FusedConv(x, w, bias, *operands; Conv's attributes)` | the convolution, then the operands |
+| `QuantizedElementwise(*operands)` | the operands |
+| `IntegerMatMul(a, b, a_zero, b_zero, *operands)` | MatMulInteger's result as float32, then the operands |
+| `IntegerConv(x, w, x_zero, w_zero, *operands; Conv's attributes)` | likewise ConvInteger's |
 
-`trans_a` and `trans_b` swap the last two axes. All registers have one float type and broadcast as in ONNX,
-so an operand may, rarely, be larger than the product.
+In the last three, registers are float32 or 8-bit codes, and a step may also be a DequantizeLinear, or a
+QuantizeLinear with an `output_dtype`, of one scale and one zero point.
+
+`trans_a` and `trans_b` swap the last two axes. In the first three, all registers have one float type.
+Registers broadcast as in ONNX, so an operand may, rarely, be larger than the product.
 """
 
 from __future__ import annotations
@@ -19,6 +25,9 @@ import functools
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto, helper
 
 DOMAIN = "ai.modeleditor"
 
@@ -47,3 +56,9 @@ def decode_steps(text: str) -> tuple[ChainStep, ...]:
     return tuple(
         ChainStep(op_type, tuple(operands), attributes) for op_type, operands, attributes in json.loads(text)
     )
+
+
+def result_type(steps: str) -> np.dtype[Any]:
+    """Of an operator whose registers may be codes."""
+    attributes = next((step.attributes for step in decode_steps(steps)[-1:]), {})
+    return np.dtype(helper.tensor_dtype_to_np_dtype(attributes.get("output_dtype", TensorProto.FLOAT)))

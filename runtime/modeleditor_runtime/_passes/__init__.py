@@ -19,6 +19,7 @@ from modeleditor.internal import (
 from .analysis import Analysis
 from .fusions.attention import fuse_attention
 from .fusions.elementwise import fuse_chains, fuse_epilogues
+from .fusions.integers import fold_remaining_weights, fuse_integers
 from .fusions.projections import merge_projections
 from .fusions.transposes import absorb_transposes
 from .rewriter import SessionRewriter
@@ -31,6 +32,7 @@ _FUSIONS: dict[str, Callable[[SessionRewriter, ir.Graph], object]] = {
     "rms_norm": rms_norm.sweep,
     "gelu": gelu.sweep,
     "attention": fuse_attention,
+    "integer_kernels": fuse_integers,
     "batch_norm": conv_batch_norm.sweep,
     "parallel_projections": merge_projections,
     "transpose_absorption": absorb_transposes,
@@ -48,9 +50,13 @@ def passes_at(level: int) -> tuple[str, ...]:
 
 
 def run_passes(rewriter: SessionRewriter, passes: Collection[str], *, fuse_in_bodies: bool) -> None:
+    rewriter.defers_weights = (
+        "integer_kernels" in passes and rewriter.providers.preferred is rewriter.providers.host
+    )
     Analysis(rewriter, passes).run()
     main = rewriter.model.graph
     for graph in all_graphs(main) if fuse_in_bodies else [main]:
         for name, fuse in _FUSIONS.items():
             if name in passes:
                 fuse(rewriter, graph)
+    fold_remaining_weights(rewriter)

@@ -11,6 +11,7 @@ from modeleditor.internal import (
     Budget,
     Rewriter,
     UniqueNames,
+    operands,
     require_densifiable,
     require_expandable,
     tensors_in_use,
@@ -22,6 +23,20 @@ from .._interface.fused import DOMAIN
 from .._interface.lineup import Lineup
 from .._interface.node import Node
 from .copying import working_copy
+
+PRODUCTS = ("Conv", "MatMul", "Gemm")
+
+
+def _feeds_a_product(node: ir.Node) -> bool:
+    """Whether it dequantises weights for a product whose other factor is dequantised too."""
+
+    def is_dequantizer(node: ir.Node | None) -> bool:
+        return node is not None and (node.domain, node.op_type) == ("", "DequantizeLinear")
+
+    return is_dequantizer(node) and any(
+        user.op_type in PRODUCTS and index == 1 and is_dequantizer(operands(user)[0].producer())
+        for user, index in node.outputs[0].uses()
+    )
 
 
 class SessionRewriter(Rewriter):
@@ -43,6 +58,9 @@ class SessionRewriter(Rewriter):
         super().__init__(self.model.opset_imports, names, Budget(tensors), find_kernel)
         self.merged_bytes = 0  # of the weights that `merge_projections` has copied
         self.providers = providers
+        self.defers_weights = False
+        """Whether quantised weights stay as they are, for integer kernels."""
+        self.deferred: list[ir.Node] = []
         self.forced_to_cpu = set(forced_to_cpu)
 
     def lower(self, node: ir.Node) -> Node:
@@ -50,6 +68,12 @@ class SessionRewriter(Rewriter):
 
     def may_change(self, node: ir.Node) -> bool:
         return node.name not in self.forced_to_cpu
+
+    def may_fold(self, node: ir.Node) -> bool:
+        if self.defers_weights and _feeds_a_product(node):
+            self.deferred.append(node)
+            return False
+        return True
 
     def accepts(self, node: ir.Node) -> bool:
         provider = self.providers.preferred

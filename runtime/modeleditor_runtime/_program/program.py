@@ -46,8 +46,13 @@ class Program(Executable):
             if name not in made:
                 self._shared.append(position)
             made.discard(name)
+        # One step on the host that takes and gives just what the program does is the program.
+        is_single = len(steps) == 1 and (steps[0].inputs, steps[0].outputs) == (self.inputs, self.outputs)
+        self._sole = steps[0].executable.run if is_single and steps[0].on_host else None
 
     def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
+        if self._sole and context.should_stop is None:
+            return self._sole(inputs, keep_on_device, context)
         values = dict(self._constants)
         values.update(zip(self.inputs, inputs, strict=True))
         wanted = {self.outputs[position] for position in keep_on_device}

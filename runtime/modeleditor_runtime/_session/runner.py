@@ -70,6 +70,8 @@ class Runner:
         self._unverified = options.verify or self._is_asked_for("verify")
         self._variants: LRUCache[frozenset[str], Prepared] = LRUCache(_MAX_OVERRIDE_VARIANTS)
         self._variants_lock = threading.Lock()
+        is_plain = not self._captures and all(location == CPU for location in self._locations)
+        self._checks = self.signature.plain_checks(self.prepared.program.inputs) if is_plain else None
 
     def _is_asked_for(self, option: str) -> bool:
         return parse_flag(option, self.providers.session_options.get(option, False))
@@ -83,6 +85,27 @@ class Runner:
         by_name = dict.fromkeys(names, preferred) if isinstance(preferred, str) else preferred
         self.signature.positions(list(by_name))
         return [location_of(by_name.get(name, default), self.providers) for name in names]
+
+    def run_plainly(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any] | None:
+        """The short way, for arrays that need no conversion. None, with nothing done, for other feeds."""
+        checks = self._checks
+        if checks is None or self._unverified or len(feeds) != len(checks):
+            return None
+        inputs = []
+        for name, dtype, fits in checks:
+            x = feeds.get(name)
+            if type(x) is not np.ndarray or x.dtype != dtype or not (x.flags.c_contiguous and fits(x.shape)):
+                return None
+            inputs.append(x)
+        positions, watch = names and self.signature.positions(names), self._watch
+        if watch.is_needed:
+            self._require_same_weights()
+        results = self.prepared.program.run(inputs, (), RunContext())
+        if watch.has_files:
+            self._require_same_weights()
+        if not self.signature.gives_only_tensors:
+            results = list(map(handed_out, results))
+        return [results[position] for position in positions] if positions else results
 
     def run(
         self,

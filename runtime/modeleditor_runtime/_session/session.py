@@ -141,6 +141,9 @@ class InferenceSession:
         options: RunOptions | None,
     ) -> list[Any]:
         try:
+            is_plain = options is None and self._profiler is None and not bound
+            if is_plain and (results := self._runner.run_plainly(names, feeds)) is not None:
+                return results
             with self._span("model_run"):
                 return self._runner.run(names, feeds, bound, options, self._profiler)
         except Error as error:

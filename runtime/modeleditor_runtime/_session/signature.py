@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +16,11 @@ from .._errors import InvalidArgument
 from .._graph.lowering import value_type
 from .._interface.node import ValueType
 from .._interface.provider import DeviceTensor
+from .._operators.operands import Sizes
 from .values.ort_value import OrtValue
 from .values.sparse import SparseTensor
+
+_REMEMBERED_SHAPES = 16
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,15 @@ class Signature:
         self._types = {value.name or "": _feed_type(value) for value in (*required, *overridable)}
         self._required = {v.name or "" for v in required if not isinstance(v.type, ir.OptionalType)}
         self._overridable = frozenset(argument.name for argument in self.overridable)
+        self.gives_only_tensors = all(isinstance(value.type, ir.TensorType) for value in graph.outputs)
+
+    def plain_checks(self, names: Sequence[str]) -> list[tuple[str, Any, Callable[[Sizes], bool]]] | None:
+        """The type of each of these inputs, and a test of its shape, if they are all the required tensors."""
+        types = [self._types.get(name, ValueType()) for name in names]
+        if self._required != set(names) or any(x.kind != "tensor" or x.dtype is None for x in types):
+            return None
+        tests = (functools.lru_cache(_REMEMBERED_SHAPES)(functools.partial(_fits, x.shape)) for x in types)
+        return [(name, x.dtype, fits) for name, x, fits in zip(names, types, tests, strict=True)]
 
     def overridden(self, feeds: Mapping[str, Any]) -> frozenset[str]:
         return self._overridable.intersection(feeds)
@@ -151,12 +164,14 @@ def _checked_tensor(name: str, value: Any, expected: ValueType) -> np.ndarray | 
     if expected.dtype is not None and value.dtype != expected.dtype:
         wanted = "string" if expected.dtype.hasobject else str(expected.dtype)
         raise InvalidArgument(f"input {name!r} must be {wanted}, not {value.dtype}")
-    shape = expected.shape
-    if shape is not None and value.shape != shape:
-        fits = len(shape) == len(value.shape) and all(
-            d is None or d < 0 or d == n for d, n in zip(shape, value.shape, strict=True)
-        )
-        if not fits:
-            wanted = ", ".join("?" if d is None or d < 0 else str(d) for d in shape)
-            raise InvalidArgument(f"input {name!r} must have shape [{wanted}], not {list(value.shape)}")
+    if not _fits(expected.shape, value.shape):
+        wanted = ", ".join("?" if d is None or d < 0 else str(d) for d in expected.shape or ())
+        raise InvalidArgument(f"input {name!r} must have shape [{wanted}], not {list(value.shape)}")
     return value
+
+
+def _fits(declared: Sequence[int | None] | None, shape: Sizes) -> bool:
+    if declared is None or shape == declared:
+        return True
+    sizes = zip(declared, shape, strict=True)
+    return len(declared) == len(shape) and all(d is None or d < 0 or d == n for d, n in sizes)

@@ -9,7 +9,7 @@ from contrib_calls import drawn_calls
 
 import modeleditor as me
 import modeleditor_runtime as rt
-from modeleditor_runtime._cpu.fast.plans import attention as plans
+from modeleditor_runtime._cpu.fast import attending
 from modeleditor_runtime._operators.numpy import scoring
 
 HEADS, SIZE = 4, 4
@@ -18,8 +18,8 @@ HEADS, SIZE = 4, 4
 @pytest.fixture
 def block_scores(monkeypatch):
     def limit(count, rows):
-        for module in (scoring, plans):
-            monkeypatch.setattr(module, "BLOCK_SCORES", count)
+        monkeypatch.setattr(scoring, "BLOCK_SCORES", count)
+        monkeypatch.setattr(attending, "_QUERY_BLOCK", min(rows, 48))
         monkeypatch.setattr(scoring, "_FEWEST_ROWS", rows)
 
     return limit

@@ -6,64 +6,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from modeleditor_runtime._cpu.fast.chains import plan_copy
 from modeleditor_runtime._cpu.fast.native.formulas import FORMULAS
-from modeleditor_runtime._cpu.fast.plans.elementwise import plan_copy
 from modeleditor_runtime._cpu.fast.site import PLANNERS, Resources, Site
 from modeleditor_runtime._interface.fused import FUSIBLE, ChainStep, encode_steps
-from modeleditor_runtime._operators.kernels import bind, evaluate
+from modeleditor_runtime._operators.kernels import bind
 
 EPILOGUE = encode_steps(
     [ChainStep("Add", (0, 1), {}), ChainStep("Relu", (3,), {}), ChainStep("Mul", (4, 2), {})]
 )
-
-
-def no_definition(*inputs):
-    pytest.fail("no compiled kernel took these inputs")
-
-
-@pytest.fixture(params=[8, pytest.param(4, marks=pytest.mark.slow), pytest.param(16, marks=pytest.mark.slow)])
-def lanes(request):
-    return request.param
-
-
-@pytest.fixture
-def compiled(make_node, lanes):
-    """Runs twice, since the second run reads packed weights. Returns the outputs and the definition's."""
-
-    def compiled(op, *inputs, constants=(), **details):
-        node = make_node(op, inputs, **details)
-        names = {node.inputs[position] for position in constants}
-        site = Site(
-            node,
-            PLANNERS.find(node),
-            no_definition,
-            plan_copy,
-            Resources(3, True, lanes, is_forced=True),
-            names,
-            always=True,
-        )
-        first, second = (y if isinstance(y, tuple) else (y,) for y in (site.run(*inputs), site.run(*inputs)))
-        for one, other in zip(first, second, strict=True):
-            np.testing.assert_array_equal(one, other)
-        doubles = [x.astype(np.float64) if x is not None and x.dtype == np.float32 else x for x in inputs]
-        return [
-            (y, exact)
-            for y, exact, name in zip(second, evaluate(node, doubles), node.outputs, strict=False)
-            if name
-        ]
-
-    return compiled
-
-
-@pytest.fixture
-def check(compiled):
-    def check(*arguments, **details):
-        for y, exact in compiled(*arguments, **details):
-            assert y.shape == exact.shape
-            scale = np.abs(exact[np.isfinite(exact)]).max(initial=0)
-            np.testing.assert_allclose(y, exact, rtol=0, atol=0 if y.dtype == np.int32 else 3e-6 * scale)
-
-    return check
 
 
 def test_every_fusible_operator_has_a_formula():
@@ -318,6 +269,7 @@ def test_half_types_are_rounded_once(compiled, normal, dtype):
 
 def sound_calls(normal):
     codes, lengths = np.ones((5, 2, 8), np.uint8), [np.int32([5]), np.int32([6])]
+    one, scale = codes[0, 0, :1], np.float32([0.5])
     cache, tables = [normal(1, 2, 4, 8)] * 2, [normal(6, 4)] * 2
     return [
         ("Add", [normal(3, 9), normal(3, 9)], {}),
@@ -337,6 +289,20 @@ def sound_calls(normal):
         ("Conv", [normal(1, 4, 6), normal(4, 1, 3), normal(4)], {"group": 4}),
         ("ConvTranspose", [normal(1, 4, 6), normal(4, 3, 4), normal(3)], {"strides": (2,)}),
         ("MaxPool", [normal(1, 2, 3, 6)], {"kernel_shape": (3, 3)}),
+        ("AveragePool", [normal(1, 2, 3, 6)], {"kernel_shape": (3, 3)}),
+        ("Conv", [normal(1, 4, 3, 6), normal(9, 4, 3, 3), normal(9)], {}),
+        ("Conv", [normal(1, 9, 6), normal(9, 1, 3), normal(9)], {"group": 9}),
+        ("ConvInteger", [codes[None], codes[None, :, :, :3].repeat(3, 0), one, codes[:3, 0, 0]], {}),
+        ("QLinearConv", [codes[None], scale, one, codes[None].repeat(3, 0), normal(3), one, scale, one], {}),
+        ("QuantizeLinear", [normal(3, 5), normal(5), codes[:, 0, 0]], {}),
+        ("BatchNormalization", [normal(2, 3, 9), *[normal(3) ** 2] * 4], {}),
+        ("Concat", [normal(2, 3, 9), normal(2, 4, 9)], {"axis": 1}),
+        ("Pad", [normal(3, 9), np.int64([1, 0, -1, 2]), normal(1)], {}),
+        (
+            "LSTM",
+            [normal(3, 2, 5), normal(1, 8, 5), normal(1, 8, 2), normal(1, 16), None, *[normal(1, 2, 2)] * 2],
+            {},
+        ),
         ("LayerNormalization", [normal(3, 9), normal(9), normal(9)], {}),
         ("InstanceNormalization", [normal(2, 3, 9), normal(3), normal(3)], {}),
         ("com.microsoft.SkipLayerNormalization", [normal(1, 3, 9), normal(1, 3, 9), *[normal(9)] * 3], {}),
@@ -368,7 +334,7 @@ def test_misshapen_operands_never_reach_native_code(make_node, normal):
         try:
             with np.errstate(all="ignore"):
                 result = function(*inputs)
-        except (ValueError, IndexError):
+        except (ValueError, IndexError, TypeError):
             return None
         return result[0] if isinstance(result, tuple) else result
 

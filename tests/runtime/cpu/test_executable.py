@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from modeleditor_runtime._cpu.executable import CpuExecutable
+from modeleditor_runtime._cpu.fast.site import Resources
 from modeleditor_runtime._cpu.provider import CpuProvider
+from modeleditor_runtime._cpu.steps import Bound
 from modeleditor_runtime._errors import Fail, InvalidArgument, OutOfMemory
 from modeleditor_runtime._interface.provider import Partition, RunContext
 
@@ -48,7 +50,9 @@ def test_a_value_is_released_after_its_last_use(make_node):
         return result
 
     nodes = tuple(make_node("Neg", [f"v{index}"], [f"v{index + 1}"]) for index in range(5))
-    executable = CpuExecutable(Partition("p", nodes, ("v0",), ("v5",), {}), [kernel] * 5)
+    executable = CpuExecutable(
+        Partition("p", nodes, ("v0",), ("v5",), {}), [Bound(kernel)] * 5, Resources(1, True)
+    )
     assert executable.run([np.array([0])], (), RunContext()) == [1]
 
 

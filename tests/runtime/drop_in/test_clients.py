@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from speed import workloads
 from huggingface_hub import hf_hub_download
+from speed import workloads
 
 pytestmark = pytest.mark.slow
 

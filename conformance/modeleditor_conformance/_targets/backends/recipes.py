@@ -99,6 +99,13 @@ def compiled_to_context(
     return str(path), options
 
 
+def run_until_replayed(session: Any, feeds: Any) -> list[Any]:
+    """The CPU provider records its launches once the same shapes have come a few times."""
+    for _ in range(5):
+        outputs = session.run(None, feeds)
+    return list(outputs)
+
+
 def run_on_device(session: Any, feeds: dict[str, Any], device: str) -> list[Any]:
     """Run with every tensor in the device's memory, reusing the buffers of the last run where they fit."""
     import modeleditor_runtime

@@ -113,6 +113,8 @@ class RuntimeBackend(SessionBackend):
             return rt.InferenceSession(source, options, self.providers(variation))
 
     def run(self, session: Any, feeds: Feeds, variation: Variation) -> list[Any]:
+        if _is_replayed(variation):
+            return recipes.run_until_replayed(session, feeds)
         if variation.location == "host":
             return super().run(session, feeds, variation)
         with _unless_capture_is_refused(variation):
@@ -144,11 +146,18 @@ class RuntimeBackend(SessionBackend):
             entry = f'"session.force_cpu_nodes", {_forced(model, variation)!r}'
             script.opening.insert(1, f"options.add_session_config_entry({entry})")
         script.opening.append(f"session = rt.InferenceSession(model, options, {self.providers(variation)!r})")
-        if variation.location != "host":
+        if _is_replayed(variation):
+            script.helpers.append(recipes.run_until_replayed)
+            script.run = "run_until_replayed(session, {feeds})"
+        elif variation.location != "host":
             script.helpers.append(recipes.run_on_device)
             script.run = "run_on_device(session, {feeds}, device)"
             script.opening.append(f"device = {self.provider!r}")
         return script
+
+
+def _is_replayed(variation: Variation) -> bool:
+    return variation.warmup and variation.compiled_kernels == "always" and variation.location == "host"
 
 
 def _forced(model: ModelProto, variation: Variation) -> str:

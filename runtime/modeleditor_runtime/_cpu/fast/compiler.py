@@ -31,7 +31,7 @@ class _Host:
         self.llvm = llvm
         self.name, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
         self.lanes = 16 if features.get("avx512f") else 8 if features.get("avx") else 4
-        self._features = features.flatten()
+        self._features, self.has = features.flatten(), {name for name, has in features.items() if has}
         self.identity = f"{llvmlite.__version__} {llvm.get_process_triple()} {self.name} {self._features}"
         # The engine owns the machine that it is given.
         self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.target_machine())
@@ -67,6 +67,13 @@ def is_x86() -> bool:
 def native_lanes() -> int:
     with _lock:
         return _host().lanes
+
+
+@functools.cache
+def host_has(*features: str) -> bool:
+    """Whether the processor has all of these, by LLVM's names."""
+    with _lock:
+        return _host().has.issuperset(features)
 
 
 def compiled(write: Callable[..., None], lanes: int, *variant: Hashable) -> int:

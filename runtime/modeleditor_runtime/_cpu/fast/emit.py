@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 BOOL, BYTE, INT16, INT32, INT = "i1", "i8", "i16", "i32", "i64"
-FLOAT, DOUBLE, POINTER = "float", "double", "ptr"
-_FLOATS = {FLOAT: "f32", DOUBLE: "f64"}
-_BITS = {BOOL: 1, BYTE: 8, INT16: 16, INT32: 32, INT: 64, FLOAT: 32, DOUBLE: 64}
+HALF, FLOAT, DOUBLE, POINTER = "half", "float", "double", "ptr"
+_FLOATS = {HALF: "f16", FLOAT: "f32", DOUBLE: "f64"}
+_BITS = {BOOL: 1, BYTE: 8, INT16: 16, INT32: 32, INT: 64, HALF: 16, FLOAT: 32, DOUBLE: 64}
 
 Operand = Any  # a Value, or a Python number that takes the type of the Value it meets
 
@@ -52,8 +52,9 @@ class Value:
     __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", swapped=True)
     __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", swapped=True)
     __floordiv__, __mod__ = _operator("sdiv"), _operator("srem")
-    __and__, __or__ = _operator("and"), _operator("or")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lshift__, __rshift__ = _operator("shl"), _operator("ashr")
+    unsigned_shift, unsigned_below = _operator("lshr"), _operator("icmp ult", result=BOOL)
     __lt__, __le__ = _operator("icmp slt", "fcmp olt", BOOL), _operator("icmp sle", "fcmp ole", BOOL)
     __gt__, __ge__ = _operator("icmp sgt", "fcmp ogt", BOOL), _operator("icmp sge", "fcmp oge", BOOL)
     equals, differs = _operator("icmp eq", "fcmp oeq", BOOL), _operator("icmp ne", "fcmp une", BOOL)
@@ -170,6 +171,9 @@ class Pointer:
 
     def prefetch(self) -> None:
         self.code.intrinsic("prefetch.p0", "void", 1, self.address, "i32 0", "i32 2", "i32 1")
+
+    def as_integer(self) -> Value:
+        return self.code.assign(f"ptrtoint {self.address} to i64", INT)
 
 
 class Variable:

@@ -16,8 +16,9 @@ from .memory import FLOAT32
 class NeedsCopy(Exception):
     """Plan again, with this input copied into the order in which it is read."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.position, self.is_transposed = layout.position, layout.is_transposed
+    def __init__(self, layout: Layout, wanted: Layout | None = None) -> None:
+        """`wanted` has the input's shape, and is row-major by default."""
+        self.position, self.is_transposed, self.wanted = layout.position, layout.is_transposed, wanted
 
 
 class Layout(NamedTuple):
@@ -37,6 +38,44 @@ class Layout(NamedTuple):
     def row_major(cls, shape: Sizes, dtype: np.dtype[Any] = FLOAT32, position: int = -1) -> Layout:
         return cls(shape, _row_major_strides(shape), dtype, position)
 
+    @classmethod
+    def channels_last(cls, shape: Sizes, dtype: np.dtype[Any] = FLOAT32, position: int = -1) -> Layout:
+        """Of [batch, channel, ...], with each pixel's channels side by side."""
+        stored = cls.row_major((shape[0], *shape[2:], shape[1]), dtype, position)
+        return stored.transpose([0, len(shape) - 1, *range(1, len(shape) - 1)])
+
+    @property
+    def is_channels_last(self) -> bool:
+        """Though perhaps a part of such an array."""
+        return self.ndim > 2 and self.strides[1] == 1
+
+    @property
+    def by_pixel(self) -> Layout:
+        """With the channels as the last axis."""
+        return self.transpose([0, *range(2, self.ndim), 1])
+
+    def in_pixels(self, dtype: np.dtype[Any] | None = None) -> Layout:
+        """`by_pixel`, if the channels are contiguous and of this type."""
+        dtype = dtype or self.dtype
+        if self.dtype != dtype or (self.shape[1] > 1 and not self.is_channels_last):
+            raise NeedsCopy(self, Layout.channels_last(self.shape, dtype))
+        return self.by_pixel
+
+    @property
+    def order(self) -> list[int]:
+        """The axes, from the outermost in memory."""
+        return sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]) or -math.inf)
+
+    def alike(self, shape: Sizes, dtype: np.dtype[Any] | None = None) -> Layout:
+        """A dense layout with the channels where this one has them."""
+        make = Layout.channels_last if self.is_channels_last else Layout.row_major
+        return make(shape, dtype or self.dtype)
+
+    def require(self, wanted: Layout) -> Layout:
+        if self.strides != wanted.strides:
+            raise NeedsCopy(self, wanted)
+        return self
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -55,6 +94,9 @@ class Layout(NamedTuple):
         if self.ndim and self.shape[-1] > 1 and self.strides[-1] != 1:
             raise NeedsCopy(self)
         return self
+
+    def dense_or_repeated_rows(self) -> Layout:
+        return self.dense_rows() if self.strides[-1] else self
 
     def reshape(self, *shape: int) -> Layout:
         if math.prod(shape) != self.size:

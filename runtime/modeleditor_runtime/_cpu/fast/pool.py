@@ -14,17 +14,19 @@ import numpy as np
 from .compiler import compiled, native_lanes
 from .memory import aligned
 from .native import tasks
+from .recording import current
 
 Launch = Callable[..., None]
 
 _ADDRESS, _BYTES = ctypes.c_void_p, ctypes.c_char_p
+_LAUNCH = ctypes.CFUNCTYPE(None, _ADDRESS, _BYTES, _BYTES, _ADDRESS)
 _pools: dict[int, Pool] = {}
 _pools_lock = threading.Lock()
 
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        self.array = aligned(tasks.SCRATCH_FLOATS)
+        self.array = aligned((tasks.SCRATCH_FLOATS,))
         self.address = self.array.ctypes.data
 
 
@@ -36,9 +38,7 @@ class Pool:
         self._threads = threads
         self._state = np.zeros(tasks.STATE_SIZE, np.int64)
         self._address = self._state.ctypes.data
-        self._launch = ctypes.CFUNCTYPE(None, _ADDRESS, _BYTES, _BYTES, _ADDRESS)(
-            compiled(tasks.launch, native_lanes())
-        )
+        self._launch = _LAUNCH(compiled(tasks.launch, native_lanes()))
         self._work = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS)(compiled(tasks.work, native_lanes()))
         self._sleepers: list[Callable[[], None]] = []
         self.reset()
@@ -62,7 +62,23 @@ class Pool:
         def run(*arrays: np.ndarray | None) -> None:
             if sleepers:
                 self._wake()
+            if current.recording:
+                current.recording.note_launch(job, arrays)
             launch(address, job, tasks.array_row(arrays), _scratch.address)
+
+        return run
+
+    def player(self, jobs: Sequence[bytes], words: Sequence[int]) -> Launch:
+        """A function of a tape's bases that runs its launches. The caller keeps the jobs alive."""
+        shared = any(struct.unpack_from("3q", job)[2] for job in jobs)
+        tape = struct.pack(f"{len(words) + 2}q", len(jobs), shared, *words)
+        play = _LAUNCH(compiled(tasks.play, native_lanes()))
+        address, sleepers = self._address, self._sleepers if shared else ()
+
+        def run(*bases: np.ndarray) -> None:
+            if sleepers:
+                self._wake()
+            play(address, tape, tasks.array_row(bases), _scratch.address)
 
         return run
 

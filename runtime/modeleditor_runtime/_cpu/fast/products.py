@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 
 from ..._operators.operands import ceil_div
+from .chains import Chain
 from .layout import Layout, collapse
 from .memory import aligned
 from .native import matvec, product, sources
-from .plans.elementwise import Chain
+from .native.pixels.filters import Strips
 from .pool import Launch
 from .site import MULTIPLY_ADDS_PER_UNIT, Site
+from .tiling import Tiling
 
 FEW_ROWS = 2  # up to here B is streamed, and never copied into panels
 _DEPTH_BLOCK = 384
 _COLUMN_BLOCK = 128  # with the depth, 192 KiB of panels, which stay in the second-level cache
-_PACKED_COLUMN_BLOCK = 64
+_ROW_BLOCK = 48
 _MOST_ROWS_TO_PACK = 512  # beyond, copying B in each run costs too little to be worth the memory
 # What copying a row of B, reading a column of A and starting a task cost, in rows, columns and results of C.
 _COPY_ROWS, _READ_COLUMNS, _TASK_MULTIPLY_ADDS = 12, 4, 1 << 14
@@ -64,6 +66,10 @@ class MatrixProduct:
         streamed_rows = max(self.c.shape[2], 8)
         return self.c.size // self.c.shape[2] * streamed_rows * self.a.shape[3] // MULTIPLY_ADDS_PER_UNIT
 
+    @functools.cached_property
+    def _tiling(self) -> Tiling:
+        return Tiling.of(self.site, self.c.shape[3], is_binary=True)
+
     def of_floats(self) -> Launch:
         _, _, row_stride, column_stride = self.b.strides
         if self.c.shape[2] <= FEW_ROWS or self.c.shape[3] == 1:
@@ -82,39 +88,35 @@ class MatrixProduct:
         outer, inner, rows, columns = self.c.shape
         pieces = ceil_div(min(pieces or 1 << 30, self.site.task_count(self.work)), outer * inner)
         spans = (ceil_div(rows, pieces), 1) if columns == 1 else (rows, ceil_div(columns, 16 * pieces) * 16)
-        return self._job(self.site.kernel(write, *variant), 0, *spans, 0, 0)
+        return self._job(self.site.kernel(write, *variant), *spans)
 
     def blocked(
-        self, source: Any, *variant: Hashable, parameters: Sequence[int] = (), integers: bool = False,
-        depth_unit: int = 4,
+        self, source: Any, *variant: Hashable, parameters: Sequence[int] = (), depth_unit: int = 4
     ) -> Launch:  # fmt: skip
         outer, inner, rows, columns = self.c.shape
         is_packed, depth = source is product.packed, self.a.shape[3]
         widest = columns if is_packed else _COLUMN_BLOCK
         threads = min(self.site.threads, self.site.task_count(self.work))
-        spans = _spans(
-            outer * inner, rows, columns, depth, threads, 2 * self.site.lanes, widest, not is_packed
+        spans = _spans(outer * inner, rows, columns, depth, threads, self._tiling, widest, not is_packed)
+        kernel, strips = (
+            self.site.kernel(product.blocked, source, *variant),
+            self._tiling.strips(self.site, rows, columns),
         )
-        column_block = _PACKED_COLUMN_BLOCK if is_packed and rows <= 32 else _COLUMN_BLOCK
-        strip = self.site.kernel(product.strip, integers)
-        blocks = (column_block, self._depth_block(depth_unit))
-        return self._job(
-            self.site.kernel(product.blocked, source, *variant), strip, *spans, *blocks, parameters
-        )
+        return self._job(kernel, *spans, self._depth_block(depth_unit), strips, parameters)
 
     def _depth_block(self, unit: int = 4) -> int:
         depth = self.a.shape[3]
         return ceil_div(depth, unit * ceil_div(depth, _DEPTH_BLOCK)) * unit
 
     def _packing_when_reused(self, copying: Launch, source: Any) -> Launch:
-        site, key, width = self.site, ("panels", self.b.shape[2:], self.b.strides[2:]), 2 * self.site.lanes
+        site, key, width = self.site, ("panels", self.b.shape[2:], self.b.strides[2:]), self._tiling.width
         size = self.a.shape[3] * ceil_div(self.c.shape[3], width) * width
         streaming = functools.cache(lambda: self.blocked(product.packed))
 
         def pack(b: np.ndarray) -> np.ndarray:
             whole = MatrixProduct(site, self.c._replace(shape=(1, 1, *self.c.shape[2:])), self.a, self.b)
-            panels, kernel = aligned(size), site.kernel(product.pack, source)
-            whole._job(kernel, 0, self.c.shape[2], _COLUMN_BLOCK, 0, self._depth_block())(panels, b, b)
+            panels, kernel = aligned((size,)), site.kernel(product.pack, source)
+            whole._job(kernel, self.c.shape[2], _COLUMN_BLOCK, self._depth_block())(panels, b, b)
             return panels
 
         def launch(c: np.ndarray, a: np.ndarray, b: np.ndarray, *operands: np.ndarray) -> None:
@@ -126,25 +128,28 @@ class MatrixProduct:
         return launch
 
     def _job(
-        self, kernel: int, strip: int, row_span: int, column_span: int, column_block: int, depth_block: int,
-        source_parameters: Sequence[int] = (),
+        self, kernel: int, row_span: int, column_span: int, depth_block: int = 0,
+        strips: Strips | None = None, source_parameters: Sequence[int] = (),
     ) -> Launch:  # fmt: skip
         outer, inner, rows, columns = self.c.shape
         counts = (ceil_div(rows, row_span), ceil_div(columns, column_span))
         epilogue, table = (
             self.epilogue.link(self.site, self.c, [self.c, *self.operands]) if self.epilogue else (0, [])
         )
+        height, width = self._tiling.height, self._tiling.width
         parameters = product.Product(
-            strip, epilogue, inner, rows, columns, self.a.shape[3], row_span, column_span, *counts,
-            column_block, depth_block, *self.c.strides[:3], *self.a.strides[:3], *self.b.strides,
+            epilogue, inner, rows, columns, self.a.shape[3], row_span, column_span, *counts,
+            ceil_div(_ROW_BLOCK, height) * height, _COLUMN_BLOCK, depth_block,
+            *self.c.strides[:3], *self.a.strides[:3], *self.b.strides,
         )  # fmt: skip
+        strips = strips or Strips(height, width, 0, 0, 0, 0)
         tasks = outer * inner * counts[0] * counts[1]
-        return self.site.job(kernel, tasks, [*parameters, *source_parameters, *table], self.work)
+        return self.site.job(kernel, tasks, [*parameters, *strips, *source_parameters, *table], self.work)
 
 
 @functools.lru_cache(maxsize=4096)
 def _spans(
-    batch: int, rows: int, columns: int, depth: int, threads: int, width: int, widest: int, copies: bool
+    batch: int, rows: int, columns: int, depth: int, threads: int, tiling: Tiling, widest: int, copies: bool
 ) -> tuple[int, int]:
     """The rows and columns of a task, such that the last thread finishes soonest."""
 
@@ -173,7 +178,7 @@ def _spans(
         *range(fewest, fewest + 4),
         *(ceil_div(fewest, threads) * threads + more * threads for more in range(4)),
     }
-    column_spans = {ceil_div(columns, count * width) * width for count in counts}
+    column_spans = {ceil_div(columns, count * tiling.width) * tiling.width for count in counts}
     parts = {1, 2, 3, 4, threads, 2 * threads}
-    row_spans = {min(ceil_div(rows, part * product.TILE_ROWS) * product.TILE_ROWS, rows) for part in parts}
+    row_spans = {min(ceil_div(rows, part * tiling.height) * tiling.height, rows) for part in parts}
     return min(itertools.product(row_spans, column_spans), key=cost)

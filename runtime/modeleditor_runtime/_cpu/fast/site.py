@@ -12,14 +12,15 @@ import numpy as np
 
 from ..._interface.node import Node
 from ..._interface.registry import Kernel, Registry
-from ..._operators.kernels import HALF_TYPES, widen
+from ..._operators.kernels import HALF_TYPES, ML
 from ..recent import Places, recent_places
 from .compiler import compiled, native_lanes
 from .layout import Layout, NeedsCopy
-from .memory import FLOAT32, Arena
+from .memory import FLOAT32, Arena, copy_with_strides
 from .pool import Launch, shared_pool
+from .recording import once_and_for_all, spoil
 
-PLANNERS = Registry(f"{__package__}.plans", ["unplanned", "mixed_types", "as_given", "widens"])
+PLANNERS = Registry(f"{__package__}.plans", ["unplanned", "mixed_types", "as_given", "widens", "deciding"])
 planner = PLANNERS.operator
 
 Plan = Callable[..., Any]
@@ -40,7 +41,10 @@ class Resources:
     vector_lanes: int = 0  # 0 for the processor's own
     arena: Arena = field(default_factory=Arena)
     is_forced: bool = False  # compile even where it does not pay
+    blas_threads: int = 0  # 0 for as many as it likes
     has_compiled: bool = False
+    epoch: int = 0
+    """Grows when plans come to read other copies of their weights, so that recordings go stale."""
     plans: Places = field(default_factory=lambda: recent_places(_SHARED_PLANS))
     """Those that serve any node of the same kind, so that repeated layers are planned once."""
 
@@ -52,7 +56,7 @@ class Site:
     node: Node
     planner: Kernel
     definition: Plan
-    plan_copy: Callable[[Site, Layout], Plan]
+    plan_copy: Callable[[Site, Layout, Layout], Plan]
     resources: Resources
     constants: Collection[str]
     always: bool
@@ -64,9 +68,10 @@ class Site:
         self._changeable = [position for position, name in enumerate(inputs) if name in self.changeable]
         self._pinned: dict[int, np.ndarray] = {}
         self.threads = resources.threads
-        self.empty, self.allocator = resources.arena.empty, resources.arena.allocator
+        self.empty = resources.arena.empty
         self._is_constant = [name in self.constants for name in inputs]
         self._unplanned = self.planner.traits.get("unplanned", ())
+        self.deciding = [at for at in self.planner.traits.get("deciding", ()) if any(inputs[at : at + 1])]
         self._varying = [
             position
             for position, name in enumerate(inputs)
@@ -78,16 +83,26 @@ class Site:
         self.is_reused = False
         """Weights are packed from the second run on, so a model that runs once pays no memory for it."""
 
-    def run(self, *inputs: Any) -> Any:
-        key = tuple([((x := inputs[position]).shape, x.strides, x.dtype) for position in self._varying])
-        if not (place := self._plans(key)):
+    def _plan_for(self, inputs: Sequence[Any]) -> Plan:
+        key: list[Any] = [((x := inputs[position]).shape, x.strides, x.dtype) for position in self._varying]
+        if self.deciding:
+            key += [inputs[position].tobytes() for position in self.deciding]
+        if not (place := self._plans(tuple(key))):
             place.append(self._find_plan(inputs))
+        return place[0]
+
+    def vouch(self, inputs: Sequence[Any], result: Any) -> bool:
+        return is_replayable(self._plan_for(inputs))
+
+    def run(self, *inputs: Any) -> Any:
+        plan = self._plan_for(inputs)
         if self._pinned:
             inputs = tuple(self._pinned.get(position, x) for position, x in enumerate(inputs))
-        result = place[0](*inputs)
+        result = plan(*inputs)
         if self._changeable and self.is_reused and self._derived and not self._pinned:
             # Some plans now read a packed copy. The others must not see a later write either.
-            self._pinned = {position: _copy_with_strides(inputs[position]) for position in self._changeable}
+            self._pinned = {position: copy_with_strides(inputs[position]) for position in self._changeable}
+            self.resources.epoch += 1
         self.is_reused = True
         return result
 
@@ -112,19 +127,30 @@ class Site:
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Something made from constants, kept for all of the node's plans."""
         if key not in self._derived:
-            self._derived[key] = make()
+            with once_and_for_all():
+                self._derived[key] = make()
         return self._derived[key]
 
-    def keeper(self, key: Hashable, source: Layout) -> Callable[[Callable[[], Any]], Any]:
-        """Calls a function that converts an input, and keeps the result if that input is a weight."""
-        if not self.may_pack(source):
+    def keeper(self, key: Hashable, *sources: Layout | None) -> Callable[[Callable[[], Any]], Any]:
+        """Calls a function that converts some inputs, and keeps the result if they are weights."""
+        if not all([self.may_pack(source) for source in sources if source]):  # noqa: C419 - each call counts
             return _at_once
-        return lambda make: self.derived(key, make) if self.is_reused else make()
+        return lambda make: self.derived(key, make) if self.is_reused else _at_once(make)
 
-    def filling(self, shape: tuple[int, ...], launch: Launch) -> Plan:
+    def allocator(self, layout: Layout) -> Callable[[], np.ndarray]:
+        """For a layout without gaps."""
+        if layout.strides == Layout.row_major(layout.shape).strides:
+            return self.resources.arena.allocator(layout.shape, layout.dtype)
+        order = layout.order
+        allocate = self.resources.arena.allocator(layout.transpose(order).shape, layout.dtype)
+        back = tuple(map(order.index, range(layout.ndim)))
+        return lambda: allocate().transpose(back)
+
+    def filling(self, result: Layout, launch: Launch) -> Plan:
         """The plan for a launch that takes a new result and then the node's inputs."""
-        allocate = self.allocator(shape)
+        allocate = self.allocator(result)
 
+        @replayable
         def run(*inputs: Any) -> np.ndarray:
             y = allocate()
             launch(y, *inputs)
@@ -144,13 +170,21 @@ class Site:
         return max(min(work // _WORTH_SHARING * 2, 4 * self.threads), 1) if self.threads > 1 else 1
 
     def _find_plan(self, inputs: Sequence[Any]) -> Plan:
+        if not self._is_sharable:
+            return self._plan(inputs) or self.definition
         layouts = (x if x is None else (x.shape, x.strides, x.dtype) for x in inputs)
-        if shared := self.resources.plans((self._kind, *layouts)):
+        values = (inputs[position].tobytes() for position in self.deciding)
+        if shared := self.resources.plans((self._kind, *layouts, *values)):
             return shared[0]
         plan = self._plan(inputs) or self.definition
         if not self._keeps_weights:
             shared.append(plan)
         return plan
+
+    @property
+    def _is_sharable(self) -> bool:
+        """Not if the attributes are a model of their own."""
+        return self.node.domain != ML
 
     @functools.cached_property
     def _kind(self) -> Hashable:
@@ -159,78 +193,93 @@ class Site:
         return node.domain, node.op_type, node.version, attributes, outputs, self.always, *self._is_constant
 
     def _plan(self, inputs: Sequence[Any]) -> Plan | None:
-        arrays = [None if position in self._unplanned else x for position, x in enumerate(inputs)]
+        apart = (*self._unplanned, *self.deciding)
+        arrays = [None if position in apart else x for position, x in enumerate(inputs)]
         types = {x.dtype for x in arrays if x is not None}
         if any(x is not None and x.size == 0 for x in arrays):
             return None
         try:
-            layouts = [None if x is None else Layout.of(x, position) for position, x in enumerate(arrays)]
+            layouts: list[Any] = [x if x is None else Layout.of(x, at) for at, x in enumerate(arrays)]
+            for position in self.deciding:
+                layouts[position] = inputs[position]
             is_half = inputs[0].dtype in HALF_TYPES and FLOAT32 not in types and not types >= HALF_TYPES
             if is_half and self.planner.traits.get("widens", True):
                 return self._plan_widened(inputs, layouts)
             if types == {FLOAT32} or self.planner.traits.get("mixed_types"):
                 return self._plan_with_copies(layouts)
-        except ValueError:
+        except (ValueError, IndexError):
             pass
         return None
 
     def _plan_widened(self, inputs: Sequence[Any], layouts: list[Any]) -> Plan | None:
         """Half types run as float32. Widened weights are kept, and so are not packed as well."""
-        half = inputs[0].dtype
-        as_given = self.planner.traits.get("as_given", ())
-        is_half = [x is not None and x.dtype == half and at not in as_given for at, x in enumerate(inputs)]
-        keepers = [self.keeper(("widened", x.position), x) if x else _at_once for x in layouts]
-        constants = {
-            self.node.inputs[x.position] for x in layouts if x and x.dtype != half and self.may_pack(x)
-        }
+        half, as_given = inputs[0].dtype, self.planner.traits.get("as_given", ())
+        layouts = [x for x in layouts if isinstance(x, Layout)]
+        constants = {self.node.inputs[x.position] for x in layouts if x.dtype != half and self.may_pack(x)}
         inner = self.derived("widened", lambda: replace(self, constants=constants, changeable=()))
+        copies = {
+            x.position: self._copier(("widened", x.position), x, x.alike(x.shape, FLOAT32))
+            for x in layouts
+            if x.dtype == half and x.position not in as_given
+        }
+        narrowing = functools.lru_cache(_PLANS_PER_NODE)(
+            lambda y: self.plan_copy(self, y, y.alike(y.shape, half))
+        )
 
         def widened(arrays: Sequence[Any]) -> list[Any]:
-            operands = zip(arrays, keepers, is_half, strict=True)
-            return [keep(functools.partial(widen, x)) if converts else x for x, keep, converts in operands]
+            return [copies[at](x) if at in copies else x for at, x in enumerate(arrays)]
+
+        def narrowed(y: np.ndarray | None) -> np.ndarray | None:
+            return y if y is None else y.astype(half) if not y.size else narrowing(Layout.of(y))(y)
 
         def run(*arrays: Any) -> Any:
             result = inner.run(*widened(arrays))
-            if isinstance(result, tuple):
-                return tuple(y if y is None else y.astype(half) for y in result)
-            return result.astype(half)
+            return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
 
-        return run if inner._plan(widened(inputs)) else None
+        plan = inner._plan_for(widened(inputs))
+        return None if plan is inner.definition else replayable(run, plan)
+
+    def _copier(self, key: Hashable, source: Layout, result: Layout) -> Plan:
+        copy = self.plan_copy(self, source, result)
+        if not self.may_pack(source):
+            return copy
+        keep = self.keeper((key, result), source)
+        return lambda x: keep(lambda: copy(x))
 
     def _plan_with_copies(self, layouts: list[Any]) -> Plan | None:
         try:
             return self.planner.bind(self.node)(self, *layouts)
         except NeedsCopy as request:
-            position, is_transposed = request.position, request.is_transposed
-        source = layouts[position].swap() if is_transposed else layouts[position]
-        dense = Layout.row_major(source.shape, source.dtype, position)
-        assert position >= 0 and source.strides != dense.strides, "a copy would change nothing"
-        layouts[position] = dense.swap() if is_transposed else dense
+            position, source, wanted = request.position, layouts[request.position], request.wanted
+            if request.is_transposed:
+                wanted = Layout.row_major(source.swap().shape, source.dtype).swap()
+        wanted = (wanted or Layout.row_major(source.shape, source.dtype))._replace(position=position)
+        assert position >= 0 and source != wanted, "a copy would change nothing"
+        layouts[position] = wanted
         plan = self._plan_with_copies(layouts)
         if plan is None:
             return None
-        copy, keep = self.plan_copy(self, source), self.keeper(("copy", position), source)
-
-        def run(*inputs: Any) -> Any:
-            x = inputs[position]
-            dense = keep(lambda: copy(x.mT).mT if is_transposed else copy(x))
-            return plan(*inputs[:position], dense, *inputs[position + 1 :])
-
-        return run
+        copy = self._copier("copy", source, wanted)
+        return replayable(
+            lambda *inputs: plan(*inputs[:position], copy(inputs[position]), *inputs[position + 1 :]), plan
+        )
 
 
-def _copy_with_strides(array: np.ndarray) -> np.ndarray:
-    """Plans are made for one layout."""
-    low, high = np.lib.array_utils.byte_bounds(array)
-    copy = np.ndarray(
-        array.shape, array.dtype, np.empty(high - low, np.uint8), array.ctypes.data - low, array.strides
-    )
-    copy[...] = array
-    copy.flags.writeable = False
-    return copy
+def replayable(plan: Plan, *parts: Plan) -> Plan:
+    """Marks a plan that only allocates, launches and makes views, if the plans that it calls are marked.
+
+    What it launches must follow from the layouts alone. Copies and keepers need no mark: they `spoil`.
+    """
+    vars(plan)["is_replayable"] = all(map(is_replayable, parts))
+    return plan
+
+
+def is_replayable(plan: Plan) -> bool:
+    return getattr(plan, "is_replayable", False)
 
 
 def _at_once(make: Callable[[], Any]) -> Any:
+    spoil()
     return make()
 
 

@@ -16,6 +16,7 @@ from ..windows import conv_windows
 from .arithmetic import clip_by_attributes
 from .convolution import conv
 from .matmul import matmul
+from .quantization import conv_integer, matmul_integer
 
 _NEWEST = 1 << 30
 
@@ -37,6 +38,7 @@ def _bound_steps(text: str) -> list[tuple[Callable[..., Array], tuple[int, ...],
     return bound[::-1]
 
 
+@operator("QuantizedElementwise", domain=DOMAIN)
 @operator("Elementwise", domain=DOMAIN)
 @in_float32
 def elementwise(*operands: Array, steps: str = "[]") -> Array:
@@ -63,3 +65,20 @@ def fused_conv(
     x: Array, w: Array, bias: Array | None = None, *operands: Array, steps: str = "[]", **attributes: Any
 ) -> Array:
     return elementwise(conv(x, w, bias, **attributes), *operands, steps=steps)
+
+
+@operator("IntegerMatMul", domain=DOMAIN)
+def integer_matmul(
+    a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None, *operands: Array, steps: str
+) -> Array:
+    return elementwise(matmul_integer(a, b, a_zero, b_zero).astype(np.float32), *operands, steps=steps)
+
+
+@operator("IntegerConv", domain=DOMAIN)
+@attributes_of(conv_windows)
+def integer_conv(
+    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, *operands: Array,
+    steps: str, **attributes: Any,
+) -> Array:  # fmt: skip
+    sums = conv_integer(x, w, x_zero, w_zero, **attributes)
+    return elementwise(sums.astype(np.float32), *operands, steps=steps)

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels import ML, narrow, operator
 from ..operands import Array, Ints, choose, require_one_of
 from .ml_features import Strings
-from .ml_models import TRANSFORMS, Classifier, class_labels, samples, transformed
+from .ml_models import TRANSFORMS, class_labels, samples, transformed
 
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")
 _MEMBER = _MODES.index("BRANCH_MEMBER")
 # For each mode, whether a feature below, at and above the threshold takes the true branch.
-_OUTCOMES = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 0, 0]], bool)
+OUTCOMES = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 0, 0]], bool)
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _VOTES_AT_ONCE = 1 << 20
 _SEATS, _SEATS_PER_VOTE = 1 << 24, 64  # every node gets as many seats as the leaf with most votes
 
 
 @dataclass(frozen=True)
-class _Forest:
+class Forest:
     """A place that is not negative is a branch, and place `~i` is leaf `i`."""
 
     roots: Array
@@ -47,7 +47,7 @@ class _Forest:
                 x[walking // len(self.roots), self.features[branches]],
                 self.thresholds[branches],
             )
-            taken = _OUTCOMES[self.modes[branches], 1 - (values < thresholds) + (values > thresholds)]
+            taken = OUTCOMES[self.modes[branches], 1 - (values < thresholds) + (values > thresholds)]
             if self.members.size:
                 taken |= np.isin(_pairs(branches, values), self.members)
             taken = np.where(np.isnan(values), self.missing_is_true[branches], taken)
@@ -71,6 +71,18 @@ class _Forest:
         return y / len(self.roots) if aggregate == "AVERAGE" else y
 
 
+class Ensemble(NamedTuple):
+    """A node's kernel. `finish` makes its outputs from the scores and the input's type."""
+
+    forest: Forest
+    targets: int
+    aggregate: str
+    finish: Callable[[Array, np.dtype[Any]], Any]
+
+    def __call__(self, x: Array) -> Any:
+        return self.finish(self.forest.scores(x, self.targets, self.aggregate), x.dtype)
+
+
 def _pairs(branches: Array, values: Array) -> Array:
     return np.stack([branches, values], -1, dtype=np.float64).view(np.complex128)[:, 0]
 
@@ -89,7 +101,7 @@ def tree_ensemble(
     nodes_truenodeids: Ints, tree_roots: Ints, aggregate_function: int = 1,
     membership_values: Array | None = None, n_targets: int | None = None, nodes_hitrates: Array | None = None,
     nodes_missing_value_tracks_true: Ints = (), post_transform: int = 0,
-) -> Callable[[Array], Array]:  # fmt: skip
+) -> Ensemble:  # fmt: skip
     aggregate = choose("aggregate_function", aggregate_function, dict(enumerate(_AGGREGATES)))
     transform = choose("post_transform", post_transform, dict(enumerate(TRANSFORMS.values())))
     count, modes = len(nodes_featureids), _numbers(nodes_modes, len(nodes_featureids))
@@ -98,7 +110,7 @@ def tree_ensemble(
     # NaN ends each branch's set.
     listed = _numbers(() if membership_values is None else membership_values, dtype=np.float64)
     ends = np.isnan(listed)
-    forest = _Forest(
+    forest = Forest(
         roots=_numbers(tree_roots),
         features=_numbers(nodes_featureids),
         thresholds=_numbers(nodes_splits, count, np.float64),
@@ -110,14 +122,14 @@ def tree_ensemble(
         leaf_weights=_numbers(leaf_weights, len(leaf_targetids), np.float64)[:, None],
     )
     targets = max(leaf_targetids) + 1 if n_targets is None else n_targets
-    return lambda x: narrow(transform(forest.scores(x, targets, aggregate)), x.dtype)
+    return Ensemble(forest, targets, aggregate, lambda scores, dtype: narrow(transform(scores), dtype))
 
 
 def _floats(attributes: dict[str, Any], name: str) -> Array:
     return _numbers(attributes.get(f"{name}_as_tensor", attributes.get(name, ())), dtype=np.float64)
 
 
-def _listed_forest(attributes: dict[str, Any], votes: str) -> _Forest:
+def _listed_forest(attributes: dict[str, Any], votes: str) -> Forest:
     """From the older form, in which nodes are named by tree and number, and leaves are nodes too."""
 
     def column(name: str, length: int | None = None) -> Array:
@@ -154,7 +166,7 @@ def _listed_forest(attributes: dict[str, Any], votes: str) -> _Forest:
     targets[voters, seats] = column(f"{votes}_ids", len(voters))
     weights[voters, seats] = _numbers(_floats(attributes, f"{votes}_weights"), len(voters), np.float64)
     missing_is_true = _numbers(attributes.get("nodes_missing_value_tracks_true") or [0] * count, count, bool)
-    return _Forest(
+    return Forest(
         roots=np.delete(places, children[modes >= 0].ravel()),
         features=column("nodes_featureids", count),
         thresholds=_numbers(_floats(attributes, "nodes_values"), count, np.float64),
@@ -171,12 +183,14 @@ def _listed_forest(attributes: dict[str, Any], votes: str) -> _Forest:
 @operator("TreeEnsembleRegressor", domain=ML, prepared=True)
 def tree_regressor(
     *, aggregate_function: str = "SUM", n_targets: int = 1, post_transform: str = "NONE", **tables: Any
-) -> Callable[[Array], Array]:
+) -> Ensemble:
     require_one_of("aggregate_function", aggregate_function, *_AGGREGATES)
     forest, base = _listed_forest(tables, "target"), _floats(tables, "base_values")
-    return lambda x: transformed(
-        forest.scores(x, n_targets, aggregate_function) + (base if base.size else 0), post_transform
-    )
+
+    def finish(scores: Array, _: object) -> Array:
+        return transformed(scores + base if base.size else scores, post_transform)
+
+    return Ensemble(forest, n_targets, aggregate_function, finish)
 
 
 @operator("TreeEnsembleClassifier", domain=ML, prepared=True)
@@ -186,15 +200,14 @@ def tree_classifier(
     classlabels_strings: Strings = (),
     post_transform: str = "NONE",
     **tables: Any,
-) -> Classifier:
+) -> Ensemble:
     labels, forest = class_labels(classlabels_int64s, classlabels_strings), _listed_forest(tables, "class")
     base, voted = _floats(tables, "base_values"), set(tables.get("class_ids", ()))
     # Converters store only the second class's score of a binary model: a probability or a margin.
     is_binary = len(labels) == 2 and len(voted) == 1
     is_probability = post_transform in ("NONE", "PROBIT") and (forest.leaf_weights >= 0).all()
 
-    def classify(x: Array) -> tuple[Array, Array]:
-        scores = forest.scores(x, len(labels), "SUM")
+    def classify(scores: Array, _: object) -> tuple[Array, Array]:
         if is_binary:
             second = scores.sum(1, keepdims=True) + base[-1:].sum()
             scores = np.hstack([1 - second if is_probability else -second, second])
@@ -202,4 +215,4 @@ def tree_classifier(
             scores = scores + base
         return labels[scores.argmax(1)], transformed(scores, post_transform)
 
-    return classify
+    return Ensemble(forest, len(labels), "SUM", classify)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -16,19 +16,19 @@ _MAX_STEPS = 16
 _MAX_OPERANDS = 4
 """With a product's two factors, a bias and the output, this fits WebGPU's eight storage bindings."""
 
-_Operation = tuple[str, Sequence[ir.Value], dict[str, Any]]
+Operation = tuple[str, Sequence[ir.Value], dict[str, Any]]
 
 
 def fuse_epilogues(rewriter: SessionRewriter, graph: ir.Graph) -> None:
     match = Matcher(rewriter, graph)
     for root in reversed(list(match.nodes(*FUSIBLE, "Pow"))):
         chain = _chain(match, root)
-        for value in _inputs(chain):
+        for value in chain_inputs(chain):
             anchor = value.producer()
             if (
                 anchor
                 and match.accepts(anchor)
-                and _only_read_by(value, chain)
+                and only_read_by(value, chain)
                 and _fuse_anchor(rewriter, anchor, chain, root)
             ):
                 break
@@ -39,15 +39,17 @@ def fuse_chains(rewriter: SessionRewriter, graph: ir.Graph) -> None:
     for root in reversed(list(match.nodes(*FUSIBLE, "Pow"))):
         chain = _chain(match, root)
         if len(chain) > 1:
-            inputs = _inputs(chain)
-            attributes = {"steps": _steps(inputs, {node.outputs[0]: step for node, step in chain.items()})}
+            inputs = chain_inputs(chain)
+            attributes = {
+                "steps": encode_chain(inputs, {node.outputs[0]: step for node, step in chain.items()})
+            }
             fused = rewriter.node(
                 "Elementwise", inputs, attributes, like=root.outputs, name=root.name, domain=DOMAIN
             )
             rewriter.substitute(root.outputs, [fused], before=root)
 
 
-def _operation(match: Matcher, node: ir.Node | None) -> _Operation | None:
+def float_operation(match: Matcher, node: ir.Node | None) -> Operation | None:
     if node is None or node.domain or not match.accepts(node) or node.outputs[0].dtype not in FUSED_TYPES:
         return None
     if node.op_type == "Pow":
@@ -69,38 +71,50 @@ def _operation(match: Matcher, node: ir.Node | None) -> _Operation | None:
     return node.op_type, inputs, attributes
 
 
-def _chain(match: Matcher, root: ir.Node) -> dict[ir.Node, _Operation]:
-    """The root and the nodes before it that only these read, in an order in which they can run."""
-    operation = _operation(match, root)
+def _chain(match: Matcher, root: ir.Node) -> dict[ir.Node, Operation]:
+    return chain_from(root, lambda node: float_operation(match, node), _MAX_OPERANDS)
+
+
+def chain_from(
+    root: ir.Node,
+    operation_of: Callable[[ir.Node | None], Operation | None],
+    most_operands: int,
+    may_repeat: Callable[[ir.Node], bool] = lambda node: False,
+) -> dict[ir.Node, Operation]:
+    """The root and the nodes before it that only these read, in an order in which they can run.
+
+    One that `may_repeat` can have other readers too, and then ends the chain on its side.
+    """
+    operation = operation_of(root)
     chain = {root: operation} if operation else {}
     while len(chain) < _MAX_STEPS:
-        for value in _inputs(chain):
+        for value in chain_inputs(chain):
             node = value.producer()
-            operation = _operation(match, node)
-            if (
-                node
-                and operation
-                and _only_read_by(value, chain)
-                and len(_inputs(grown := {node: operation, **chain})) <= _MAX_OPERANDS
-            ):
-                chain = grown
-                break
+            operation = operation_of(node)
+            if not node or not operation or not (only_read_by(value, chain) or may_repeat(node)):
+                continue
+            stay = (user for user in value.consumers() if may_repeat(user) and user is not root)
+            if all(only_read_by(user.outputs[0], chain) for user in stay):
+                grown = {node: operation, **chain}
+                if len(chain_inputs(grown)) <= most_operands:
+                    chain = grown
+                    break
         else:
             break
     return chain
 
 
-def _inputs(chain: dict[ir.Node, _Operation]) -> list[ir.Value]:
+def chain_inputs(chain: dict[ir.Node, Operation]) -> list[ir.Value]:
     return list(
         dict.fromkeys(v for _, values, _ in chain.values() for v in values if v.producer() not in chain)
     )
 
 
-def _only_read_by(value: ir.Value, chain: dict[ir.Node, _Operation]) -> bool:
+def only_read_by(value: ir.Value, chain: dict[ir.Node, Operation]) -> bool:
     return not value.is_graph_output() and all(user in chain for user in value.consumers())
 
 
-def _steps(registers: Sequence[ir.Value], operations: dict[ir.Value, _Operation]) -> str:
+def encode_chain(registers: Sequence[ir.Value], operations: dict[ir.Value, Operation]) -> str:
     numbers = {value: number for number, value in enumerate([*registers, *operations])}
     return encode_steps(
         ChainStep(op, tuple(numbers[v] for v in values), attributes)
@@ -109,10 +123,10 @@ def _steps(registers: Sequence[ir.Value], operations: dict[ir.Value, _Operation]
 
 
 def _fuse_anchor(
-    rewriter: SessionRewriter, anchor: ir.Node, chain: dict[ir.Node, _Operation], root: ir.Node
+    rewriter: SessionRewriter, anchor: ir.Node, chain: dict[ir.Node, Operation], root: ir.Node
 ) -> bool:
     product = anchor.outputs[0]
-    extras = [value for value in _inputs(chain) if value is not product]
+    extras = [value for value in chain_inputs(chain) if value is not product]
     operations = {node.outputs[0]: operation for node, operation in chain.items()}
     leading: list[ir.Value | None] = list(anchor.inputs[:2])
     given = {name: attribute.value for name, attribute in anchor.attributes.items()}
@@ -136,7 +150,7 @@ def _fuse_anchor(
             op_type, attributes = "FusedMatMul", given
         case _:
             return False
-    attributes = {**attributes, "steps": _steps([product, *extras], operations)}
+    attributes = {**attributes, "steps": encode_chain([product, *extras], operations)}
     fused = rewriter.node(
         op_type, [*leading, *extras], attributes, like=root.outputs, name=anchor.name, domain=DOMAIN
     )

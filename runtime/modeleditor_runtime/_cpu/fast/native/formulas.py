@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from onnx import TensorProto
+
 from ..emit import FLOAT, INT32, Value
 
 # (exp(r) - 1 - r) / r^2 in r, for |r| <= 0.35
@@ -74,10 +76,27 @@ def _gelu(x: Value, approximate: str = "none") -> Value:
     return x * (x < 0).select(tail, 1 - tail)
 
 
+def _quantize(x: Value, scale: Value, zero: Value, output_dtype: int, is_tame: bool = False) -> Value:
+    """With a tame scale, two fused operations round as a division does, in a quarter of its time."""
+    if not is_tame:
+        return _saturate(x / scale, zero, output_dtype)
+    inverse = 1 / scale
+    rough = (x * inverse).at_least(-512.0).at_most(512.0)
+    return _saturate((-rough).apply("fma", scale, x).apply("fma", inverse, rough), zero, output_dtype)
+
+
+def _saturate(quotient: Value, zero: Value, output_dtype: int) -> Value:
+    """NaN becomes the lowest code."""
+    low, high = (-128, 127) if output_dtype == TensorProto.INT8 else (0, 255)
+    inside = (quotient > low - zero).select(quotient, low - zero).at_most(high - zero)
+    return inside + _ROUNDER - (_ROUNDER - zero)
+
+
 FORMULAS: dict[str, Callable[..., Value]] = {
     "Abs": lambda x: x.apply("fabs"),
     "Add": lambda a, b: a + b,
     "Clip": lambda x, min=-math.inf, max=math.inf: x.at_least(min).at_most(max),
+    "DequantizeLinear": lambda x, scale, zero: (x - zero) * scale,
     "Div": lambda a, b: a / b,
     "Erf": _erf,
     "Exp": exp,
@@ -86,10 +105,15 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "HardSwish": lambda x: x * ((x + 3).at_least(0.0).at_most(6.0) / 6),
     "Identity": lambda x: x,
     "LeakyRelu": lambda x, alpha=0.01: (x < 0).select(x * alpha, x),
+    "Max": lambda a, b: ((a > b) | a.differs(a)).select(a, b),
+    "Min": lambda a, b: ((a < b) | a.differs(a)).select(a, b),
     "Mul": lambda a, b: a * b,
     "Neg": lambda x: -x,
+    "PRelu": lambda x, slope: (x < 0).select(x * slope, x),
+    "QuantizeLinear": _quantize,
     "Reciprocal": lambda x: 1 / x,
     "Relu": lambda x: x.at_least(0.0),
+    "Saturate": _saturate,
     "Scale": lambda x, factor: x * factor,
     "Sigmoid": sigmoid,
     "Sqrt": lambda x: x.apply("sqrt"),

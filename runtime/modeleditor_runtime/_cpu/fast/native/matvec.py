@@ -5,11 +5,13 @@ Hardware prefetchers follow one stream in a page, so B is read at several places
 
 from __future__ import annotations
 
-from ..emit import INT32, Function, Value, Variable
-from .product import Region
-from .sources import decode
+from collections.abc import Iterator
 
-_STREAMS = 8
+from ..emit import FLOAT, INT32, Function, Value, Variable
+from .product import Region
+
+_STREAMS, _CODE_STREAMS = 8, 4
+_AHEAD = 256  # words
 
 
 def sum_of_rows(code: Function) -> None:
@@ -55,34 +57,58 @@ def dot_products(code: Function) -> None:
     region.finish(region.row, region.row_end - region.row, region.column, region.column_end - region.column)
 
 
-def block_dot_products(code: Function, bits: int, block_size: int) -> None:
-    """For the weights that `sources.block_codes` reads."""
+def block_dot_products(code: Function, bits: int, block_size: int, has_zero_points: bool) -> None:
+    """For the weights that `sources.block_codes` reads. A vector takes one field of each of its words."""
     region = Region(code)
-    p, words, lanes = region.p, region.b(INT32), code.lanes
-    scales, zero_points = region.task.array(3), region.task.array(4)
-    per_word, blocks = 32 // bits, p.depth // block_size
-    for column in code.range(region.column, region.column_end):
-        for row in code.range(region.row, region.row_end):
-            total = Variable(code.zeros())
-            for block in code.range(0, blocks):
-                source = words + (column * p.b_column + block * (block_size // per_word))
-                factors, zero = (
-                    region.a + (row * p.a_row + block * block_size),
-                    zero_points[column * blocks + block],
-                )
-                (source + 256).prefetch()
-                partial = code.zeros()
-                for start in range(0, block_size, lanes):
-                    word = source + start // per_word
-                    spread = (
-                        word.load(lanes // per_word).shuffle([lane // per_word for lane in range(lanes)])
-                        if lanes > per_word
-                        else word.load()
-                    )
-                    shifts = code.vector([(start + lane) % per_word * bits for lane in range(lanes)])
-                    partial = (decode(spread >> shifts, bits) - zero).times_plus(
-                        (factors + start).load(lanes), partial
-                    )
-                total.value = partial.times_plus(scales[column * blocks + block], total.value)
-            region.c[row * p.c_row + column] = total.value.sum()
+    p, lanes, factors = region.p, code.lanes, region.task.scratch
+    per_word, blocks, words = 32 // bits, p.depth // block_size, p.depth * bits // 32
+    per_block = block_size // per_word
+
+    def by_lane(array: int, column: Value, offset: Value, mask: Value | None) -> Value:
+        """The scales or zero points of a vector of words."""
+        source, count = region.task.array(array) + (column * blocks + offset // per_block), lanes // per_block
+        if count <= 1:
+            return source[0].splat(lanes)
+        present = None if mask is None else mask.shuffle(range(0, lanes, per_block))
+        return source.load(count, present).shuffle([lane // per_block for lane in range(lanes)])
+
+    length = (region.column_end - region.column + (_CODE_STREAMS - 1)) // _CODE_STREAMS
+    for row in code.range(region.row, region.row_end):
+        for word in code.range(0, (words + (lanes - 1)) & -lanes):
+            own = (region.a + (row * p.a_row + word * per_word)).load(
+                per_word, (word < words).splat(per_word)
+            )
+            for field in range(per_word):
+                factors[(word & -lanes) * per_word + field * lanes + (word & (lanes - 1))] = own.lane(field)
+        for first in code.range(region.column, region.column + length):
+            columns = [
+                (first + stream * length).at_most(region.column_end - 1) for stream in range(_CODE_STREAMS)
+            ]
+            sums = [Variable(code.zeros()) for _ in columns]
+            for offset, mask in code.vectors(words):
+                parts = [
+                    (factors + (offset * per_word + field * lanes)).load(lanes) for field in range(per_word)
+                ]
+                for column, total in zip(columns, sums, strict=True):
+                    source = region.b(INT32) + (column * p.b_column + offset)
+                    (source + _AHEAD).prefetch()
+                    zero = by_lane(4, column, offset, mask) if has_zero_points else 1 << bits - 1
+                    partial = code.zeros()
+                    for weights, part in zip(
+                        _fields(source.load(lanes, mask), bits, zero), parts, strict=True
+                    ):
+                        partial = weights.times_plus(part, partial)
+                    added = partial.times_plus(by_lane(3, column, offset, mask), total.value)
+                    total.value = added if mask is None else mask.select(added, total.value)
+            for column, total in zip(columns, sums, strict=True):
+                region.c[row * p.c_row + column] = total.value.sum()
     region.finish(region.row, region.row_end - region.row, region.column, region.column_end - region.column)
+
+
+def _fields(words: Value, bits: int, zero: Value | int) -> Iterator[Value]:
+    """Under the right exponent, a field's bits are its number plus a power of two."""
+    for half in (words, words >> 16):
+        for shift in range(0, 16, bits):
+            biased = (half & ((1 << bits) - 1) << shift | (150 - shift) << 23).bits_as(FLOAT)
+            power = 2.0 ** (23 - shift)
+            yield biased - (power + zero) if isinstance(zero, int) else biased - power - zero

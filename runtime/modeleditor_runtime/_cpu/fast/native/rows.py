@@ -1,4 +1,4 @@
-"""Softmax and normalisation of contiguous rows."""
+"""Softmax, normalisation and the range of contiguous rows."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..emit import DOUBLE, FLOAT, Function, Pointer, Value, Variable
-from .formulas import exp
+from onnx import TensorProto
+
+from ..emit import BOOL, BYTE, DOUBLE, FLOAT, Function, Pointer, Value, Variable
+from .elements import encoded
+from .formulas import FORMULAS, exp
 from .tasks import Task
 
 
@@ -108,3 +111,28 @@ def normalize(
                 values[0] if by_row else (values + offset).load(lanes, mask) for values in parameters
             )
             (y + offset).store(value.times_plus(scale, *shift) if shift else value * scale, mask)
+
+
+def extremes(code: Function) -> None:
+    """The least and the largest of 0 and a block of the input, or NaN. Parameters: its size, the block's."""
+    task = Task(code)
+    start = task.index * task.parameters[1]
+    low, high, has_nan = Variable(code.zeros()), Variable(code.zeros()), Variable(code.zeros(BOOL))
+    for offset, mask in code.vectors((task.parameters[0] - start).at_most(task.parameters[1])):
+        value = (task.array(1) + (start + offset)).load(code.lanes, mask)
+        low.value, high.value = low.value.at_most(value), high.value.at_least(value)
+        has_nan.value |= value.differs(value)
+    task.array(0)[2 * task.index] = has_nan.value.select(math.nan, low.value).reduce(FORMULAS["Min"])
+    task.array(0)[2 * task.index + 1] = high.value.reduce(Value.at_least)
+
+
+def byte_range(code: Function) -> None:
+    """DynamicQuantizeLinear's scale and zero point, from as many `extremes` as its parameter says."""
+    task = Task(code)
+    low, high = (Variable(code.constant(0, FLOAT)) for _ in range(2))
+    for index in code.range(0, task.parameters[0]):
+        low.value = FORMULAS["Min"](low.value, task.array(2)[2 * index])
+        high.value = high.value.at_least(task.array(2)[2 * index + 1])
+    task.array(0)[0] = scale = high.value.differs(low.value).select((high.value - low.value) / 255, 1.0)
+    zero = FORMULAS["Saturate"](-low.value / scale, code.constant(0, FLOAT), TensorProto.UINT8)
+    task.array(1, BYTE)[0] = encoded(zero, "uint8")

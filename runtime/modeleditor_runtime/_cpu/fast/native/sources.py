@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
-from ..emit import BYTE, FLOAT, INT32, Pointer, Value
+from ..emit import FLOAT, INT32, Pointer, Value
 from .chain import strided_load
 from .product import Block, Region
 from .windows import TapTable
@@ -39,28 +38,6 @@ def strided(region: Region) -> Fill:
                 block.vector(row, offset).store(
                     strided_load(source + row * p.b_row, p.b_column, block.columns - offset)
                 )
-        return block.panels
-
-    return fill
-
-
-class ByteRows(NamedTuple):
-    count: Any
-
-
-def byte_pairs(region: Region, unsigned: bool) -> Fill:
-    """Pairs of contiguous rows of 8-bit integers, less each column's zero point from the fourth array."""
-    code, b, zero_points = region.code, region.b(BYTE), region.task.array(3, INT32)
-    last = region.task.read(ByteRows).count - 1
-
-    def fill(block: Block) -> Pointer:
-        for row in code.range(0, block.depth):
-            numbers = (2 * (block.start + row), (2 * (block.start + row) + 1).at_most(last))
-            sources = [b + (number * region.p.b_row + block.column) for number in numbers]
-            for offset, mask in code.vectors(block.columns):
-                zero = (zero_points + (block.column + offset)).load(code.lanes, mask)
-                low, high = ((x + offset).load(code.lanes, mask).to(INT32, unsigned) - zero for x in sources)
-                block.vector(row, offset).store(low & 0xFFFF | high << 16)
         return block.panels
 
     return fill

@@ -1,4 +1,4 @@
-"""Attention, as two products around a softmax, or in one kernel while decoding."""
+"""MultiHeadAttention and GroupQueryAttention."""
 
 from __future__ import annotations
 
@@ -8,83 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from ...._interface.fused import ChainStep, encode_steps
 from ...._operators.attention import default_scale
-from ...._operators.kernels import MICROSOFT, narrow
+from ...._operators.kernels import MICROSOFT
 from ...._operators.microsoft import CacheStep, require_multi_head
 from ...._operators.numpy.compact_caches import in_window
 from ...._operators.numpy.group_query_attention import cache_extents, plain_step
-from ...._operators.numpy.rotary import split_heads
-from ...._operators.numpy.scoring import BLOCK_SCORES, Band, score_blocks, unstretched
+from ...._operators.numpy.scoring import Band
 from ...._operators.operands import Sizes
-from ...recent import Places, recent_places
+from ..attending import UNLIMITED, plan_attention
 from ..layout import Layout
 from ..memory import FLOAT32
-from ..native import decoding, rows
+from ..native import decoding
 from ..native.tasks import SCRATCH_FLOATS
 from ..pool import Launch, shared_pool
-from ..products import MatrixProduct
-from ..site import Plan, Site, double_bits, planner
-from .normalization import launch_rows
+from ..site import Plan, Site, double_bits, planner, replayable
 
 _FEW_TOKENS = 8
-_BLOCK_PLANS = 256
-_UNLIMITED = 1 << 60
+_PROMPT_PLANS = 64
 
 
 def _heads(x: Layout, count: int) -> Layout:
     if x.ndim != 3:
         raise ValueError("the heads are not packed")
     return x.split_axis(2, count).swap(1, 2)._replace(position=-1)
-
-
-def _attend_at_once(
-    site: Site, y: Layout, q: Layout, k: Layout, v: Layout, bias: Layout | None = None, *,
-    scale: float, band: Band, zero_when_masked: bool,
-) -> Plan:  # fmt: skip
-    """Over [..., position, channel] layouts. The plan takes the result, q, k, v and the bias if any."""
-    reach = band.end if band.ahead is None else band.start + 1 + band.ahead
-    visible = rows.Visible(q.shape[-2], reach, _UNLIMITED if band.behind is None else band.behind + 1)
-    scores = Layout.row_major((*q.shape[:-1], k.shape[-2]))
-    steps = [ChainStep("Scale", (0,), {"factor": scale})] + ([ChainStep("Add", (2, 1), {})] if bias else [])
-    compare = MatrixProduct.batched(
-        site, scores, q, k.swap(), encode_steps(steps), [bias] if bias else []
-    ).of_floats()
-    length = scores.shape[-1]
-    normalize = launch_rows(site, scores.size // length, length, visible, rows.softmax, zero_when_masked)
-    mix = MatrixProduct.batched(site, y, scores, v).of_floats()
-
-    def run(y: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray, *bias: np.ndarray) -> None:
-        weights = site.empty(scores.shape)
-        compare(weights, q, k, *bias)
-        normalize(weights, weights)
-        mix(y, weights, v)
-
-    return run
-
-
-def _attend_in_blocks(
-    site: Site, plans: Places, y: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray,
-    bias: np.ndarray | None = None, *, scale: float, band: Band, zero_when_masked: bool,
-) -> None:  # fmt: skip
-    """Over four axes. Keys and values may be shared along the second. `plans` keeps each block's plan."""
-    if bias is not None:
-        bias = np.broadcast_to(bias, (*q.shape[:3], k.shape[2]))
-    for outer, inner, queries in score_blocks(len(q), q.shape[1], q.shape[2], k.shape[2]):
-        keys = band.keys_for(queries)
-        own, seen = (outer, inner, queries), (outer, inner if k.shape[1] > 1 else slice(1), keys)
-        if keys.start == keys.stop:
-            y[own] = 0
-            continue
-        arrays = [y[own], q[own], k[seen], v[seen]]
-        if bias is not None:
-            arrays.append(narrow(unstretched(bias[own][..., keys]), FLOAT32))
-        layouts = tuple(map(Layout.of, arrays))
-        part = band._replace(start=band.start + queries.start - keys.start, end=keys.stop - keys.start)
-        if not (place := plans((layouts, part))):
-            plan = _attend_at_once(site, *layouts, scale=scale, band=part, zero_when_masked=zero_when_masked)
-            place.append(plan)
-        place[0](*arrays)
 
 
 @planner("MultiHeadAttention", domain=MICROSOFT, mixed_types=True, as_given=(5,))
@@ -106,24 +52,12 @@ def plan_multi_head_attention(
     y = Layout.row_major((batch, queries, value.shape[2]))
     causal = bool(unidirectional) and queries > 1
     band = Band(0, keys, ahead=0 if causal else None)
-    scoring: dict[str, Any] = {
-        "scale": scale or default_scale(size),
-        "band": band,
-        "zero_when_masked": causal,
-    }
-    if bias:
-        bias.broadcast_to((batch, num_heads, queries, keys))
-    plans = recent_places(_BLOCK_PLANS)
+    attend = plan_attention(
+        site, _heads(y, num_heads), q, k, v, bias,
+        scale=scale or default_scale(size), band=band, zero_when_masked=causal,
+    )  # fmt: skip
 
-    def in_blocks(*arrays: np.ndarray) -> None:
-        _attend_in_blocks(
-            site, plans, *(split_heads(x, num_heads) for x in arrays[:4]), *arrays[4:], **scoring
-        )
-
-    attend: Plan = in_blocks
-    if batch * num_heads * queries * keys <= BLOCK_SCORES and (not bias or bias.dtype == FLOAT32):
-        attend = _attend_at_once(site, _heads(y, num_heads), q, k, v, bias, **scoring)
-
+    @replayable
     def run(q: np.ndarray, k: np.ndarray, v: np.ndarray, *others: Any) -> np.ndarray:
         result = site.empty(y.shape)
         attend(result, q, k, v, *others[2:])
@@ -163,22 +97,26 @@ def plan_group_query_attention(
     q_strides, k_strides, v_strides = (x.strides for x in (query, key or query, value or query))
     heads = decoding.Heads(
         kv_heads=kv_num_heads, group=num_heads // kv_num_heads, fresh=fresh, size=size, pairs=pairs,
-        window=local_window_size if 0 <= local_window_size < _UNLIMITED else _UNLIMITED,
+        window=local_window_size if 0 <= local_window_size < UNLIMITED else UNLIMITED,
         scale=double_bits(scale),
         q_batch=q_strides[0], q_row=q_strides[1],
         k_start=k_start, k_batch=k_strides[0], k_row=k_strides[1],
         v_start=v_start, v_batch=v_strides[0], v_row=v_strides[1],
     )  # fmt: skip
     kernel = site.kernel(decoding.append, bool(rotary_interleaved), fresh <= _FEW_TOKENS)
-    plans = recent_places(_BLOCK_PLANS)
-    new_result = site.allocator((batch, fresh, num_heads * size))
+
+    @functools.lru_cache(_PROMPT_PLANS)
+    def attention(band: Band, *layouts: Layout) -> Plan:
+        return plan_attention(site, *layouts, scale=scale, band=band, zero_when_masked=True)
+
+    new_result = site.allocator(Layout.row_major((batch, fresh, num_heads * size)))
     attributes = {name: x for name, x in site.node.attributes.items() if name != "sliding_window_cache"}
-    new_rotated = site.allocator((batch, kv_num_heads, heads.group, fresh, size))
+    new_rotated = site.allocator(Layout.row_major((batch, kv_num_heads, heads.group, fresh, size)))
 
     def run(*inputs: Any) -> Any:
         q, _, _, past_k, past_v, seqlens, length = inputs[:7]
         past = (_cache_shape(past_k), _cache_shape(past_v))
-        angles = len(inputs[7]) if do_rotary else _UNLIMITED
+        angles = len(inputs[7]) if do_rotary else UNLIMITED
         step = _step(
             site.threads, kernel, heads, batch, angles, past, length.item(), *seqlens.ravel().tolist()
         )
@@ -192,11 +130,8 @@ def plan_group_query_attention(
             targets = result.reshape(batch, fresh, kv_num_heads, -1, size).transpose(0, 2, 3, 1, 4)
             for entry, (start, end) in enumerate(extents):
                 seen = (entry, slice(None), None, slice(end))
-                band = Band(start, end, heads.window - 1, 0)
-                _attend_in_blocks(
-                    site, plans, targets[entry], rotated[entry], keys[seen], values[seen],
-                    scale=scale, band=band, zero_when_masked=True,
-                )  # fmt: skip
+                arrays = targets[entry], rotated[entry], keys[seen], values[seen]
+                attention(Band(start, end, heads.window - 1, 0), *map(Layout.of, arrays))(*arrays)
         return result, keys, values
 
     return functools.partial(in_window, run, local_window_size) if sliding_window_cache else run
@@ -218,7 +153,9 @@ def _step(
         return None
     step = CacheStep(heads.fresh, heads.fresh, past, total)
     extents, capacity = cache_extents(step, np.array(seqlens), batch), step.capacity
-    if capacity > SCRATCH_FLOATS or any(start + heads.fresh > angles or not end for start, end in extents):
+    if capacity > SCRATCH_FLOATS - 256 or any(
+        start + heads.fresh > angles or not end for start, end in extents
+    ):
         return None
     parameters = [*heads, *decoding.Cache(past, capacity), *itertools.chain(*extents)]
     launch = shared_pool(threads).job(kernel, batch * heads.kv_heads, parameters, shared=True)

@@ -1,94 +1,73 @@
-"""Elementwise operators, alone or as a chain, and copies."""
+"""Elementwise operators, alone or as a chain."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...._interface.fused import DOMAIN, FUSIBLE, ChainStep, decode_steps, encode_steps
-from ...._operators.kernels import MICROSOFT
-from ...._operators.operands import ceil_div
-from ..layout import Layout, collapse
+from ...._operators.kernels import HALF_TYPES, MICROSOFT
+from ...._operators.numpy.normalization import EPSILON
+from ...._operators.operands import element_type
+from ..chains import COPY, launch_chain
+from ..layout import Layout
 from ..memory import FLOAT32
-from ..native import chain
-from ..pool import Launch
-from ..site import Plan, Site, planner
+from ..site import Plan, Site, planner, replayable
 
-_COPY = encode_steps([ChainStep("Identity", (0,), {})])
-_WORTH_PLANNING = 1 << 15
-_SHORTEST_ROW = 4  # NumPy is better at rows of fewer elements
+FLOATS = HALF_TYPES | {FLOAT32}
 
 
-class Chain(NamedTuple):
-    """Steps, and the position in the launch's arrays of each register that they start from."""
-
-    steps: str
-    positions: Sequence[int]
-
-    def link(self, site: Site, result: Layout, operands: Sequence[Layout]) -> tuple[int, list[int]]:
-        """The native function and its table. All the layouts have four axes, and the result is array 0."""
-        names = {0: chain.REPEATED, 1: chain.CONTIGUOUS}
-        kinds = tuple(names.get(operand.strides[3], chain.STRIDED) for operand in operands)
-        table = [0, *result.strides]
-        for position, operand in zip(self.positions, operands, strict=True):
-            table += [position, *operand.strides]
-        return site.kernel(chain.chain, self.steps, kinds), table
-
-
-@functools.lru_cache(maxsize=1024)
-def with_bias(steps: str, operands: int) -> str:
-    """Steps from (x, *operands) as steps from (x, bias, *operands), which first add the bias to x."""
-
-    def moved(register: int) -> int:
-        return operands + 2 if register == 0 else register + 1 + (register > operands)
-
-    rest = (step._replace(operands=tuple(map(moved, step.operands))) for step in decode_steps(steps))
-    return encode_steps([ChainStep("Add", (0, 1), {}), *rest])
-
-
-def launch_chain(site: Site, steps: str, result: Layout, operands: Sequence[Layout]) -> Launch:
-    """Takes the result and then the operands."""
-    stretched = [operand.broadcast_to(result.shape) for operand in operands]
-    result, *stretched = collapse([result, *stretched], 0, result.ndim, 4)
-    outer, inner, rows, columns = result.shape
-    if result.strides[3] not in (0, 1) or (columns < _SHORTEST_ROW and rows > 1):
-        raise ValueError("the rows are not fit for vectors")
-    function, table = Chain(steps, range(1, len(operands) + 1)).link(site, result, stretched)
-    work = result.size * min(len(decode_steps(steps)), 4) // 2
-    pieces = ceil_div(site.task_count(work), outer * inner)
-    row_block = ceil_div(rows, pieces)
-    column_block = ceil_div(columns, 16 * ceil_div(pieces, rows)) * 16
-    counts = (ceil_div(rows, row_block), ceil_div(columns, column_block))
-    blocks = chain.Blocks(function, inner, rows, columns, row_block, column_block, *counts)
-    return site.job(
-        site.kernel(chain.map_blocks), outer * inner * counts[0] * counts[1], [*blocks, *table], work
-    )
-
-
-@planner("Elementwise", domain=DOMAIN)
-def plan_chain(site: Site, *operands: Layout, steps: str) -> Plan | None:
+def plan_steps(site: Site, steps: str, operands: Sequence[Layout], dtype: np.dtype[Any]) -> Plan | None:
+    """The result has its channels last if an operand of its shape has."""
     shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-    names = [step.op_type for step in decode_steps(steps)]
-    work = math.prod(shape) * len(names)
-    # The definitions of Erf and Gelu are slow, and have SciPy to import.
-    is_slight = work < _WORTH_PLANNING and {"Erf", "Gelu"}.isdisjoint(names)
-    if not site.is_worthwhile(work) or (is_slight and not site.resources.is_forced):
+    if not site.is_worthwhile(math.prod(shape) * len(decode_steps(steps))):
         return None
-    result = Layout.row_major(shape)
-    return site.filling(shape, launch_chain(site, steps, result, operands))
+    is_last = any(x.shape == shape and x.is_channels_last for x in operands)
+    result = (Layout.channels_last if is_last else Layout.row_major)(shape, dtype)
+    return site.filling(result, launch_chain(site, steps, result, operands))
 
 
-def plan_copy(site: Site, x: Layout) -> Plan:
-    """Makes an array contiguous."""
-    with contextlib.suppress(ValueError):
-        if x.dtype == FLOAT32 and (plan := plan_chain(site, x, steps=_COPY)):
-            return plan
-    return np.ndarray.copy
+@planner("Elementwise", domain=DOMAIN, mixed_types=True, widens=False)
+def plan_chain(site: Site, *operands: Layout, steps: str) -> Plan | None:
+    dtype = operands[0].dtype
+    is_float = dtype in FLOATS and all(x.dtype == dtype for x in operands)
+    return plan_steps(site, steps, operands, dtype) if is_float else None
+
+
+@planner("Cast", mixed_types=True, widens=False, since=6)
+def plan_cast(site: Site, x: Layout, *, to: int, saturate: int = 1, round_mode: str = "up") -> Plan | None:
+    dtype = element_type(to)
+    is_rounded_once = x.dtype in FLOATS or (x.dtype.kind in "iu" and dtype == FLOAT32)
+    return plan_steps(site, COPY, [x], dtype) if is_rounded_once and dtype in FLOATS else None
+
+
+@planner("BatchNormalization", since=9, mixed_types=True, widens=False)
+def plan_batch_normalization(
+    site: Site, x: Layout, scale: Layout, bias: Layout, mean: Layout, variance: Layout, *,
+    epsilon: float = EPSILON, momentum: float = 0.9, training_mode: int = 0,
+) -> Plan | None:  # fmt: skip
+    parameters = (scale, bias, mean, variance)
+    if training_mode or len(site.node.outputs) > 1 or any(p.shape != x.shape[1:2] for p in parameters):
+        return None
+    if x.ndim < 2 or any(given.dtype not in FLOATS for given in (x, *parameters)):
+        return None
+    shape = (x.shape[1], *(1,) * (x.ndim - 2))
+    steps = [ChainStep("Sub", (0, 1), {}), ChainStep("Mul", (4, 2), {}), ChainStep("Add", (5, 3), {})]
+    operands = [x, mean.reshape(*shape), Layout.row_major(shape), bias.reshape(*shape)]
+    if (plan := plan_steps(site, encode_steps(steps), operands, x.dtype)) is None:
+        return None
+    keep = site.keeper("gain", scale, variance)
+
+    def run(
+        x: np.ndarray, scale: np.ndarray, bias: np.ndarray, mean: np.ndarray, variance: np.ndarray
+    ) -> Any:
+        gain = keep(lambda: (scale.astype(float) / np.sqrt(variance.astype(float) + epsilon)).astype(FLOAT32))
+        return plan(x, mean, gain, bias)
+
+    return replayable(run)
 
 
 def _plan_single(site: Site, *operands: Layout, **attributes: Any) -> Plan | None:
@@ -97,8 +76,25 @@ def _plan_single(site: Site, *operands: Layout, **attributes: Any) -> Plan | Non
 
 
 for _name in sorted(FUSIBLE - {"Clip"}):
-    planner(_name)(_plan_single)
+    planner(_name, mixed_types=True, widens=False)(_plan_single)
 planner("Gelu", domain=MICROSOFT)(_plan_single)
+
+
+@planner("PRelu", since=7)
+@planner("Max", since=8)
+@planner("Min", since=8)
+def plan_pair(site: Site, a: Layout, b: Layout | None = None) -> Plan | None:
+    if b and site.node.op_type == "PRelu":
+        b.broadcast_to(a.shape)
+    return b and _plan_single(site, a, b)
+
+
+@planner("Clip", since=11)
+def plan_clip(site: Site, x: Layout, low: Layout | None = None, high: Layout | None = None) -> Plan | None:
+    if not (low and high) or low.ndim or high.ndim:
+        return None
+    steps = encode_steps([ChainStep("Max", (0, 1), {}), ChainStep("Min", (3, 2), {})])
+    return plan_chain(site, x, low, high, steps=steps)
 
 
 @planner("FastGelu", domain=MICROSOFT)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,15 +10,16 @@ from ...._interface.fused import DOMAIN, ChainStep, encode_steps
 from ...._operators.kernels import MICROSOFT
 from ...._operators.numpy.fused import elementwise
 from ...._operators.numpy.packing import block_parameters
-from ...._operators.operands import ceil_div, require_rank
+from ...._operators.operands import require_rank
 from ...._operators.requirements import product_shape
+from ..chains import Chain
 from ..layout import Layout
 from ..memory import FLOAT32
 from ..native import matvec, sources
+from ..native.tasks import SCRATCH_FLOATS
 from ..pool import Launch
 from ..products import FEW_ROWS, MatrixProduct
-from ..site import Plan, Site, planner
-from .elementwise import Chain
+from ..site import Plan, Site, planner, replayable
 
 
 def with_epilogue(
@@ -50,7 +50,7 @@ def _plan_product(site: Site, a: Layout, b: Layout, steps: str, operands: Sequen
     c = _result(a, b)
     if not _is_worthwhile(site, c, a):
         return None
-    return site.filling(c.shape, MatrixProduct.batched(site, c, a, b, steps, operands).of_floats())
+    return site.filling(c, MatrixProduct.batched(site, c, a, b, steps, operands).of_floats())
 
 
 def _oriented(x: Layout, is_transposed: int) -> Layout:
@@ -81,40 +81,12 @@ def plan_gemm(
     return _plan_product(site, _oriented(a, transA), _oriented(b, transB), text, [] if c is None else [c])
 
 
-@planner("MatMulInteger", mixed_types=True)
-def plan_matmul_integer(
-    site: Site, a: Layout, b: Layout, a_zero: Layout | None = None, b_zero: Layout | None = None
-) -> Plan | None:
-    c = _result(a, b)
-    if {a.dtype.name, b.dtype.name} - {"int8", "uint8"} or not _is_worthwhile(site, c, a):
-        return None
-    if a_zero and a_zero.shape not in ((), (1,)):
-        return None
-    if b_zero and b_zero.shape not in ((), (1,), b.shape[-1:]):
-        return None
-    depth, pairs = a.shape[-1], ceil_div(a.shape[-1], 2)
-    paired_a = Layout.row_major((*a.shape[:-1], pairs))
-    paired_b = b.dense_rows()._replace(shape=(*b.shape[:-2], pairs, b.shape[-1]))
-    launch = MatrixProduct.batched(site, c, paired_a, paired_b).blocked(
-        sources.byte_pairs, b.dtype.kind == "u", parameters=sources.ByteRows(depth), integers=True
-    )
-
-    def run(a: np.ndarray, b: np.ndarray, a_zero: Any = None, b_zero: Any = None) -> np.ndarray:
-        y = site.empty(c.shape, np.dtype(np.int32))
-        centred = site.empty((*a.shape[:-1], 2 * pairs), np.dtype(np.int16))
-        centred[..., :depth], centred[..., depth:] = a, 0
-        if a_zero is not None:
-            centred[..., :depth] -= a_zero.item()
-        launch(y, centred, b, np.full(b.shape[-1], 0 if b_zero is None else b_zero, np.int32))
-        return y
-
-    return run
-
-
-def launch_block_codes(product: MatrixProduct, bits: int, block_size: int) -> Launch:
+def launch_block_codes(
+    product: MatrixProduct, bits: int, block_size: int, has_zero_points: bool = True
+) -> Launch:
     """It takes C, A, the codes, and float32 scales and zero points for each column and block."""
-    if product.c.shape[2] <= FEW_ROWS and product.c.shape[3] > 1:
-        return product.streamed(matvec.block_dot_products, bits, block_size)
+    if product.c.shape[2] <= FEW_ROWS and product.c.shape[3] > 1 and product.a.shape[3] < SCRATCH_FLOATS // 2:
+        return product.streamed(matvec.block_dot_products, bits, block_size, has_zero_points)
     return product.blocked(sources.block_codes, bits, block_size, depth_unit=block_size)
 
 
@@ -140,9 +112,10 @@ def plan_matmul_n_bits(
     product = MatrixProduct.batched(site, c, a, weights, operands=[bias] if bias else [])
     if bias:
         product.epilogue = Chain(encode_steps([ChainStep("Add", (0, 1), {})]), [0, 5])
-    launch = launch_block_codes(product, bits, block_size)
+    launch = launch_block_codes(product, bits, block_size, bool(zero_points))
     keep = site.keeper("zero points", zero_points or scales)
 
+    @replayable
     def run(
         a: np.ndarray, b: np.ndarray, scales: np.ndarray, zero_points: np.ndarray | None = None,
         blocks: None = None, bias: np.ndarray | None = None,

@@ -3,31 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...._operators.kernels import MICROSOFT
 from ...._operators.numpy.normalization import EPSILON, SKIP_EPSILON
-from ...._operators.operands import axis_index, ceil_div
+from ...._operators.operands import axis_index
 from ..layout import Layout
+from ..lines import launch_columns, launch_rows
 from ..native import rows as native
-from ..pool import Launch
-from ..site import Plan, Site, double_bits, planner
-
-
-def launch_rows(
-    site: Site, rows: int, length: int, parameters: Sequence[int], write: Any, *variant: Hashable
-) -> Launch:
-    work = 2 * rows * length
-    block = ceil_div(rows, site.task_count(work))
-    return site.job(
-        site.kernel(write, *variant),
-        ceil_div(rows, block),
-        [*native.Rows(rows, length, block), *parameters],
-        work,
-    )
+from ..site import Plan, Site, double_bits, planner, replayable
 
 
 @planner("Softmax")
@@ -35,13 +21,15 @@ def plan_softmax(site: Site, x: Layout, *, axis: int | None = None) -> Plan | No
     flattens = site.node.version < 13
     axis = axis_index(axis if axis is not None else 1 if flattens else -1, x.ndim)
     length = math.prod(x.shape[axis:])
-    if not (flattens or length == x.shape[axis]) or not site.is_worthwhile(4 * x.size):
+    if not site.is_worthwhile(4 * x.size):
         return None
+    if not flattens and length > x.shape[axis]:
+        return site.filling(x.dense(), launch_columns(site, "softmax", x, x, 1, x.ndim - axis - 1))
     launch = launch_rows(
         site, x.dense().size // length, length, native.Visible(1, length, length), native.softmax, False
     )
 
-    return site.filling(x.shape, launch)
+    return site.filling(x, launch)
 
 
 def _normalize(
@@ -60,8 +48,9 @@ def _normalize(
     length, statistics = math.prod(trailing), native.Statistics(double_bits(epsilon), expected[0])
     variant = (centre, bool(skip), bool(bias), bool(shift), by_row)
     launch = launch_rows(site, x.size // length, length, statistics, native.normalize, *variant)
-    allocate = site.allocator(x.shape)
+    allocate = site.allocator(x)
 
+    @replayable
     def run(x: np.ndarray, scale: np.ndarray, shift: Any = None, skip: Any = None, bias: Any = None) -> Any:
         y = allocate()
         added = allocate() if len(outputs) > 3 else y
@@ -91,6 +80,13 @@ def plan_rms_normalization(
 def plan_instance_normalization(
     site: Site, x: Layout, scale: Layout, bias: Layout, *, epsilon: float = EPSILON
 ) -> Plan | None:
+    if x.is_channels_last and scale.shape == bias.shape == x.shape[1:2] and site.is_worthwhile(8 * x.size):
+        y = x.alike(x.shape)
+        for operand in (scale, bias):
+            operand.dense()
+        return site.filling(
+            y, launch_columns(site, "normalize", y.by_pixel, x.by_pixel, x.ndim - 2, 1, epsilon)
+        )
     return _normalize(site, x, 2, epsilon, True, scale, bias, by_row=True)
 
 
@@ -100,7 +96,7 @@ def plan_skip_layer_normalization(
     bias: Layout | None = None, *, epsilon: float = SKIP_EPSILON,
 ) -> Plan | None:  # fmt: skip
     plan = _normalize(site, x, -1, epsilon, True, gamma, beta, skip, bias)
-    return plan and (lambda x, skip, gamma, beta=None, bias=None: plan(x, gamma, beta, skip, bias))
+    return plan and replayable(lambda x, skip, gamma, beta=None, bias=None: plan(x, gamma, beta, skip, bias))
 
 
 @planner("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
@@ -114,4 +110,4 @@ def plan_skip_rms_normalization(
     epsilon: float = SKIP_EPSILON,
 ) -> Plan | None:
     plan = _normalize(site, x, -1, epsilon, False, gamma, None, skip, bias)
-    return plan and (lambda x, skip, gamma, bias=None: plan(x, gamma, None, skip, bias))
+    return plan and replayable(lambda x, skip, gamma, bias=None: plan(x, gamma, None, skip, bias))
