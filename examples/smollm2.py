@@ -92,21 +92,43 @@ def open_session(model: me.Model, provider: str) -> rt.InferenceSession:
     return rt.InferenceSession(model, options, [provider])
 
 
+def step_feeds(new: list[int], length: int) -> dict[str, np.ndarray]:
+    return {
+        "tokens": np.array([new], np.int64),
+        "last_position": np.array([length - 1], np.int32),
+        "total_length": np.array(length, np.int32),
+    }
+
+
 def generate(session: Any, prompt: list[int]) -> Iterator[int]:
     """Greedy tokens without end, from our session or onnxruntime's."""
     pasts = session.get_inputs()[3:]
     caches = [np.zeros([1, past.shape[1], 0, past.shape[3]], np.float32) for past in pasts]
     new, length = prompt, len(prompt)
     while True:
-        feeds = {
-            "tokens": np.array([new], np.int64),
-            "last_position": np.array([length - 1], np.int32),
-            "total_length": np.array(length, np.int32),
-        }
+        feeds = step_feeds(new, length)
         logits, *caches = session.run(
             None, feeds | {past.name: cache for past, cache in zip(pasts, caches, strict=True)}
         )
         new, length = [int(logits.argmax())], length + 1
+        yield new[0]
+
+
+def generate_in_place(session: rt.InferenceSession, prompt: list[int], room: int) -> Iterator[int]:
+    """The same tokens, for as long as there is room, with caches that the GPU updates where they lie."""
+    binding = session.io_binding()
+    binding.bind_output("logits", "cpu")
+    for past, present in zip(session.get_inputs()[3:], session.get_outputs()[1:], strict=True):
+        empty = np.zeros([1, past.shape[1], room, past.shape[3]], np.float32)
+        cache = rt.OrtValue.ortvalue_from_numpy(empty, "webgpu", session=session)
+        binding.bind_ortvalue_input(past.name, cache)
+        binding.bind_ortvalue_output(present.name, cache)
+    new = prompt
+    for length in range(len(prompt), room + 1):
+        for name, array in step_feeds(new, length).items():
+            binding.bind_cpu_input(name, array)
+        session.run_with_iobinding(binding)
+        new = [int(binding.get_outputs()[0].numpy().argmax())]
         yield new[0]
 
 
@@ -116,7 +138,9 @@ def generate(session: Any, prompt: list[int]) -> Iterator[int]:
 @click.option("--tokens", default=64, show_default=True, help="The most tokens to generate.")
 def main(question: str, provider: str, tokens: int) -> None:
     """Answer QUESTION."""
-    stream = generate(open_session(build_smollm2(), provider), prompt_tokens(question))
+    session, prompt = open_session(build_smollm2(), provider), prompt_tokens(question)
+    is_gpu = provider == "webgpu"
+    stream = generate_in_place(session, prompt, len(prompt) + tokens) if is_gpu else generate(session, prompt)
     answer = itertools.takewhile(lambda token: token != END_OF_TURN, itertools.islice(stream, tokens))
     print(load_tokenizer().decode(list(answer)))
 

@@ -84,7 +84,8 @@ class CpuProvider(Provider):
         def planned(node: Node, definition: Callable[..., Any]) -> Bound:
             plain = self.settings.compiled_kernels == "never" or node.shape_arithmetic
             planner = None if plain else PLANNERS.find(node)
-            if planner is None or planner.decline(node):
+            # A planner's first parameter is the site.
+            if planner is None or planner.decline(dataclasses.replace(node, inputs=("", *node.inputs))):
                 return Bound(definition)
             site = Site(node, planner, definition, plan_copy, self._resources, constants, always, changeable)
             sites.append(site)

@@ -77,6 +77,8 @@ class RunContext:
     record: Callable[[Node, str, int, int, Mapping[str, Any]], None] | None = None
     """When profiling: takes a node, its provider, start and duration in `perf_counter_ns`, and details."""
     state: dict[Any, Any] = field(default_factory=dict)
+    overwritable: Mapping[str, str] | None = None
+    """For an output, the input whose tensor it is bound to. One partition reads that, and may update it."""
 
     def check_stop(self) -> None:
         if self.should_stop is not None and self.should_stop():
@@ -88,7 +90,7 @@ class Executable(ABC):
 
     @abstractmethod
     def run(self, inputs: Sequence[Any], keep_on_device: Collection[int], context: RunContext) -> list[Any]:
-        """Compute the outputs, leaving the inputs unchanged.
+        """Compute the outputs, leaving the inputs unchanged, but for the context's `overwritable`.
 
         An input is a host value (array, `Sequence`, dict or None) or any provider's `DeviceTensor`. The
         outputs whose positions are in `keep_on_device` may be device tensors; the rest are host values.

@@ -115,8 +115,12 @@ class CacheStep(NamedTuple):
 
     @property
     def misfit(self) -> str:
+        lengths = f"seqlens_k{' or query_seqlens' * self.is_padded}"
+        # One plan then serves every total.
+        if self.queries < self.total <= self.past and not self.spans_total:
+            return f"{lengths} does not fit {self.fresh} new tokens in a cache of {self.past}"
         return (
-            f"seqlens_k{' or query_seqlens' * self.is_padded} does not fit {self.past} cached tokens, "
+            f"{lengths} does not fit {self.past} cached tokens, "
             f"{self.fresh} new ones and a total_sequence_length of {self.total}"
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,8 @@ class Program(Executable):
             if name not in made:
                 self._shared.append(position)
             made.discard(name)
+        reads = collections.Counter([*outputs, *(name for step in steps for name in step.inputs)])
+        self._read_once = {name for name in inputs if reads[name] == 1 and name not in outputs}
         # One step on the host that takes and gives just what the program does is the program.
         is_single = len(steps) == 1 and (steps[0].inputs, steps[0].outputs) == (self.inputs, self.outputs)
         self._sole = steps[0].executable.run if is_single and steps[0].on_host else None
@@ -71,6 +74,21 @@ class Program(Executable):
         for position in self._shared:
             outputs[position] = unshared(outputs[position])
         return [value if i in keep_on_device else on_host(value) for i, value in enumerate(outputs)]
+
+    def overwritable(self, inputs: Sequence[Any], targets: Mapping[int, DeviceTensor]) -> dict[str, str]:
+        """For the outputs that are bound, by position, to an input's tensor."""
+        names: dict[int, str | None] = {}
+        for name, value in zip(self.inputs, inputs, strict=True):
+            if isinstance(value, DeviceTensor):
+                identity = id(value.identity)
+                names[identity] = name if name in self._read_once and identity not in names else None
+        tensors = dict(zip(self.inputs, inputs, strict=True))
+        return {
+            self.outputs[position]: source
+            for position, target in targets.items()
+            if (source := names.get(id(target.identity))) and tensors[source].shape == target.shape
+            if position not in self._shared and tensors[source].dtype == target.dtype
+        }
 
     def capture(self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor]) -> Callable[[], None]:
         if len(self.steps) > 1:

@@ -142,6 +142,9 @@ class Runner:
                 self._verify(original, [value._content for value in values])
             return [values[position] for position in positions]
         on_device = {p for p, target in targets.items() if getattr(target, "location", target) not in ON_HOST}
+        if bound and not self._unverified:
+            tensors = {p: x._content for p in on_device if isinstance(x := targets[p], OrtValue)}
+            context.overwritable = program.overwritable(inputs, tensors)
         results = list(map(handed_out, program.run(inputs, on_device, context)))
         if self._watch.has_files:
             self._require_same_weights()

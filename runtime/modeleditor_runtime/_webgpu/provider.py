@@ -66,7 +66,7 @@ class WebGpuProvider(Provider):
         weights = Weights(self.device)
         with self.device.exclusive():
             try:
-                nodes = weights.adopt(partition.nodes, partition.constants)
+                nodes = weights.adopt(partition.nodes, partition.constants, self.tiles.family == "hardware")
                 return self._executable(weights, nodes, partition.inputs, partition.outputs, {})
             except BaseException:
                 weights.free()

@@ -108,3 +108,11 @@ def test_blas_gets_its_threads_back_after_overlapping_runs():
             first.__exit__()
             assert min(counts()) == 2
         assert counts() == {3}
+
+
+def test_a_node_with_more_inputs_than_its_planner_takes_runs_by_its_definition():
+    model = me.Model()
+    x = model.input("x", np.float32, [3])
+    model.output(model.op.Max(x, -x, np.float32(2)), name="y")
+    session = rt.InferenceSession(model, providers=[("cpu", {"compiled_kernels": "always"})])
+    assert session.run(None, {"x": np.float32([-3, 1, 4])})[0].tolist() == [3, 2, 4]

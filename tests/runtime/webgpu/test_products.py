@@ -1,11 +1,14 @@
 """Whole numbers keep float32 sums exact, so these compare for equality."""
 
+import math
+
 import numpy as np
 import pytest
 
 from modeleditor_runtime._webgpu import provider as provider_module
 from modeleditor_runtime._webgpu.device.tiles import CANDIDATES
 from modeleditor_runtime._webgpu.kernels.products import conv, product
+from modeleditor_runtime._webgpu.plans import executable
 
 
 def whole(*shape, dtype=np.float32):
@@ -121,3 +124,55 @@ def test_quantised_weights_with_a_partial_block(agrees_with_cpu, family, bits, r
 
     arrays = whole(rows, inner), codes, whole(columns, blocks), zeros
     agrees_with_cpu(graph, *arrays, weights=[1, 2, 3], tolerance=0, kernel_family=family)
+
+
+@pytest.fixture
+def dispatched(monkeypatch):
+    """The dispatches of the plans that a test makes."""
+    seen, make = [], executable.Plan
+    monkeypatch.setattr(executable, "Plan", lambda b, *rest: seen.extend(b.dispatches) or make(b, *rest))
+    return seen
+
+
+@pytest.mark.parametrize(
+    "sizes", [(1, 576, 576), (1, 576, 192), (16, 384, 384), (3, 1030, 37), (40, 3000, 130)]
+)
+def test_small_products_fill_a_gpu(agrees_with_cpu, dispatched, normal, sizes):
+    rows, depth, columns = sizes
+    inputs = normal(rows, depth), normal(depth, columns), normal(columns)
+    agrees_with_cpu(
+        lambda m, a, b, c: m.op.Relu(a @ b + c), *inputs, weights=[1, 2], kernel_family="hardware"
+    )
+    assert math.prod(dispatched[0].grid) >= (128 if columns > 130 else 64)
+
+
+def test_half_types_take_half_the_bytes_on_hardware(agrees_with_cpu, dispatched, normal):
+    def graph(m, x, w, each):
+        spread = m.op.Conv(m.op.Relu(m.op.Conv(x, w)), each, group=8, pads=[1] * 4)
+        return spread + m.op.Transpose(spread, perm=[0, 1, 3, 2])
+
+    inputs = (normal(*shape).astype(np.float16) for shape in ((1, 8, 12, 12), (8, 8, 1, 1), (8, 1, 3, 3)))
+    agrees_with_cpu(graph, *inputs, weights=[1, 2], tolerance=2e-3, kernel_family="hardware")
+    assert [d.storages[-1].nbytes for d in dispatched] == [2 * 8 * 12 * 12] * 3
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "attributes"),
+    [
+        ((2, 3, 9, 11), (3, 3), {"pads": [1, 0, 2, 1]}),
+        ((1, 2, 13, 8), (5, 2), {"strides": [2, 2], "auto_pad": "SAME_LOWER"}),
+        ((1, 5, 37), (7,), {"pads": [9, 0]}),
+    ],
+)
+def test_depthwise_convolutions(agrees_with_cpu, dispatched, family, normal, image, kernel, attributes):
+    def graph(m, x, w, bias, gate):
+        return m.op.Conv(x, w, bias, group=image[1], **attributes) * gate
+
+    inputs = (
+        normal(*image),
+        normal(image[1], 1, *kernel),
+        normal(image[1]),
+        normal(*image[:2], *[1] * len(kernel)),
+    )
+    agrees_with_cpu(graph, *inputs, weights=[1], kernel_family=family)
+    assert [d.shader.template for d in dispatched] == ["product/depthwise"]

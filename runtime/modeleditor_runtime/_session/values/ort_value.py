@@ -200,6 +200,8 @@ class OrtValue:
         self._assign(source, "the OrtValue")
 
     def _assign(self, source: Any, what: str) -> None:
+        if source is self._stored:
+            return
         target = self._tensor
         if (source.dtype, source.shape) != (target.dtype, target.shape):
             raise InvalidArgument(

@@ -13,12 +13,12 @@ ELEMENT_WORK = 32
 
 _MAX_DISPATCHES = 256
 # Meant to take the slowest adapter of each kind a few tenths of a second, and still to fill the fastest.
-_BATCH_WORK = {"DiscreteGPU": 1 << 35, "CPU": 1 << 29}
+BATCH_WORK = {"DiscreteGPU": 1 << 35, "CPU": 1 << 29}
 _INTEGRATED_BATCH_WORK = 1 << 32
 
 
 def batch_work(adapter: Any) -> int:
-    return _BATCH_WORK.get(adapter.info["adapter_type"], _INTEGRATED_BATCH_WORK)
+    return BATCH_WORK.get(adapter.info["adapter_type"], _INTEGRATED_BATCH_WORK)
 
 
 def cut_batches(works: Iterable[int], most: int) -> list[slice]:

@@ -8,6 +8,7 @@ pass ran. A read-back fetches the tally after its data, and must find the number
 from __future__ import annotations
 
 import collections
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -53,6 +54,8 @@ class Queue:
         self._spent: list[Any] = []
         self._room = 0
         self._guard = Guard()
+        self.counts: collections.Counter[str] = collections.Counter()
+        """Of all that was done so far, for benchmarks."""
 
     def write(self, buffer: Any, offset: int, data: memoryview) -> None:
         """Take the bytes, a whole number of words, now. They reach the buffer with the next batch."""
@@ -130,6 +133,12 @@ class Queue:
 
         self._guarded(work)
 
+    def processor_seconds(self) -> float:
+        """What its thread has used so far. Waiting for the device does not count."""
+        seconds: list[float] = []
+        self._guarded(lambda: seconds.append(time.thread_time()))
+        return seconds[0]
+
     def trim(self) -> None:
         """Let go of the buffers that large transfers needed."""
         self._staging = self._small_staging
@@ -161,6 +170,8 @@ class Queue:
         counts = bool(launches) or has_copies or self._steps == self._steps_read
         launches = [*launches, self._count] if counts else ()
         self._in_flight.append(self._native.submit(self._pending, cleared, launches, after, clock))
+        self.counts["submits"] += 1
+        self.counts["dispatches"] += len(launches)
         self._steps += counts + has_copies
         self._pending, self._touched = [], set()
 
@@ -180,13 +191,15 @@ class Queue:
         self._steps_read = self._steps
         spent, self._spent = self._spent, []
         native.map(staging, end, spent)
+        self.counts["waits"] += 1
+        self.counts["readbacks"] += bool(reads)
         self._in_flight.clear()
         for chunk in spent:
             self._empty.append((chunk, native.mapped_bytes(chunk, self._chunk_bytes)))
         data = native.mapped_bytes(staging, end)
         proved = int.from_bytes(data[:4], "little") == self._steps & 0xFFFFFFFF
-        for (_, _, target), (_, _, _, start, _) in zip(reads, copies, strict=True):
-            target[:] = data[start : start + len(target)]
+        for (_, _, target), (_, _, _, first, _) in zip(reads, copies, strict=True):
+            target[:] = data[first : first + len(target)]
         native.unmap(staging)
         if not proved:
             # Any weight or tensor on the device may be what was left unwritten.

@@ -55,7 +55,7 @@ class Epilogue(NamedTuple):
 
     def apply(self, b: Builder, product: Operand, dtype: DType) -> Tensor:
         """Run it as a kernel of its own."""
-        result = b.empty(dtype, self.result_shape(product.shape))
+        result = b.result(dtype, self.result_shape(product.shape))
         self.apply_into(b, product, result)
         return result
 

@@ -51,7 +51,7 @@ def elementwise(
     """A new tensor from a WGSL formula over the operands, which broadcast. See `map_into`."""
     if shape is None:
         shape = broadcast_shape(*(operand.shape for operand in operands.values()))
-    result = b.empty(dtype, shape)
+    result = b.result(dtype, shape)
     map_into(b, result, formula, operands, uniforms, **options)
     return result
 
@@ -126,7 +126,8 @@ def copy_into(b: Builder, target: Operand, source: Operand) -> None:
 
 def copy(b: Builder, source: Operand) -> Tensor:
     """A new tensor that later dispatches may write to."""
-    return elementwise(b, "x", source.dtype, {"x": source})
+    copy_into(b, result := b.empty(source.dtype, source.shape), source)
+    return result
 
 
 def cast(b: Builder, x: Operand, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Operand:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from ..._operators import microsoft
 from ..._operators.attention import Shown
 from ..._operators.operands import require_shape
 from ..kernels.map import elementwise
-from ..kernels.products.attention import Scoring, attend
+from ..kernels.products.attention import Scoring, attend, fusion_for
 from ..kernels.products.compact_caches import CacheCodes, evicted_tokens, window_of
-from ..kernels.products.heads import empty_heads, grown_cache, rotate, split_heads
+from ..kernels.products.heads import append_in_place, empty_heads, grown_cache, rotate, split_heads
+from ..kernels.products.product import in_fours
 from ..kernels.rows import normalize
 from ..shaders.elements import F32, FLOATS, I8, I32, I64, U8
 from ..tracing import Builder, Host, Node, Tensor, View, operator
@@ -39,11 +43,22 @@ def _extents(b: Builder, step: microsoft.CacheStep, last: Tensor, valid: Tensor 
     )
 
 
+def _like_totals(node: Node, operands: Sequence[Any]) -> range:
+    """While the cache has room for them, the lengths in seqlens_k are all that counts."""
+    query, past = operands[0], operands[3]
+    is_plain = not (
+        any(node.inputs[10:11]) or len(node.outputs) > 3 or node.attributes.get("sliding_window_cache")
+    )
+    return range(query.shape[1] + 1, past.shape[2] + 1) if is_plain and past is not None else range(0)
+
+
 @operator(
     "GroupQueryAttention",
     domain="com.microsoft",
     types=FLOATS | {I8, U8, I32, I64},
     declines=microsoft.decline_group_query_attention,
+    updates={1: 3, 2: 4},
+    same_for={6: _like_totals},
 )
 def group_query_attention(
     b: Builder,
@@ -83,6 +98,7 @@ def group_query_attention(
     kv_cache_bit_width: int = 0,
     sliding_window_cache: int = 0,
     node: Node,
+    in_place: bool = False,
 ) -> tuple[Tensor | None, ...]:
     if (key is None) != (value is None):
         raise ValueError("key and value must be given together")
@@ -140,8 +156,22 @@ def group_query_attention(
     q, k = prepared(q, q_norm, q_norm_epsilon), k if step.is_shared else prepared(k, k_norm, k_norm_epsilon)
     if codes:
         k, v = codes[0].rounded(k), codes[1].rounded(v)
-    present_key = grown_cache(b, past_key, k, extents, F32 if codes else query.dtype, step)
-    present_value = grown_cache(b, past_value, v, extents, F32 if codes else query.dtype, step)
+    y, target = empty_heads(b, query.dtype, q.shape, merged=True)
+    in_place &= step.total <= step.past and not (codes or evicted or len(node.outputs) > 3)
+    caches = [x.base for x in (past_key, past_value) if in_place and x and x.dtype == query.dtype]
+    # What lies past a sequence's end may be anything, so only a kernel that leaves it unread will do.
+    if (
+        len(caches) == 2
+        and in_fours(k)
+        and in_fours(v)
+        and fusion_for(b, q, caches[0].view(), caches[1].view(), target, is_bounded=True)
+    ):
+        present_key, present_value = caches
+        append_in_place(b, present_key, present_value, k, v, extents)
+    else:
+        in_place = False
+        present_key = grown_cache(b, past_key, k, extents, F32 if codes else query.dtype, step)
+        present_value = grown_cache(b, past_value, v, extents, F32 if codes else query.dtype, step)
 
     if head_sink is not None:
         require_shape(head_sink, "head_sink", [num_heads])
@@ -157,10 +187,9 @@ def group_query_attention(
         ahead=0 if causal else None,
         sinks=head_sink,
     )
-    y, target = empty_heads(b, query.dtype, q.shape, merged=True)
     scores = b.empty(query.dtype, [*q.shape[:3], step.total]) if len(node.outputs) > 3 else None
     shown = Shown("masked" if qk_output == 1 else "weights", scores, 0.0) if scores else None
-    attend(b, q, present_key.view(), present_value.view(), target, scoring, shown)
+    attend(b, q, present_key.view(), present_value.view(), target, scoring, shown, is_bounded=in_place)
     if evicted is not None:
         present_key, present_value = (
             window_of(b, x, evicted, step.past) for x in (present_key, present_value)

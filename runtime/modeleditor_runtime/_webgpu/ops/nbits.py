@@ -65,7 +65,7 @@ def matmul_n_bits(
         )
         return matmul(b, x, weights, epilogue, transpose_right=True)
 
-    y = b.empty(x.dtype, [*x.shape[:-1], N])
+    y = b.result(x.dtype, [*x.shape[:-1], N])
     rows = y.size // max(N, 1)
     source = Source(
         "blocks",

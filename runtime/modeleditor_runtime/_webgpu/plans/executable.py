@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cachetools
 import numpy as np
@@ -30,6 +30,12 @@ _SAMPLE_SIZES = ((1, 1), (1, 32), (1, 33), (2, 32))
 """For an input's first axis, and for its others."""
 
 
+class _Planned(NamedTuple):
+    plan: Plan
+    is_complete: bool
+    ranges: Mapping[int, Container[Any]]
+
+
 class GpuExecutable(Executable):
     def __init__(
         self,
@@ -50,8 +56,7 @@ class GpuExecutable(Executable):
         self._random_streams: dict[Node | None, np.random.RandomState] = {}
         self._segments = cut(nodes, weights.values, outputs)
         self._plans = {
-            segment: cachetools.LRUCache[Any, tuple[Plan, bool]](_PLANS_PER_SEGMENT)
-            for segment in self._segments
+            segment: cachetools.LRUCache[Any, _Planned](_PLANS_PER_SEGMENT) for segment in self._segments
         }
         self._traces = {segment: Trace() for segment in self._segments}
         self._assigners = {segment: SlotAssigner() for segment in self._segments}
@@ -77,19 +82,33 @@ class GpuExecutable(Executable):
                     for position, name in enumerate(segment.outputs)
                     if name in kept or (name in self._last_reader and name not in self._wanted_on_host)
                 )
-                results = self._run_segment(segment, operands, staying, context)
+                results = self._run_segment(
+                    segment, operands, staying, self._in_place(segment, values, context), context
+                )
                 values.update(zip(segment.outputs, results, strict=True))
                 for name in segment.inputs:
                     if self._last_reader[name] is segment and name not in self.outputs:
                         del values[name]
             return [values[name] if name in kept else on_host(values[name]) for name in self.outputs]
 
+    def _in_place(self, segment: Segment, values: Mapping[str, Any], context: RunContext) -> tuple[int, ...]:
+        """The calls whose outputs are bound to the very tensors that they alone read."""
+        if len(self._segments) > 1 or not context.overwritable:
+            return ()
+        bound = context.overwritable.items()
+        return tuple(
+            position
+            for position, pairs in segment.updates.items()
+            if pairs.items() <= bound and all(isinstance(values[name], GpuTensor) for name in pairs.values())
+        )
+
     def _run_segment(
-        self, segment: Segment, operands: Sequence[Any], staying: tuple[int, ...], context: RunContext
-    ) -> list[Any]:
+        self, segment: Segment, operands: Sequence[Any], staying: tuple[int, ...], in_place: tuple[int, ...],
+        context: RunContext,
+    ) -> list[Any]:  # fmt: skip
         answers: list[np.ndarray] = []
         while True:
-            plan, complete = self._plan(segment, operands, staying, answers)
+            plan, complete = self._plan(segment, operands, staying, answers, in_place)
             try:
                 results = plan.run(self._arena, operands, context)
             except OutOfMemory:
@@ -101,17 +120,24 @@ class GpuExecutable(Executable):
             answers.extend(results)
 
     def _plan(
-        self, segment: Segment, operands: Sequence[Any], staying: tuple[int, ...], answers: list[np.ndarray]
+        self,
+        segment: Segment,
+        operands: Sequence[Any],
+        staying: tuple[int, ...],
+        answers: list[np.ndarray],
+        in_place: tuple[int, ...] = (),
     ) -> tuple[Plan, bool]:
         """The plan, and whether it is complete. An incomplete one computes the next value to read back."""
         signature = tuple(
-            (value.dtype, value.shape, value.tobytes() if name in segment.host_inputs else type(value))
+            (value.dtype, value.shape, value.tobytes() if name in segment.exact_inputs else type(value))
             for name, value in zip(segment.inputs, operands, strict=True)
         )
-        key = signature, staying, tuple(answer.tobytes() for answer in answers)
+        key = signature, staying, in_place, tuple(answer.tobytes() for answer in answers)
         plans = self._plans[segment]
         found = plans.get(key)
-        if found is None:
+        if found is None or not all(operands[at].item() in span for at, span in found.ranges.items()):
+            if self._traces[segment].in_place != in_place:
+                self._traces[segment] = Trace(in_place=in_place)
             builder = Builder(self._device, self._tiles, answers)
             builder.streams = self._random_streams
             on_device = {index for index, value in enumerate(operands) if isinstance(value, GpuTensor)}
@@ -120,9 +146,13 @@ class GpuExecutable(Executable):
                 complete = True
             except ValueNeeded as needed:
                 results, staying, complete = [needed.tensor], (), False
-            plan = Plan(builder, results, on_device, set(staying), self._pipeline, self._assigners[segment])
-            found = plans[key] = plan, complete
-        return found
+            overwritten = {name for position in in_place for name in segment.updates[position]}
+            plan = Plan(
+                builder, results, on_device, set(staying), self._pipeline, self._assigners[segment],
+                {position for position, name in enumerate(segment.outputs) if name in overwritten},
+            )  # fmt: skip
+            found = plans[key] = _Planned(plan, complete, segment.ranges(self._traces[segment], operands))
+        return found.plan, found.is_complete
 
     def _pipeline(self, key: ShaderKey) -> Pipeline:
         if not self._saved_shaders:

@@ -48,7 +48,9 @@ class Plan:
         keep_on_device: Collection[int],
         find_pipeline: Callable[[ShaderKey], Pipeline],
         assigner: SlotAssigner,
+        in_place: Collection[int],
     ) -> None:
+        """The results `in_place` may be inputs, into which they were written."""
         self._device = builder.device
         self._faults = [(d.node, d.fault) for d in builder.dispatches if d.fault]
         self.results: list[_Result | np.ndarray] = []
@@ -60,7 +62,9 @@ class Plan:
                 self.results.append(result)
                 continue
             result = builder.to_packed(result)
-            if position in keep_on_device:
+            if position in keep_on_device and not (
+                position in in_place and result.storage.input_index is not None
+            ):
                 if not result.storage.is_scratch or result.storage in exported:
                     result = builder.duplicate(result)
                 exported.add(result.storage)
@@ -110,9 +114,10 @@ class Plan:
         ]
         self._uniform_offsets = [0, *itertools.accumulate(map(len, uniforms))][:-1]
         self._uniforms = b"".join(uniforms)
-        self._repeats = not self._borrowed and not exported
+        self._repeats = not exported
         self._bound: tuple[dict[Storage, Memory], list[list[Launch]]] | None = None
         self._bound_in = -1
+        self._bound_to: list[Memory] = []
 
     def run(
         self,
@@ -123,13 +128,18 @@ class Plan:
     ) -> list[Any]:
         """Results that stay on the device go into `targets`, by position, or else into new tensors."""
         device = self._device
-        # A plan that touches only weights and scratch is bound to the same memory run after run.
-        bound = self._bound if self._bound_in == device.bind_groups.epoch else None
-        memories = self._memories(arena, inputs) if bound is None else bound[0]
+        # A plan that makes no new tensor is bound to the same memory run after run.
+        borrowed = [inputs[index].memory for _, index in self._borrowed]
+        bound = (
+            self._bound if (self._bound_in, self._bound_to) == (device.bind_groups.epoch, borrowed) else None
+        )
+        memories = self._memories(arena, borrowed) if bound is None else bound[0]
         outputs: dict[_Result | int, Any] = {}
         for position, result in enumerate(self.results):
             if isinstance(result, np.ndarray):
                 outputs[position] = result.copy()
+            elif result.on_device and result.storage.input_index is not None:
+                outputs[position] = inputs[result.storage.input_index]
             elif result.on_device:
                 outputs[position] = (targets or {}).get(position) or GpuTensor.empty(
                     device, result.dtype, result.shape
@@ -147,7 +157,7 @@ class Plan:
         if bound is None or self._bound_in != device.bind_groups.epoch:
             bound = memories, self._launches(memories)
             if self._repeats:
-                self._bound, self._bound_in = bound, device.bind_groups.epoch
+                self._bound, self._bound_in, self._bound_to = bound, device.bind_groups.epoch, borrowed
         batches = bound[1]
         if context.record is not None:
             self._run_profiled(batches, context)
@@ -167,12 +177,11 @@ class Plan:
         downloaded = iter(arrays)
         return [outputs[i] if i in outputs else next(downloaded) for i in range(len(self.results))]
 
-    def _memories(self, arena: Arena, inputs: Sequence[Any]) -> dict[Storage, Memory]:
+    def _memories(self, arena: Arena, borrowed: Sequence[Memory]) -> dict[Storage, Memory]:
         arena.reserve(self._slot_sizes)
         memories = dict(zip(self._scratch, map(arena.slots.__getitem__, self._slots), strict=True))
         memories.update(self._weights)
-        for storage, index in self._borrowed:
-            memories[storage] = inputs[index].memory
+        memories.update(zip((storage for storage, _ in self._borrowed), borrowed, strict=True))
         return memories
 
     def _launches(self, memories: Mapping[Storage, Memory]) -> list[list[Launch]]:
@@ -204,4 +213,5 @@ class Plan:
         for d, (start, duration) in zip(self._dispatches, spans, strict=True):
             if d.node is not None and context.record is not None:
                 details = {"kernel": d.shader.template, "workgroups": math.prod(d.grid), "clock": timer.clock}
+                details["bytes"], details["operations"] = d.counts
                 context.record(d.node, "webgpu", start, duration, details)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import math
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +32,7 @@ class _Call:
     forms: Sequence[Form]
     reads_back: bool = False
     kind: str = ""
+    traits: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def host_reads(self) -> list[str]:
@@ -43,7 +46,9 @@ def _prepare(node: Node) -> _Call:
     kernel = REGISTRY.find(node)
     assert kernel is not None
     reads_back = kernel.traits.get("reads_back", False)
-    return _Call(node, kernel.bind(node), input_forms(kernel, node), reads_back, node_kind(node))
+    return _Call(
+        node, kernel.bind(node), input_forms(kernel, node), reads_back, node_kind(node), kernel.traits
+    )
 
 
 class _Traced(NamedTuple):
@@ -64,6 +69,8 @@ class Trace:
     status: Tensor | None = None
     inputs: dict[str, Tensor] = field(default_factory=dict)
     calls: dict[int, _Traced] = field(default_factory=dict)
+    in_place: Collection[int] = ()
+    """The calls that may write into their inputs."""
 
 
 class Segment:
@@ -78,7 +85,37 @@ class Segment:
         self.outputs = [name for name in made if name in wanted]
         self.host_inputs = {name for call in calls for name in call.host_reads}.intersection(self.inputs)
         self.reads_back = any(call.reads_back for call in calls)
+        readers = collections.Counter(name for call in calls for name in call.node.inputs)
+        self.updates = {
+            position: {call.node.outputs[made]: call.node.inputs[read] for made, read in pairs.items()}
+            for position, call in enumerate(calls)
+            if (pairs := call.traits.get("updates")) and len(call.node.outputs) > max(pairs)
+            if all(
+                readers[name := call.node.inputs[read]] == 1 and name in self.inputs
+                for read in pairs.values()
+            )
+        }
+        """For each call that alone reads some inputs, the one that each of its outputs may overwrite."""
+        loose: dict[str, list[tuple[int, Any]]] = {name: [] for name in self.host_inputs}
+        for position, call in enumerate(calls):
+            for index, test in call.traits.get("same_for", {}).items():
+                loose.get(call.node.inputs[index], []).append((position, test))
+        self._loose = {name: tests for name, tests in loose.items() if len(tests) == readers[name]}
+        self.exact_inputs = self.host_inputs - self._loose.keys()
+        """The host inputs whose every value needs a plan of its own."""
         self._computed_on_host = {name for c in calls if c.function is None for name in c.node.outputs}
+
+    def ranges(self, last: Trace, inputs: Sequence[Any]) -> dict[int, Container[Any]]:
+        """For the other host inputs, by position: the values for which the trace just made holds too."""
+        found: dict[int, Container[Any]] = {}
+        for name, tests in self._loose.items():
+            spans = [
+                test(self._calls[position].node, last.calls[position].operands) for position, test in tests
+            ]
+            common = range(max(span.start for span in spans), min(span.stop for span in spans))
+            value = inputs[index := self.inputs.index(name)].item()
+            found[index] = common if value in common else (value,)
+        return found
 
     def trace(
         self, b: Builder, weights: Mapping[str, Weight], inputs: Sequence[Any], last: Trace
@@ -105,6 +142,9 @@ class Segment:
             if traced is not None and all(map(operator.is_, operands, traced.operands)):
                 b.dispatches += traced.dispatches
             else:
+                if position in last.in_place and call.function:
+                    in_place = functools.partial(call.function, in_place=True)
+                    call = replace(call, function=in_place, kind=f"{call.kind} in place")
                 traced = self._trace_call(b, call, operands, traced)
                 # What an operator reads back differs from run to run, so it is never replayed.
                 if not call.reads_back:

@@ -1,7 +1,8 @@
 """How each element type is held in buffers and in shader variables.
 
 Weights, inputs and outputs are *packed*: ONNX's byte layout. An intermediate narrower than 32 bits takes a
-whole word per element, already decoded, so that threads never share a word that they write.
+whole word per element, already decoded, so that threads never share a word that they write. On
+hardware, a kernel whose threads each write four neighbours leaves float16 and bfloat16 packed.
 """
 
 from __future__ import annotations

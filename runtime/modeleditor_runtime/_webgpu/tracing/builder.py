@@ -18,7 +18,7 @@ from ..._operators.operands import ceil_div
 from ..device.batches import ELEMENT_WORK
 from ..device.device import Device
 from ..device.tiles import Tiles
-from ..shaders.elements import ELEMENTS, U32, U64, DType, packed_size
+from ..shaders.elements import BF16, ELEMENTS, F16, U32, U64, DType, packed_size
 from ..shaders.shaders import UNIFORM_BYTES, Binding, ShaderKey
 from .tensors import Storage, Tensor
 
@@ -43,6 +43,8 @@ class Dispatch:
     fault: str | None
     """What the kernel's `fault()` means. The plan puts its number in the first uniform."""
     node: Node | None
+    counts: tuple[int, int]
+    """For profiles: the bytes of its tensors, and its operations."""
 
 
 class ValueNeeded(Exception):
@@ -78,6 +80,13 @@ class Builder:
         if count > MAX_ELEMENTS:
             raise OutOfMemory(f"{self.node}: {list(shape)} has more than {MAX_ELEMENTS:,} elements")
         return Tensor(Storage(4 * count * ELEMENTS[dtype].words), dtype, shape)
+
+    def result(self, dtype: Any, shape: Sequence[int], row: int | None = None) -> Tensor:
+        """`empty`, for a kernel that can write rows, by default of the last axis, in aligned fours."""
+        tensor, row = self.empty(dtype, shape), shape[-1] if row is None and len(shape) else row
+        if self.hardware and tensor.dtype in (F16, BF16) and row and not row % 4:
+            tensor.storage.nbytes, tensor.packed = packed_size(tensor.dtype, tensor.size), True
+        return tensor
 
     def constant(self, array: np.ndarray) -> Tensor:
         """A table or a value worked out while tracing."""
@@ -117,13 +126,14 @@ class Builder:
         atomics: Mapping[str, Tensor] = _NO_TENSORS,
         fault: str | None = None,
         work: int = 0,
+        operations: int = 0,
         **parameters: Any,
     ) -> None:
         """Run `fn run(i)` of a template for each of `threads`, or `fn run(group, lane)` for each of `groups`.
 
         `parameters` are the template's variables; they must be hashable, and never sizes.
         A kernel that loops gives its whole `work`, as batches.py counts it. If that is more than a batch
-        takes, the workgroups are shared among several dispatches.
+        takes, the workgroups are shared among several dispatches. `operations` are only reported.
         """
         count = threads if groups is None else groups
         if not count:
@@ -147,6 +157,7 @@ class Builder:
             parts = 0 if name in bundled else self._parts(tensor)
             packed = tensor.packed and element.bits < 32
             in_fours = name in vec4 and parts == 1 and not packed and element.words == 1 and tensor.size >= 4
+            assert access == "read" or not packed or name in vec4, f"threads would share the words of {name}"
             if access == "atomic" and parts > 1:
                 raise Unsupported(f"{self.node}: its result is larger than one WebGPU binding")
             bindings.append(Binding(name, element, access, packed, name in vec4, in_fours, parts))
@@ -166,6 +177,8 @@ class Builder:
             static,
         )
         padding = bytes(-len(data) % self.device.limits["min-uniform-buffer-offset-alignment"])
+        moved = sum(storage.nbytes for storage in set(storages))
+        counts = moved, operations or work // ELEMENT_WORK
         pieces = min(ceil_div(work, self.device.batch_work), group_count)
         step = ceil_div(group_count, pieces)
         for first in range(0, group_count, step):
@@ -173,8 +186,20 @@ class Builder:
             height = ceil_div(size, _MAX_GRID_WIDTH)
             grid = ceil_div(size, height), height
             own = data[:-12] + struct.pack("<3I", first, grid[0], size) + padding
-            share = work * size // group_count
-            self.dispatches.append(Dispatch(key, storages, part_numbers, own, grid, share, fault, self.node))
+            share, own_bytes, own_operations = (whole * size // group_count for whole in (work, *counts))
+            self.dispatches.append(
+                Dispatch(
+                    key,
+                    storages,
+                    part_numbers,
+                    own,
+                    grid,
+                    share,
+                    fault,
+                    self.node,
+                    (own_bytes, own_operations),
+                )
+            )
 
     def to_packed(self, tensor: Tensor) -> Tensor:
         """The tensor in ONNX's byte layout."""

@@ -132,7 +132,9 @@ def _replay(b: Builder, recording: _Recording, storages: list[Storage]) -> list[
     for old, numbered in recording.dispatches:
         bound = [storages[number] for number in numbered]
         b.dispatches.append(
-            Dispatch(old.shader, bound, old.parts, old.uniforms, old.grid, old.work, old.fault, b.node)
+            Dispatch(
+                old.shader, bound, old.parts, old.uniforms, old.grid, old.work, old.fault, b.node, old.counts
+            )
         )
     return [result and _moved(result, storages[number]) for result, number in recording.results]
 

@@ -5,6 +5,8 @@
 | `types` | The element types allowed in device inputs and in outputs. Default: all that can be stored. |
 | `reads_back` | The operator calls `Builder.read`. |
 | `packs` | Input position -> `Packer`, applied when that input is a weight. |
+| `updates` | Output position -> input position. With `in_place=True` it may update and give those. |
+| `same_for` | Position of a host integer -> from the node and its operands, the values for one plan. |
 """
 
 from __future__ import annotations
@@ -19,7 +21,9 @@ from ..._interface.node import Node
 from ..._interface.registry import Kernel, Registry
 from ..shaders.elements import STORABLE
 
-REGISTRY = Registry("modeleditor_runtime._webgpu.ops", ["types", "reads_back", "packs"])
+REGISTRY = Registry(
+    "modeleditor_runtime._webgpu.ops", ["types", "reads_back", "packs", "updates", "same_for"]
+)
 operator = REGISTRY.operator
 
 Form = Literal["host", "view", "tensor"]
@@ -60,4 +64,4 @@ def decline(node: Node) -> str | None:
             return f"{value_type.kind} values are not supported"
         if value_type.dtype not in allowed:
             return f"type {'string' if value_type.dtype.kind == 'O' else value_type.dtype} is not supported"
-    return kernel.decline(node)
+    return "attribute 'in_place' is not supported" if "in_place" in node.attributes else kernel.decline(node)

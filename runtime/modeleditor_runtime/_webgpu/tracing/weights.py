@@ -25,7 +25,8 @@ Weight = Tensor | Packed | np.ndarray
 class Layout(NamedTuple):
     name: str
     """Distinguishes the ways in which one weight may be packed."""
-    arrange: Callable[[np.ndarray], np.ndarray]
+    arrange: Callable[[np.ndarray, bool], np.ndarray]
+    """Also takes whether the kernels are those for hardware. Either family must read the result."""
 
 
 Packer = Callable[[Node, np.ndarray], Layout | None]
@@ -36,7 +37,7 @@ class Weights:
         self._device = device
         self.values: dict[str, Weight] = {}
 
-    def adopt(self, nodes: Sequence[Node], constants: Mapping[str, np.ndarray]) -> list[Node]:
+    def adopt(self, nodes: Sequence[Node], constants: Mapping[str, np.ndarray], hardware: bool) -> list[Node]:
         """Upload what the nodes read. Returns them without the arrays, and with packed weights renamed."""
         on_host: set[str] = set()
         on_device: set[str] = set()
@@ -52,7 +53,7 @@ class Weights:
                 packer = kernel.traits.get("packs", {}).get(position)
                 array = constants.get(name)
                 if array is not None and array.size and packer and (layout := packer(node, array)):
-                    inputs[position] = self._pack(name, array, layout)
+                    inputs[position] = self._pack(name, array, layout, hardware)
                 else:
                     (on_host if form == "host" else on_device).add(name)
             adopted.append(dataclasses.replace(node, inputs=tuple(inputs), constants={}))
@@ -63,10 +64,10 @@ class Weights:
                 self.values[name] = array
         return adopted
 
-    def _pack(self, name: str, array: np.ndarray, layout: Layout) -> str:
+    def _pack(self, name: str, array: np.ndarray, layout: Layout, hardware: bool) -> str:
         packed_name = f"{name}\0{layout.name}"
         if packed_name not in self.values:
-            self.values[packed_name] = Packed(self.upload(layout.arrange(array)), array.shape)
+            self.values[packed_name] = Packed(self.upload(layout.arrange(array, hardware)), array.shape)
         return packed_name
 
     def upload(self, array: np.ndarray, known: bool = False) -> Tensor:

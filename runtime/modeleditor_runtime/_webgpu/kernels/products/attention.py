@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...._errors import Unsupported
@@ -15,13 +16,16 @@ from ..map import reshape
 from ..rows import TEAM, team_options
 from .heads import bases, view_uniforms
 from .matmul import matrix_source, swap_last_axes, with_one_tap
-from .product import in_fours, product
+from .product import ENOUGH_WORKGROUPS, in_fours, product
 
 _UNBOUNDED = 1 << 29
 _MAX_SCORES = 1 << 24
 """Queries are taken in blocks, so that a long prompt's scores need no more elements than this."""
 _LONGEST_LONE_ROW = 4096
 _FLASH_QUERIES, _FLASH_KEYS, _FLASH_LARGEST_HEAD = 64, 8, 128
+_FLASH_REGISTERS = 128  # for one thread's channels; most GPUs give it 255 in all
+_FEWEST_FLASH_QUERIES, _LARGEST_HEAD = 16, 256
+_LONGEST_PIECE = 2048  # keys, whose loops then stay within MAX_TRIPS
 
 
 class Scoring(NamedTuple):
@@ -44,8 +48,72 @@ class Scoring(NamedTuple):
     """What a query that sees no key gives: zeros, or NaN."""
 
 
+def _flash_parts(q: View, v: View) -> int:
+    return ceil_div(q.shape[3] + v.shape[3], _FLASH_REGISTERS)
+
+
+def fusion_for(b: Builder, q: View, k: View, v: View, target: View, *, is_bounded: bool) -> str | None:
+    """The kernel that attends without a matrix of scores, if one does. It reads no key that no query sees.
+
+    A software adapter is faster without them, unless the keys are `is_bounded` by a much larger cache.
+    """
+    if not all(0 < x.shape[3] <= _LARGEST_HEAD and in_fours(x) for x in (q, k, v, target)):
+        return None
+    if q.shape[2] < _FEWEST_FLASH_QUERIES:
+        return "decode" if (b.hardware or is_bounded) and k.shape[2] else None
+    parts = _flash_parts(q, v)
+    fits = all(x.shape[3] <= _FLASH_LARGEST_HEAD and not x.shape[3] % (4 * parts) for x in (q, v))
+    return "flash" if b.hardware and fits and parts * k.shape[2] <= MAX_TRIPS else None
+
+
+def _decode(
+    b: Builder, q: View, k: View, v: View, target: View, tensors: Mapping[str, Tensor | None],
+    uniforms: dict[str, Any], parameters: Mapping[str, Any],
+) -> None:  # fmt: skip
+    rows, keys, views = math.prod(q.shape[:3]), k.shape[2], {"q": q, "k": k, "v": v}
+    count = max(
+        ceil_div(ENOUGH_WORKGROUPS, max(rows, 1)) if b.hardware else 1, ceil_div(keys, _LONGEST_PIECE)
+    )
+    pieces, operations = (
+        b.empty(F32, [rows, count, v.shape[3] + 2]),
+        2 * rows * keys * (q.shape[3] + v.shape[3]),
+    )
+    b.dispatch(
+        "attention/decode",
+        {**bases(views), **tensors, "sinks": None},
+        {"pieces": pieces},
+        uniforms
+        | view_uniforms(views)
+        | {"grid": [*q.shape[:3], count], "heads_per_key": q.shape[1] // k.shape[1]},
+        groups=rows * count,
+        workgroup_size=64 if b.hardware else 8,
+        vec4=("q", "k"),
+        work=8 * operations,
+        operations=operations,
+        key_size=q.shape[3],
+        value_size=v.shape[3],
+        **parameters,
+    )
+    b.dispatch(
+        "attention/join",
+        {"pieces": pieces, "sinks": tensors["sinks"]},
+        {"y": target.base},
+        uniforms | view_uniforms({"y": target}) | {"grid": target.shape, "count": count},
+        threads=target.size,
+        **parameters,
+    )
+
+
 def attend(
-    b: Builder, q: View, k: View, v: View, target: View, scoring: Scoring, shown: Shown[Tensor] | None = None
+    b: Builder,
+    q: View,
+    k: View,
+    v: View,
+    target: View,
+    scoring: Scoring,
+    shown: Shown[Tensor] | None = None,
+    *,
+    is_bounded: bool = False,
 ) -> None:
     require_heads(q, k, v)
     batch, heads, queries, size = q.shape
@@ -68,8 +136,12 @@ def attend(
     }
 
     views = {"q": q, "k": k, "v": v, "y": target}
-    fits_flash = all(0 < x.shape[3] <= _FLASH_LARGEST_HEAD and in_fours(x) for x in views.values())
-    if b.hardware and fits_flash and shown is None and queries >= 16 and keys <= MAX_TRIPS:
+    fusion = fusion_for(b, q, k, v, target, is_bounded=is_bounded) if shown is None else None
+    if fusion == "decode":
+        _decode(b, q, k, v, target, tensors, uniforms, parameters)
+        return
+    if fusion == "flash":
+        parts = _flash_parts(q, v)
         grid = [batch, heads, ceil_div(queries, _FLASH_QUERIES)]
         b.dispatch(
             "attention/flash",
@@ -79,9 +151,11 @@ def attend(
             | view_uniforms(views)
             | {"grid": grid, "queries": queries, "heads_per_key": heads // k.shape[1]},
             groups=math.prod(grid),
-            workgroup_size=_FLASH_QUERIES,
+            workgroup_size=_FLASH_QUERIES * parts,
             vec4=tuple(views),
             work=batch * heads * queries * keys * (2 * (size + v.shape[3]) + ELEMENT_WORK),
+            operations=2 * batch * heads * queries * keys * (size + v.shape[3]),
+            parts=parts,
             tile=_FLASH_KEYS,
             key_size=size // 4,
             value_size=v.shape[3] // 4,

@@ -20,6 +20,7 @@ from ..fusion import Epilogue, chain
 from ..map import Operand, on_axis, reshape
 from ..reduce import reduce
 from ..reductions import total
+from .depthwise import convolve_depthwise, is_depthwise
 from .matmul import matmul, matrix_source, swap_last_axes
 from .product import Source, product
 
@@ -28,7 +29,7 @@ def channels_last_layout(weight: np.ndarray) -> Layout | None:
     """[M, C, *kernel] as [M, *kernel, C], the order in which the kernel reads it."""
     if weight.ndim < 3 or weight.shape[1] < 4 or math.prod(weight.shape[2:]) == 1:
         return None
-    return Layout("channels last", lambda array: np.moveaxis(array, 1, -1))
+    return Layout("channels last", lambda array, _: np.moveaxis(array, 1, -1))
 
 
 @attributes_of(conv_windows)
@@ -46,7 +47,9 @@ def convolve(
     shape = (images, filters, *outputs)
     epilogue = chain(steps, operands, None if bias is None else on_axis(b, bias, 1, x.ndim))
     fused = epilogue.result_shape(shape) == shape
-    result = b.empty(dtype if fused else F32, shape)
+    if fused and not isinstance(weight, Packed) and is_depthwise(x, weight.view(), group, windows, dtype):
+        return convolve_depthwise(b, x, weight.view(), windows, dtype, epilogue)
+    result = b.result(dtype if fused else F32, shape, math.prod(outputs))
 
     taps, rows = math.prod(kernel), filters // group
     if isinstance(weight, Packed):

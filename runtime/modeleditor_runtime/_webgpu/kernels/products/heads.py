@@ -101,3 +101,16 @@ def grown_cache(
         drops_padding=step.is_padded,
     )
     return present
+
+
+def append_in_place(b: Builder, keys: Tensor, values: Tensor, k: View, v: View, extents: Tensor) -> None:
+    """All are read or written in fours."""
+    views = {"k": k, "v": v}
+    b.dispatch(
+        "attention/append",
+        {**bases(views), "extents": extents},
+        {"keys": keys, "values": values},
+        view_uniforms(views) | {"grid": k.shape, "capacity": keys.shape[2]},
+        threads=k.size // 4,
+        vec4=("k", "v", "keys", "values"),
+    )

@@ -8,31 +8,29 @@ import numpy as np
 
 from ...._operators.requirements import product_shape
 from ...shaders.elements import F32, DType
-from ...tracing import Builder, Packed, Shape, Tensor, View, ceil_div
+from ...tracing import Builder, Packed, Shape, Tensor, View
 from ...tracing.weights import Layout
 from ..fusion import PLAIN, Epilogue
 from ..map import Operand
 from .product import Source, in_fours, product
 
 _PANEL = 32
+_HARDWARE_PANEL = 4  # neighbouring threads then read neighbouring k, however few columns a workgroup has
 _SMALLEST_PACKED = 1024
 
 
 def panel_layout(weight: np.ndarray, transposed: bool) -> Layout | None:
-    """[K, N] as [N / 32, K, 32], so that a workgroup streams through memory in aligned vec4s."""
+    """[K, N] as [panel, K, column], so that a workgroup streams through memory in aligned vec4s."""
     if weight.ndim != 2 or weight.size < _SMALLEST_PACKED or weight.itemsize > 4:
         return None
     if weight.shape[0 if transposed else 1] < _PANEL:
         return None
 
-    def arrange(array: np.ndarray) -> np.ndarray:
-        matrix = array.T if transposed else array
-        depth, columns = matrix.shape
-        panels = np.zeros((ceil_div(columns, _PANEL), depth, _PANEL), matrix.dtype)
-        for index, panel in enumerate(panels):
-            part = matrix[:, index * _PANEL : (index + 1) * _PANEL]
-            panel[:, : part.shape[1]] = part
-        return panels
+    def arrange(array: np.ndarray, hardware: bool) -> np.ndarray:
+        matrix, width = array.T if transposed else array, _HARDWARE_PANEL if hardware else _PANEL
+        if missing := -matrix.shape[1] % width:
+            matrix = np.pad(matrix, [(0, 0), (0, missing)])
+        return np.ascontiguousarray(matrix.reshape(len(matrix), -1, width).swapaxes(0, 1))
 
     return Layout("transposed panels" if transposed else "panels", arrange)
 
@@ -108,7 +106,7 @@ def matmul(
         if right.ndim == 1:
             right = View(right.base, (depth, 1), (*right.strides, 0), right.offset)
         source = matrix_source(right.broadcast_to((*batch, depth, columns)))
-    result = b.empty(dtype, shape)
+    result = b.result(dtype, shape, columns)
     seen = (*batch, rows, columns)
     product(b, with_one_tap(x), source, result.reshape(seen).view(), epilogue.arranged(b, shape, seen))
     return result

@@ -21,8 +21,10 @@ from ..fusion import PLAIN, Epilogue
 from ..reduce import reduce
 
 _LONGEST_DEPTH = 16384
-_SHORT_SUM = 512
-_ENOUGH_WORKGROUPS = 32
+_SHORTEST_PIECE = 128
+_FEW_ROWS = 16
+ENOUGH_WORKGROUPS = 128
+"""To give each core of a large GPU one."""
 
 
 class Source(NamedTuple):
@@ -46,21 +48,39 @@ class _Layout(NamedTuple):
     """Threads of a workgroup that take further rows."""
     slices: int = 1
     """Threads of a workgroup that share the inner dimension."""
+    tap_slices: int = 1
+    """Those of the slices that differ in their taps."""
 
 
-def _choose_layout(b: Builder, tiles: Tiles, rows: int, columns: int, depth: int, taps: int) -> _Layout:
-    step = 4 if depth >= 4 else 1
+def _choose_layout(
+    b: Builder, tiles: Tiles, rows: int, columns: int, depth: int, taps: int, fixed_step: int | None
+) -> _Layout:
+    step = fixed_step or (4 if depth >= 4 else 1)
     few_rows = 1 if rows == 1 else 4
     if not b.hardware:
         # Full tiles take long to compile, so small problems get small ones.
         if rows <= 8 or columns * depth * taps <= 256:
             return _Layout("direct", few_rows, tiles.lanes, step)
-        return _Layout("direct", tiles.rows, tiles.lanes, tiles.step if depth >= 4 else 1)
-    if rows <= 8 and depth * taps >= 64:
-        return _Layout("direct", few_rows, 8, step, slices=16)
+        return _Layout("direct", tiles.rows, tiles.lanes, fixed_step or (tiles.step if depth >= 4 else 1))
+    if rows <= _FEW_ROWS and depth * taps >= 64:
+        quads = ceil_div(columns, 4) * ceil_div(rows, few_rows)
+        lanes = next((lanes for lanes in (8, 2) if quads >= lanes * ENOUGH_WORKGROUPS), 1)
+        step = fixed_step or (1 if lanes < 8 else step)
+        slices = max(64 // lanes, 16)
+        # Neighbouring threads take neighbouring k, and go on into the next taps.
+        along = min(1 << (ceil_div(depth, step) - 1).bit_length(), slices) if taps > 1 else slices
+        return _Layout("direct", few_rows, lanes, step, slices=slices, tap_slices=slices // along)
     if rows <= 8 or depth < 8:
         return _Layout("direct", few_rows, 32, step)
     return _Layout("shared", tiles.rows, tiles.lanes, tiles.step, stack=tiles.stack)
+
+
+def _pieces(layout: _Layout, taps: int, depth: int, wanted: int) -> tuple[int, int]:
+    """The taps and the depth of a piece of each sum: short enough for one loop, and as many as are wanted."""
+    length, unit = max(taps * depth // wanted, _SHORTEST_PIECE), max(layout.step, 4)
+    depth_piece = max(min(depth if length >= depth else length // unit * unit, _LONGEST_DEPTH), 1)
+    most_taps = min(length // depth_piece, MAX_TRIPS // (depth_piece // layout.step + 16))
+    return max(min(taps, most_taps), 1), depth_piece
 
 
 def product(
@@ -75,19 +95,17 @@ def product(
     if not target.size:
         return
     tiles = fitting(b.tiles, b.device.limits, 4 * target.element.words)
-    layout = _choose_layout(b, tiles, rows, *((1024, 1024) if steady else (columns, depth)), taps)
-    if source.step and layout.template == "direct":
-        layout = layout._replace(step=source.step)
+    layout = _choose_layout(
+        b, tiles, rows, *((1024, 1024) if steady else (columns, depth)), taps, source.step
+    )
 
     row_tiles = ceil_div(rows, layout.rows * layout.stack)
     column_tiles = ceil_div(columns, 4 * layout.lanes)
 
     # A long sum is cut into pieces, which a reduction then adds. So is one that would leave a GPU idle.
-    few_groups = math.prod(batch) * row_tiles * column_tiles < _ENOUGH_WORKGROUPS
-    idle = layout.template == "shared" and not steady and few_groups and taps * depth > 2 * _SHORT_SUM
-    depth_piece = max(min(depth, _SHORT_SUM if idle else _LONGEST_DEPTH), 1)
-    most_taps = _SHORT_SUM // depth_piece if idle else MAX_TRIPS // (depth_piece // layout.step + 16)
-    tap_piece = max(min(taps, most_taps), 1)
+    groups = math.prod(batch) * row_tiles * column_tiles
+    wanted = ceil_div(ENOUGH_WORKGROUPS, groups) if b.hardware and not steady else 1
+    tap_piece, depth_piece = _pieces(layout, taps, depth, wanted)
     pieces = [ceil_div(taps, tap_piece) or 1, ceil_div(depth, depth_piece) or 1]
     split = math.prod(pieces) > 1
     total = reductions.total(target.dtype)
@@ -118,6 +136,7 @@ def product(
     uniforms["piece_size"] = target.size
 
     left_in_fours = not steady and left.element.words == 1 and in_fours(left)
+    y_in_fours = y.base.packed or (b.hardware and not steady and y.element.words == 1 and in_fours(y))
     b.dispatch(
         f"product/{layout.template}",
         {"left": left.base, **source.tensors, **{name: x.base for name, x in fused.operands.items()}},
@@ -127,10 +146,10 @@ def product(
         # Few rows wait for memory, and 64-bit products are emulated.
         work=math.prod(batch) * max(rows, 16) * max(columns, 16) * taps * depth * target.element.words**4,
         workgroup_size=layout.lanes * layout.stack * layout.slices,
-        vec4=(*source.vec4, *(["left"] if left_in_fours else [])),
+        vec4=(*source.vec4, *["left"] * left_in_fours, *["y"] * y_in_fours),
+        operations=2 * target.size * taps * depth,
         source=source.template,
         layout=layout,
-        slice_taps=layout.slices > 1 and taps >= layout.slices,
         operands=tuple((name, steady or x.strides[-1] != 0) for name, x in fused.operands.items()),
         statements=fused.statements,
         formula=fused.formula,

@@ -75,7 +75,15 @@ fn round_{{ name }}(value: {{ t.type }}) -> {{ t.type }} {
   return value;
   {% endif %}
 }
-{% if not t.vec4 %}
+{% if t.packed %}
+fn encode_{{ name }}_field(value: {{ t.type }}) -> u32 { return ({{ t.element.encode }}) & 0xffffu; }
+fn store_{{ name }}_word(i: u32, word: u32) {
+  {% for part in range(t.parts - 1, 0, -1) %}
+  if (i >= {{ part * per_part }}u) { {{ name }}_data{{ part }}[i - {{ part * per_part }}u] = word; return; }
+  {% endfor %}
+  {{ name }}_data[i] = word;
+}
+{% elif not t.vec4 %}
 fn store_{{ name }}(i: u32, value: {{ t.type }}) {
   {% for part in range(t.parts - 1, 0, -1) %}
   if (i >= {{ part * per_part }}u) { {{ name }}_data{{ part }}[i - {{ part * per_part }}u] = round_{{ name }}(value); return; }
@@ -85,7 +93,10 @@ fn store_{{ name }}(i: u32, value: {{ t.type }}) {
 {% endif %}
 {% if fours %}
 fn store4_{{ name }}(i: u32, v: vec4<{{ t.type }}>) {
-  {% if t.vec4 %}
+  {% if t.packed %}
+  store_{{ name }}_word(i >> 1u, encode_{{ name }}_field(v.x) | (encode_{{ name }}_field(v.y) << 16u));
+  store_{{ name }}_word((i >> 1u) + 1u, encode_{{ name }}_field(v.z) | (encode_{{ name }}_field(v.w) << 16u));
+  {% elif t.vec4 %}
   {{ name }}_data[i >> 2u] = vec4(round_{{ name }}(v.x), round_{{ name }}(v.y), round_{{ name }}(v.z), round_{{ name }}(v.w));
   {% else %}
   store_{{ name }}(i, v.x); store_{{ name }}(i + 1u, v.y); store_{{ name }}(i + 2u, v.z); store_{{ name }}(i + 3u, v.w);

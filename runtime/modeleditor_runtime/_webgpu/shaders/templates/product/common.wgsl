@@ -88,7 +88,11 @@ fn store_row(job: Job, row: u32, first: u32, sums: Four) {
   {%- else %}{{ name }}{% endif %}{% endfor %});
   {% endfor %}
   let at = job.y + row * {{ y_strides[-2] }};
+  {% if y.aligned %}
+  if (first < u.columns) { store4_y(at + first, vec4(result0, result1, result2, result3)); }
+  {% else %}
   {% for c in range(4) %}
   if (first + {{ c }}u < u.columns) { store_y(at + columns[{{ c }}] * {{ y_strides[-1] }}, result{{ c }}); }
   {% endfor %}
+  {% endif %}
 }

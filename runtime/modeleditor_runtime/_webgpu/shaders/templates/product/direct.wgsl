@@ -4,6 +4,7 @@ software adapter turns into one scalar load. With slices, threads share the inne
 #}
 {% include "product/common.wgsl" %}
 {% set rows, lanes, step, slices = layout.rows, layout.lanes, layout.step, layout.slices %}
+{% set k_slices = slices // layout.tap_slices %}
 {% if slices > 1 %}
 var<workgroup> partial: array<Four, {{ rows * workgroup_size }}>;
 {% endif %}
@@ -19,12 +20,12 @@ fn run(group: u32, lane: u32) {
   var sum{{ r }} = Four();
   {% endfor %}
 
-  for (var tap = job.first_tap{{ " + slice" if slice_taps }}; tap < job.end_tap; tap += {{ slices if slice_taps else 1 }}u) {
+  for (var tap = job.first_tap + slice / {{ k_slices }}u; tap < job.end_tap; tap += {{ layout.tap_slices }}u) {
     let cursor = cursor_at(columns, tap);
     let end = min(job.end_k, depth_at(tap));
-    var k = job.first_k{{ " + slice * %du" % step if not slice_taps }};
+    var k = job.first_k + slice % {{ k_slices }}u * {{ step }}u;
     {% if step > 1 %}
-    for (; k + {{ step }}u <= end; k += {{ step if slice_taps else step * slices }}u) {
+    for (; k + {{ step }}u <= end; k += {{ step * k_slices }}u) {
       let fetched = fetch(cursor, k);
       {% for s in range(0, step, 4) %}
       {
@@ -43,7 +44,7 @@ fn run(group: u32, lane: u32) {
     }
     {% endif %}
     {% if step != 4 or not left.aligned or source == "blocks" %}
-    for (; k < end; k += {{ slices if step == 1 and not slice_taps else 1 }}u) {
+    for (; k < end; k += {{ k_slices if step == 1 else 1 }}u) {
       let right = right_four(cursor, fetch(cursor, k), k);
       let along = left_step(tap, k);
       {% for r in range(rows) %}
@@ -57,13 +58,20 @@ fn run(group: u32, lane: u32) {
   {% for r in range(rows) %}
   partial[{{ r * workgroup_size }}u + lane] = sum{{ r }};
   {% endfor %}
+  {% for stride, end in ((4 * lanes, workgroup_size), (lanes, 4 * lanes)) %}
   workgroupBarrier();
-  if (slice != 0u) { return; }
-  for (var other = lane + {{ lanes }}u; other < {{ workgroup_size }}u; other += {{ lanes }}u) {
-    {% for r in range(rows) %}
-    sum{{ r }} = add(sum{{ r }}, partial[{{ r * workgroup_size }}u + other]);
+  if (lane < {{ stride }}u) {
+    for (var other = lane + {{ stride }}u; other < {{ end }}u; other += {{ stride }}u) {
+      {% for r in range(rows) %}
+      sum{{ r }} = add(sum{{ r }}, partial[{{ r * workgroup_size }}u + other]);
+      {% endfor %}
+    }
+    {% for r in range(rows) if stride > lanes %}
+    partial[{{ r * workgroup_size }}u + lane] = sum{{ r }};
     {% endfor %}
   }
+  {% endfor %}
+  if (slice != 0u) { return; }
   {% endif %}
   {% include "product/store.wgsl" %}
 }
