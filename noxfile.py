@@ -120,15 +120,53 @@ def lint(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Measure beside the peers. `-- NAME [ARGUMENTS]` runs only benchmarks/NAME.py."""
-    names = session.posargs[:1] or ["runtime", "context", "editor", "report", "simplify"]
+    names = session.posargs[:1] or ["runtime", "dispatches", "context", "editor", "report", "simplify"]
     # The exporters take gigabytes, so they are installed only for what imports them.
     needs_exports = any(
         "import exports" in Path("benchmarks", f"{name}.py").read_text("utf-8") for name in names
     )
     install(session, "ort,web,examples", ("bench", "exports") if needs_exports else ("bench",))
+    # Only its model file is wanted, and not the torch that it asks for.
+    session.install("--no-deps", "silero-vad>=6.3,<7")
     provide_adapter(session)
     for name in names:
         session.run("python", str(Path("benchmarks", f"{name}.py")), *session.posargs[1:])
+
+
+@nox.session(reuse_venv=True)
+def gpu(session: nox.Session) -> None:
+    """Test and time this machine's GPU, and write gpu-report.zip. `-- REGEX` picks the timed rows."""
+    install(session, "ort,examples", ("bench",))
+    provide_adapter(session)
+    folder = Path(session.create_tmp(), "gpu-report")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    rows = [f"--only={pattern}" for pattern in session.posargs[:1]]
+    commands = {
+        "doctor": ["modeleditor", "doctor"],
+        "conformance": ["modeleditor", "conformance", "--target", "webgpu", "--out", folder / "conformance"],
+        "speed": [
+            "python",
+            "benchmarks/runtime.py",
+            "--provider",
+            "webgpu",
+            "--html",
+            folder / "speed.html",
+            *rows,
+        ],
+        "dispatches": ["python", "benchmarks/dispatches.py", "--html", folder / "dispatches.html", *rows],
+    }
+    failed = []
+    for name, command in commands.items():
+        # A failure is what the report is for, so the rest goes on.
+        with (folder / f"{name}.txt").open("w", encoding="utf-8") as log:
+            try:
+                session.run(*map(str, command), stdout=log, stderr=log)
+            except nox.command.CommandFailed:
+                failed.append(name)
+    session.log(f"Report: {shutil.make_archive('gpu-report', 'zip', folder)}")
+    if failed:
+        session.error(f"see {' and '.join(f'{name}.txt' for name in failed)} in it")
 
 
 @nox.session(reuse_venv=True)

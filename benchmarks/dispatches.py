@@ -18,6 +18,7 @@ from speed.workloads import WORKLOADS, smollm2
 
 import modeleditor_runtime as rt
 from modeleditor_runtime._webgpu.device.batches import BATCH_WORK
+from modeleditor_runtime.providers import find_provider
 
 ROOM, TOKENS = 256, 12
 FEWEST_WORKGROUPS, MOST_HOST_MILLISECONDS = 128, 2
@@ -32,13 +33,27 @@ def last_run(session: rt.InferenceSession) -> list[dict[str, Any]]:
 
 
 def kernel_table(title: str, dispatches: list[dict[str, Any]]) -> Table:
-    table = Table("Operator", "Kernel", "Dispatches", "Workgroups", "MB", "M operations", "ms", title=title)
+    table = Table(
+        "Operator",
+        "Kernel",
+        "Dispatches",
+        "Workgroups",
+        "MB",
+        "M operations",
+        "ms",
+        "G a second",
+        title=title,
+    )
     kinds = defaultdict(list)
     for entry in dispatches:
         kinds[entry["op_name"], entry["kernel"], entry["workgroups"]].append(entry)
     for (*names, workgroups), entries in sorted(kinds.items()):
-        means = (statistics.mean(entry[name] for entry in entries) for name in ("bytes", "operations", "dur"))
-        figures = (f"{mean / unit:.3g}" for mean, unit in zip(means, (1e6, 1e6, 1e3), strict=True))
+        size, operations, micro = (
+            statistics.mean(x[name] for x in entries) for name in ("bytes", "operations", "dur")
+        )
+        figures = (
+            f"{x:.4g}" for x in (size / 1e6, operations / 1e6, micro / 1e3, operations / max(micro, 1) / 1e3)
+        )
         table.add_row(*names, str(len(entries)), str(workgroups), *figures)
     table.caption = (
         "For each dispatch. MB is the size of its tensors, of which a gather or a cache reads part."
@@ -61,20 +76,25 @@ def token_costs(session: rt.InferenceSession) -> list[str]:
 
 @click.command()
 @click.option(
-    "--only", default="SmolLM2|MiniLM 1x16", show_default=True, help="The rows of runtime.py to run."
+    "--only", default=r"SmolLM2|MiniLM 1x16|4096\^3", show_default=True, help="The rows of runtime.py to run."
 )
 @click.option("--family", default="hardware", show_default=True, type=click.Choice(["hardware", "software"]))
 @click.option(
     "--models", type=click.Path(exists=True, path_type=Path), help="Keep built models in this folder."
 )
-def main(only: str, family: str, models: Path | None) -> None:
-    console, providers = Console(width=140), [("webgpu", {"kernel_family": family})]
+@click.option("--html", type=click.Path(path_type=Path), help="Also write the tables to this page.")
+def main(only: str, family: str, models: Path | None, html: Path | None) -> None:
+    console, providers = Console(width=140, record=True), [("webgpu", {"kernel_family": family})]
+    adapter = find_provider("webgpu").devices()[0]
+    console.print("Times are those of {adapter} ({adapter_type}).".format(**adapter), markup=False)
     columns = ("Dispatches", "Submits", "Waits", "Readbacks", "Host ms", "Cache copies", "Fewest workgroups")
     summary = Table("Model", *columns, title=f"A decoded token, with bound caches, on the {family} family")
     summary.caption = f"Workgroups are those of a product; the target is {FEWEST_WORKGROUPS}."
     with tempfile.TemporaryDirectory() as scratch:
         for name, workload in WORKLOADS.items():
             if "webgpu" not in workload.providers or not re.search(only, name, re.IGNORECASE):
+                continue
+            if workload.needs_hardware and adapter["software"]:
                 continue
             path, options = workload.model(models or Path(scratch)), rt.SessionOptions()
             options.enable_profiling, options.profile_file_prefix = True, str(Path(scratch, "profile"))
@@ -84,7 +104,8 @@ def main(only: str, family: str, models: Path | None) -> None:
                     tokens = smollm2.generate_in_place(session, smollm2.prompt_tokens(), ROOM)
                     next(tokens), next(tokens)
                 else:
-                    workload.start(session)()
+                    step = workload.start(session)
+                    step(), step()
                 dispatches = last_run(session)
                 console.print(kernel_table(name, dispatches))
                 if name in DECODERS:
@@ -93,6 +114,8 @@ def main(only: str, family: str, models: Path | None) -> None:
                     fewest = min(entry["workgroups"] for entry in products)
                     summary.add_row(name, *token_costs(session), str(copies), str(fewest))
     console.print(summary)
+    if html:
+        console.save_html(str(html))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,12 @@ from speed.workloads import WORKLOADS, Step
 TURN_SECONDS = 0.3
 PROVIDERS = ("webgpu", "cpu")
 
+PRODUCTS = re.compile("MatMul|Gemm|Conv|Attention")
+HARDWARE_TARGET = 0.8
+DISAGREES = "THE OUTPUTS DIFFER"
+
 _step: Step
+_left_on_cpu: set[str] = set()
 
 
 def our_opener(provider: str, threads: int) -> Callable[[str], Any]:
@@ -60,7 +65,14 @@ def their_opener(provider: str, threads: int) -> Callable[[str], Any]:
         options.intra_op_num_threads = threads
         if devices:
             options.add_provider_for_devices(devices, {})
-        return ort.InferenceSession(path, options)
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        session = ort.InferenceSession(path, options)
+        for part in session.get_provider_graph_assignment_info() if devices else ():
+            if part.ep_name == "CPUExecutionProvider":
+                _left_on_cpu.update(
+                    node.op_type for node in part.get_nodes() if PRODUCTS.search(node.op_type)
+                )
+        return session
 
     return open_session
 
@@ -88,6 +100,10 @@ def take_turn(clock: str) -> list[float]:
     return times
 
 
+def left_on_cpu() -> list[str]:
+    return sorted(_left_on_cpu)
+
+
 def peak_mebibytes() -> float:
     status = Path("/proc/self/status")
     # Linux's ru_maxrss is inherited from the parent process; macOS gives its own, in bytes.
@@ -100,7 +116,9 @@ def verdict(ratio: float, target: float | None) -> str:
     return f"{target} {'met' if ratio <= target else 'MISSED'}" if target else ""
 
 
-def measure(name: str, path: str, provider: str, threads: int, rounds: int, clock: str) -> list[str]:
+def measure(
+    name: str, path: str, provider: str, threads: int, rounds: int, clock: str, on_hardware: bool
+) -> list[str]:
     workload, spawn = WORKLOADS[name], multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
         pools = (ours, theirs)
@@ -112,7 +130,7 @@ def measure(name: str, path: str, provider: str, threads: int, rounds: int, cloc
             np.abs(got - expected).max() / np.abs(expected).max() if got.shape == expected.shape else np.inf
         )
         if not error <= workload.tolerance:
-            raise click.ClickException(f"{name} on {provider}: outputs differ by {error:.1e} of the largest")
+            return ["", "", "", DISAGREES, f"{error:.0e}"]
         times: tuple[list[float], list[float]] = ([], [])
         for _ in range(rounds):
             for pool, own, other in zip(pools, times, map(psutil.Process, pids[::-1]), strict=True):
@@ -121,14 +139,16 @@ def measure(name: str, path: str, provider: str, threads: int, rounds: int, cloc
                     own += pool.submit(take_turn, clock).result()
                 finally:
                     other.resume()
+        fallen = theirs.submit(left_on_cpu).result()
         peaks = [pool.submit(peak_mebibytes).result() for pool in pools]
     medians = [statistics.median(own) * 1000 for own in times]
     ratio = medians[0] / medians[1]
     target = workload.targets[PROVIDERS.index(provider)]
+    target = HARDWARE_TARGET if on_hardware and target and target < 1 else target
     return [
         *(f"{median:.4g}" for median in medians),
         f"{ratio:.2f}",
-        verdict(ratio, target),
+        f"none: its {fallen[0]} is on the CPU" if fallen else verdict(ratio, target),
         f"{error:.0e}",
         " / ".join(f"{seconds:.1f}" for seconds in cold),
         " / ".join(f"{peak:.0f}" for peak in peaks),
@@ -146,12 +166,20 @@ def measure(name: str, path: str, provider: str, threads: int, rounds: int, cloc
 @click.option(
     "--models", type=click.Path(exists=True, path_type=Path), help="Keep built models in this folder."
 )
+@click.option("--html", type=click.Path(path_type=Path), help="Also write the tables to this page.")
 def main(
-    only: str, providers: list[str], threads: int, rounds: int, cpu_time: bool, models: Path | None
+    only: str,
+    providers: list[str],
+    threads: int,
+    rounds: int,
+    cpu_time: bool,
+    models: Path | None,
+    html: Path | None,
 ) -> None:
     from modeleditor_runtime.providers import find_provider
 
-    console = Console(width=160)
+    console = Console(width=170, record=True)
+    disagreeing: list[str] = []
     with tempfile.TemporaryDirectory() as scratch:
         for provider in providers:
             device = (
@@ -159,6 +187,7 @@ def main(
                 if provider == "webgpu"
                 else f"{threads} threads"
             )
+            on_hardware = provider == "webgpu" and not find_provider("webgpu").devices()[0]["software"]
             columns = (
                 "Work",
                 "Ours, ms",
@@ -173,14 +202,24 @@ def main(
             )
             table = Table(*columns, title=f"{provider}: {device}", caption="Pairs are ours / onnxruntime's.")
             for name, workload in WORKLOADS.items():
-                if provider in workload.providers and re.search(only, name, re.IGNORECASE):
+                if (
+                    provider in workload.providers
+                    and (on_hardware or not workload.needs_hardware)
+                    and re.search(only, name, re.IGNORECASE)
+                ):
                     with console.status(f"{name} on {provider}"):
                         path, clock = (
                             workload.model(models or Path(scratch)),
                             "process_time" if cpu_time else "perf_counter",
                         )
-                        table.add_row(name, *measure(name, path, provider, threads, rounds, clock))
+                        row = measure(name, path, provider, threads, rounds, clock, on_hardware)
+                        table.add_row(name, *row)
+                        disagreeing += [f"{name} on {provider}"] * (DISAGREES in row)
             console.print(table)
+    if html:
+        console.save_html(str(html))
+    if disagreeing:
+        raise click.ClickException(f"the outputs differ in {', '.join(disagreeing)}")
 
 
 if __name__ == "__main__":

@@ -66,6 +66,7 @@ from modeleditor._rewrites.rewriter import OPSET, Rewriter, UniqueNames, detach,
 from modeleditor._rewrites.rules.duplicates import merge_duplicates
 from modeleditor._rewrites.rules.gelu import gelu
 from modeleditor._rewrites.rules.normalisation import layer_norm, rms_norm
+from modeleditor._rewrites.rules.padding import filler_of, with_pads_added
 from modeleditor._rewrites.rules.transposes import transpose_merging
 from modeleditor._rewrites.rules.weights import conv_batch_norm
 from modeleditor._rewrites.shapes import ShapeTracker, entries_of, user_dimension

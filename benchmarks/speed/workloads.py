@@ -7,7 +7,7 @@ import importlib.metadata
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -44,6 +44,7 @@ class Workload:
     tolerance: float = 1e-4
     includes_load: bool = False
     providers: tuple[str, ...] = ("webgpu", "cpu")
+    needs_hardware: bool = False
     memory_target: float | None = None
     """The most that our peak memory may be as a share of onnxruntime's."""
 
@@ -206,6 +207,9 @@ PHOTO = feeding(lambda: {"pixels": resnet50.pixels()})
 WORKLOADS = {
     "MatMul 1024^3": one_node("MatMul", {"a": (1024, 1024), "b": (1024, 1024)}, PRODUCTS),
     "MatMul 1000x777x1023": one_node("MatMul", {"a": (1000, 777), "b": (777, 1023)}, PRODUCTS),
+    "MatMul 4096^3": replace(
+        one_node("MatMul", {"a": (4096, 4096), "b": (4096, 4096)}, PRODUCTS), needs_hardware=True
+    ),
     "MiniLM 1x16": minilm(1, 16),
     "MiniLM 1x128": minilm(1, 128),
     "MiniLM 8x128": minilm(8, 128),

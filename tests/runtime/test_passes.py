@@ -43,6 +43,15 @@ CASES = {
         ["Gelu"],
     ),
     "attention": (ATTENTION, ["MultiHeadAttention"]),
+    "integer_kernels": (
+        """z = Constant<value = uint8 {128}>() q = QuantizeLinear(x, half, z) d = DequantizeLinear(q, half, z)
+        c = QuantizeLinear(wq, half, z) w = DequantizeLinear(c, half, z) y = MatMul(d, w)""",
+        ["QuantizeLinear", "IntegerMatMul"],
+    ),
+    "pad_absorption": (
+        "n = Constant<value_ints = [0, 0, 2, 0, 0, 1]>() p = Pad(x, n) y = Conv<pads = [1, 0]>(p, kernel)",
+        ["Conv"],
+    ),
     "batch_norm": ("c = Conv(x, kernel) y = BatchNormalization(c, g, b, b, var)", ["Conv"]),
     "parallel_projections": ("q = MatMul(x, wq) k = MatMul(x, wk) y = Max(q, k)", ["MatMul", "Split", "Max"]),
     "transpose_absorption": ("t = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, t)", ["FusedMatMul"]),
@@ -78,6 +87,7 @@ def test_every_pass_has_a_case():
 @pytest.mark.parametrize("name", CASES)
 def test_a_pass_rewrites_keeps_the_result_and_can_be_switched_off(open_session, provider, name):
     model, expected = parse(CASES[name][0]), CASES[name][1]
+    provider = "cpu" if name == "integer_kernels" else provider  # WebGPU has no such kernels
     session = open_session(model, provider)
     assert operators(session) == expected
     assert_same_as_unoptimised(open_session, model, session)

@@ -73,6 +73,7 @@ def test_smollm2_gives_onnxruntimes_tokens_and_stops_compiling(tmp_path):
         list(itertools.islice(smollm2.generate(smollm2.open_session(model, "cpu"), prompt), 32)) == expected
     )
     session = smollm2.open_session(model, "webgpu")
+    assert list(smollm2.generate_in_place(session, prompt, len(prompt) + 7)) == expected[:8]
     device, stream = session._providers.preferred.device, smollm2.generate(session, prompt)
     tokens = list(itertools.islice(stream, 4))
     compiled = device.shaders_compiled

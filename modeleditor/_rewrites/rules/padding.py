@@ -22,32 +22,40 @@ def pad_folding(edit: Editor, node: ir.Node) -> bool:
     indices, and each of its windows must still meet the input.
     """
     pad, attributes = edit.producer(node.inputs[0], "Pad"), node.attributes
-    if pad is None or pad.attributes.get_string("mode", "constant") != "constant":
+    if pad is None or (changed := with_pads_added(node, edit.tracker.pads(pad))) is None:
         return False
-    amounts: Any = edit.tracker.pads(pad)
-    if amounts is None or not all(all_known(pair) and min(pair) >= 0 for pair in amounts):
-        return False
-    mode = attributes.get_string("auto_pad", "NOTSET")
-    if any(map(any, amounts[:2])) or mode.startswith("SAME") or (mode == "VALID" and "pads" in attributes):
-        return False
-    added = [pair[side] for side in (0, 1) for pair in amounts[2:]]
-    own = attributes.get_ints("pads") or [0] * len(added)
-    pads = [a + b for a, b in zip(added, own, strict=True)]
-    x, filler = operands(pad)[0], _filler(pad)
-    changed: dict[str, Any] = {name: kept for name, kept in attributes.items() if name != "auto_pad"}
+    x, filler, pads = operands(pad)[0], filler_of(pad), changed["pads"]
     if node.op_type == "MaxPool":
         is_neutral = filler == -math.inf
     elif node.op_type == "AveragePool":
-        is_neutral = filler == 0 and bool(attributes.get_int("count_include_pad") or not any(own))
+        is_neutral = filler == 0 and bool(
+            attributes.get_int("count_include_pad") or not any(attributes.get_ints("pads") or ())
+        )
         changed["count_include_pad"] = 1
     else:
         is_neutral = filler == 0
     if not is_neutral or (node.op_type != "Conv" and not _windows_meet_input(edit, node, x, pads)):
         return False
-    return edit.replace(node, x, [Step(node.op_type, operands(node)[1:], changed | {"pads": pads})])
+    return edit.replace(node, x, [Step(node.op_type, operands(node)[1:], changed)])
 
 
-def _filler(pad: ir.Node) -> float | None:
+def with_pads_added(node: ir.Node, amounts: Any) -> dict[str, Any] | None:
+    """The attributes of a node over windows, with what a Pad adds before and after each axis."""
+    if amounts is None or not all(all_known(pair) and min(pair) >= 0 for pair in amounts):
+        return None
+    attributes = node.attributes
+    mode = attributes.get_string("auto_pad", "NOTSET")
+    if any(map(any, amounts[:2])) or mode.startswith("SAME") or (mode == "VALID" and "pads" in attributes):
+        return None
+    added = [pair[side] for side in (0, 1) for pair in amounts[2:]]
+    pads = [a + b for a, b in zip(added, attributes.get_ints("pads") or [0] * len(added), strict=True)]
+    return {name: kept for name, kept in attributes.items() if name != "auto_pad"} | {"pads": pads}
+
+
+def filler_of(pad: ir.Node) -> float | None:
+    """The one number that it adds, if that is known."""
+    if pad.attributes.get_string("mode", "constant") != "constant":
+        return None
     if len(pad.inputs) < 3 or pad.inputs[2] is None:
         return pad.attributes.get_float("value", 0.0)
     array = constant_array(pad.inputs[2])

@@ -22,7 +22,7 @@ from .._interface.sequences import appended
 from .._operators.kernels import REGISTRY, bind
 from .executable import CpuExecutable
 from .fast.chains import plan_copy
-from .fast.plans.movement import DENSE
+from .fast.plans.movement import DENSE, copy_by_numpy
 from .fast.site import PLANNERS, Resources, Site
 from .ownership import compact
 from .steps import Bound
@@ -30,6 +30,7 @@ from .views import VIEWS, bind_view
 
 _MOST_THREADS, _MOST_DEFAULT_THREADS = 1024, 16
 _LARGE_MODEL_BYTES = 1 << 18  # with this many weights, loading the compiler pays for the small nodes too
+_DEEP_NETWORK = 4  # likewise convolutions, which do much work with few weights
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ class CpuProvider(Provider):
 
     def compile(self, partition: Partition) -> Executable:
         weights = sum(getattr(constant, "nbytes", 0) for constant in partition.constants.values())
-        always = self._resources.is_forced or weights >= _LARGE_MODEL_BYTES
+        convolutions = sum("Conv" in node.op_type for node in partition.nodes)
+        always = self._resources.is_forced or weights >= _LARGE_MODEL_BYTES or convolutions >= _DEEP_NETWORK
         sites: list[Site] = []
         constants, changeable = set(partition.constants), in_users_memory(partition.constants)
 
@@ -100,7 +102,7 @@ class CpuProvider(Provider):
             copy = dataclasses.replace(
                 node, domain=DOMAIN, op_type=DENSE, inputs=node.inputs[:1], attributes={}
             )
-            return bind_view(node, lambda: planned(copy, np.ndarray.copy))
+            return bind_view(node, lambda: planned(copy, copy_by_numpy))
 
         def release() -> None:
             for site in sites:

@@ -38,7 +38,10 @@ def _are_views(operands: Sequence[Any], result: Any) -> bool:
 
 
 def bind_view(node: Node, make_dense: Callable[[], Bound]) -> Bound:
-    """`make_dense` gives a copy into row-major order, for a new shape that no view has."""
+    """`make_dense` gives a copy into row-major order, for a new shape that no view has.
+
+    It must spoil a recording if NumPy makes it.
+    """
     kernel, deciding = bind(node), range(1, len(node.inputs))
     if node.op_type == "Gather":
         return Bound(_picking(kernel, node.attributes.get("axis", 0)), _are_views, deciding)
@@ -56,12 +59,23 @@ def bind_view(node: Node, make_dense: Callable[[], Bound]) -> Bound:
         try:
             return x.reshape(sizes, copy=False)
         except ValueError:
+            kept = _pixel_axes(x, sizes)
+        if not kept:
             return kernel(dense.kernel(x), *shape)
+        pixels = dense.kernel(x.transpose(0, *range(-kept, 0), *range(1, x.ndim - kept)))
+        return np.moveaxis(pixels.reshape(sizes[0], *sizes[2:], sizes[1]), -1, 1)
 
     def vouch(operands: Sequence[Any], result: Any) -> bool:
-        return _are_views(operands, result) or bool(dense.vouch and dense.vouch(operands[:1], result))
+        return _are_views(operands, result) or bool(dense.vouch and not operands[0].dtype.hasobject)
 
     return Bound(reshape, vouch, deciding)
+
+
+def _pixel_axes(x: np.ndarray, sizes: Sequence[int]) -> int:
+    """How many, if the new shape only merges channels that lie within pixels, as a channel shuffle does."""
+    kept = len(sizes) - 2
+    is_merge = 0 < kept < x.ndim - 2 and (x.shape[0], *x.shape[-kept:]) == (sizes[0], *sizes[2:])
+    return kept if is_merge and x.itemsize in x.strides[1:-kept] else 0
 
 
 def _picking(gather: Callable[..., np.ndarray], axis: int) -> Callable[..., np.ndarray]:

@@ -51,6 +51,12 @@ class Windows(NamedTuple):
         """Where the input lies in the padded array."""
         return (..., *(slice(at, at + size) for at, size in zip(self.before, self.input, strict=True)))
 
+    def trimmed(self) -> Windows:
+        """Without the last taps of an axis, where no window has them in the input."""
+        axes = zip(self.kernel, self.input, self.before, self.dilations, strict=True)
+        kernel = (max(min(taps, -(-(size + start) // step)), 1) for taps, size, start, step in axes)
+        return self._replace(kernel=tuple(kernel))
+
     def pad(self, x: Array, value: object = 0) -> Array:
         if self.padded == self.input:
             return x

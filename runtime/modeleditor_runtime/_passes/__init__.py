@@ -20,6 +20,7 @@ from .analysis import Analysis
 from .fusions.attention import fuse_attention
 from .fusions.elementwise import fuse_chains, fuse_epilogues
 from .fusions.integers import fold_remaining_weights, fuse_integers
+from .fusions.padding import absorb_pads
 from .fusions.projections import merge_projections
 from .fusions.transposes import absorb_transposes
 from .rewriter import SessionRewriter
@@ -33,6 +34,7 @@ _FUSIONS: dict[str, Callable[[SessionRewriter, ir.Graph], object]] = {
     "gelu": gelu.sweep,
     "attention": fuse_attention,
     "integer_kernels": fuse_integers,
+    "pad_absorption": absorb_pads,
     "batch_norm": conv_batch_norm.sweep,
     "parallel_projections": merge_projections,
     "transpose_absorption": absorb_transposes,

@@ -238,3 +238,9 @@ def test_trees_vote_to_the_last_bit_as_the_definition_does(outcomes):
 def test_trees_that_lead_astray_never_reach_native_code(outcomes, normal, fault):
     with pytest.raises((ValueError, IndexError)):
         outcomes("ai.onnx.ml.TreeEnsembleRegressor", normal(4, 3), **trees(1, **fault))
+
+
+def test_a_window_far_larger_than_its_input_costs_no_more_than_that(check, normal):
+    attributes = {"kernel_shape": (10**5, 10**5), "strides": (10**5, 10**5), "ceil_mode": 1}
+    for op in ("AveragePool", "MaxPool"):
+        check(op, last(normal(1, 9, 7, 7)), **attributes)

@@ -35,7 +35,10 @@ def network(normal):
     stem = op.Relu(op.Conv(x, normal(16, 3, 3, 3), normal(16), pads=[1] * 4))
     left, right = op.Split(stem, axis=1, num_outputs=2, outputs=2)
     mixed = op.Concat(left, op.Conv(right, normal(8, 1, 3, 3), group=8, pads=[1] * 4) + left, axis=1)
-    pooled = op.MaxPool(mixed, kernel_shape=[2, 2], strides=[2, 2])
+    halves = op.Transpose(
+        op.Reshape(mixed, op.Concat(np.int64([0, 2, 8]), op.Shape(x, start=2), axis=0)), perm=[0, 2, 1, 3, 4]
+    )
+    pooled = op.MaxPool(op.Reshape(halves, op.Shape(mixed)), kernel_shape=[2, 2], strides=[2, 2])
     model.output(op.Reshape(pooled, op.Concat(op.Shape(pooled, end=2), np.int64([-1]), axis=0)), name="flat")
     model.output(op.Softmax(op.Flatten(op.GlobalAveragePool(pooled)) @ normal(16, 5)), name="odds")
     model.output(right, name="part")
@@ -50,6 +53,13 @@ def assert_replays_agree(model, make_feeds, **options):
         for result, expected in zip(results, open_session(model).run(None, given), strict=True):
             np.testing.assert_array_equal(result, expected, strict=True)
             assert result.flags.c_contiguous and result.flags.writeable
+
+
+def test_a_network_with_its_channels_last_gives_what_the_definitions_do(network, normal):
+    feeds = {"x": normal(2, 3, 8, 12)}
+    plain = open_session(network, compiled_kernels="never").run(None, feeds)
+    for result, expected in zip(open_session(network).run(None, feeds), plain, strict=True):
+        np.testing.assert_allclose(result, expected, 1e-4, 1e-4, strict=True)
 
 
 def test_a_replay_runs_no_plan(network, normal, planned_runs):

@@ -20,7 +20,7 @@ def decoder(dtype, size, *, reads_past=False, **attributes):
     lengths = model.input("last", np.int32, [2]), model.input("total", np.int32, [])
     outputs = model.domain("com.microsoft").GroupQueryAttention(
         x, None, None, *past, *lengths, np.cos(angles).astype(dtype), np.sin(angles).astype(dtype),
-        num_heads=HEADS, kv_num_heads=KV_HEADS, do_rotary=1, outputs=3, **attributes,
+        num_heads=HEADS, kv_num_heads=KV_HEADS, outputs=3, **{"do_rotary": 1} | attributes,
     )  # fmt: skip
     for value, name in zip(outputs, ("y", "new k", "new v"), strict=True):
         model.output(value, name=name)
@@ -70,6 +70,8 @@ class Stream:
     ("dtype", "size", "attributes"),
     [
         (np.float32, 8, {}),
+        (np.float32, 8, {"rotary_interleaved": 1}),
+        (np.float32, 4, {"do_rotary": 0}),
         (np.float16, 128, {"local_window_size": 70, "smooth_softmax": 1}),
         (np.float32, 6, {}),
     ],
@@ -78,6 +80,11 @@ def test_tokens_agree_with_the_cpu_whatever_lies_past_the_end(family, dtype, siz
     stream = Stream(decoder(dtype, size, **attributes), filling=np.nan, kernel_family=family)
     for count in (3, 1, 70, 1, 1, 2, ROOM - 79, 1):
         stream.step(count)
+
+
+def test_core_limits_have_bindings_enough(family):
+    stream = Stream(decoder(np.float32, 8), kernel_family=family, core_only=1)
+    stream.step(3), stream.step(1)
 
 
 def test_a_token_copies_no_cache_and_makes_no_plan(family, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ _FEW_TAPS = 16
 
 
 def _pool(x: Array, windows: Windows, combine: np.ufunc, padding: object) -> Array:
+    windows = windows.trimmed()
     x = windows.pad(x, padding)
     for axis, taps in enumerate(windows.kernel):
         if taps <= _FEW_TAPS:

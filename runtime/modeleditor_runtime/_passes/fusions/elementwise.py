@@ -126,6 +126,10 @@ def _fuse_anchor(
     rewriter: SessionRewriter, anchor: ir.Node, chain: dict[ir.Node, Operation], root: ir.Node
 ) -> bool:
     product = anchor.outputs[0]
+    # A chain that enlarges its product would repeat its first steps for each copy of an element.
+    sizes = zip(*(reversed(list(value.shape or ())) for value in (product, root.outputs[0])), strict=False)
+    if any(own == 1 != final for own, final in sizes):
+        return False
     extras = [value for value in chain_inputs(chain) if value is not product]
     operations = {node.outputs[0]: operation for node, operation in chain.items()}
     leading: list[ir.Value | None] = list(anchor.inputs[:2])

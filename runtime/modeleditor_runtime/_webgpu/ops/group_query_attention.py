@@ -128,15 +128,16 @@ def group_query_attention(
         last = seqlens_k.reshape([seqlens_k.size, 1])
         seqlens_k = elementwise(b, "last - gone", I32, {"last": last, "gone": evicted.slice(1, 0, 1)})
         step = step._replace(total=step.past + step.fresh)
-    extents = _extents(b, step, seqlens_k, query_seqlens, q.shape[0])
+    if do_rotary and (cos is None or sin is None):
+        raise ValueError("do_rotary needs cos_cache and sin_cache")
+    angles = (cos, sin) if do_rotary and cos and sin else None
 
-    def prepared(x: View, gain: View | None, epsilon: float) -> View:
-        if gain is not None:
-            x = normalize(b, x, 3, gain, None, epsilon or qk_norm_epsilon, center=False, dtype=F32)[0].view()
-        if not do_rotary:
+    def normalized(x: View, gain: View | None, epsilon: float) -> View:
+        if gain is None:
             return x
-        if cos is None or sin is None:
-            raise ValueError("do_rotary needs cos_cache and sin_cache")
+        return normalize(b, x, 3, gain, None, epsilon or qk_norm_epsilon, center=False, dtype=F32)[0].view()
+
+    def turned(x: View, cos: View, sin: View) -> View:
         counting = position_ids is None or microsoft.counts_from_first_position(
             position_ids, q.shape[0], step
         )
@@ -149,27 +150,34 @@ def group_query_attention(
             positions = View(position_ids.base, (1, 1), (0, 0), position_ids.offset)
         else:
             positions = position_ids.slice(1, 0, step.queries)
-        turned = b.empty(F32, x.shape).view()
-        rotate(b, x, turned, cos, sin, positions, rotary_interleaved, counting=counting, extents=extents)
-        return turned
+        result = b.empty(F32, x.shape).view()
+        rotate(b, x, result, cos, sin, positions, rotary_interleaved, counting=counting, extents=extents)
+        return result
 
-    q, k = prepared(q, q_norm, q_norm_epsilon), k if step.is_shared else prepared(k, k_norm, k_norm_epsilon)
-    if codes:
-        k, v = codes[0].rounded(k), codes[1].rounded(v)
+    q, k = (
+        normalized(q, q_norm, q_norm_epsilon),
+        k if step.is_shared else normalized(k, k_norm, k_norm_epsilon),
+    )
     y, target = empty_heads(b, query.dtype, q.shape, merged=True)
-    in_place &= step.total <= step.past and not (codes or evicted or len(node.outputs) > 3)
+    in_place &= not (codes or evicted or position_ids or query_seqlens or len(node.outputs) > 3)
     caches = [x.base for x in (past_key, past_value) if in_place and x and x.dtype == query.dtype]
+    in_place = len(caches) == 2 and 0 < step.fresh <= step.total <= step.past and seqlens_k.size == q.shape[0]
     # What lies past a sequence's end may be anything, so only a kernel that leaves it unread will do.
-    if (
-        len(caches) == 2
+    in_place &= (
+        in_place
         and in_fours(k)
         and in_fours(v)
-        and fusion_for(b, q, caches[0].view(), caches[1].view(), target, is_bounded=True)
-    ):
+        and bool(fusion_for(b, q, caches[0].view(), caches[1].view(), target, is_bounded=True))
+    )
+    if in_place:
+        q, extents = append_in_place(b, caches, q, k, v, seqlens_k, step, angles, rotary_interleaved)
         present_key, present_value = caches
-        append_in_place(b, present_key, present_value, k, v, extents)
     else:
-        in_place = False
+        extents = _extents(b, step, seqlens_k, query_seqlens, q.shape[0])
+        if angles:
+            q, k = turned(q, *angles), k if step.is_shared else turned(k, *angles)
+        if codes:
+            k, v = codes[0].rounded(k), codes[1].rounded(v)
         present_key = grown_cache(b, past_key, k, extents, F32 if codes else query.dtype, step)
         present_value = grown_cache(b, past_value, v, extents, F32 if codes else query.dtype, step)
 

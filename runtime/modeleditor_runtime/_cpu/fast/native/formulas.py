@@ -102,7 +102,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "Exp": exp,
     "Gelu": _gelu,
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).at_least(0.0).at_most(1.0),
-    "HardSwish": lambda x: x * ((x + 3).at_least(0.0).at_most(6.0) / 6),
+    "HardSwish": lambda x: x * ((x + 3).at_least(0.0).at_most(6.0) * (1 / 6)),
     "Identity": lambda x: x,
     "LeakyRelu": lambda x, alpha=0.01: (x < 0).select(x * alpha, x),
     "Max": lambda a, b: ((a > b) | a.differs(a)).select(a, b),

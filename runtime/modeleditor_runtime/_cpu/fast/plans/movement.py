@@ -14,10 +14,11 @@ from ...._operators import movement
 from ...._operators.kernels import attributes_of
 from ...._operators.operands import Array, Ints, along, axis_index, ceil_div, with_axis
 from ...._operators.resampling import resamplings
-from ..chains import as_bits, launch_copy, type_name
+from ..chains import as_bits, launch_copy, plan_copy, type_name
 from ..layout import Layout
 from ..memory import FLOAT32
 from ..native import resampling as native
+from ..recording import spoil
 from ..site import Plan, Site, planner, replayable
 
 DENSE = "Dense"
@@ -25,10 +26,14 @@ DENSE = "Dense"
 _MOST_PARTS = 64
 
 
+def copy_by_numpy(x: Array) -> Array:
+    spoil()
+    return x.copy()
+
+
 @planner(DENSE, domain=DOMAIN, mixed_types=True, widens=False)
 def plan_dense(site: Site, x: Layout) -> Plan | None:
-    y = Layout.row_major(x.shape, x.dtype)
-    return site.filling(y, launch_copy(site, y, x)) if site.is_worthwhile(x.size) else None
+    return plan_copy(site, x, Layout.row_major(x.shape, x.dtype))
 
 
 @planner("Concat", since=4, mixed_types=True, widens=False)
@@ -84,7 +89,7 @@ def _plan_passes(
             x = plan(x, *tables)
         return x
 
-    return run if plans else None
+    return run
 
 
 @planner("Pad", since=11, mixed_types=True, widens=False, deciding=(1, 2, 3))

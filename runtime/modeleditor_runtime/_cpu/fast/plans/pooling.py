@@ -24,7 +24,7 @@ _DIVISION = encode_steps([ChainStep("Div", (0, 1), {})])
 @planner("MaxPool", mixed_types=True, widens=False)
 @attributes_of(sliding_windows)
 def plan_max_pool(site: Site, x: Layout, *, storage_order: int = 0, **attributes: Any) -> Plan | None:
-    windows = sliding_windows(x.shape[2:], **attributes)
+    windows = sliding_windows(x.shape[2:], **attributes).trimmed()
     shape = x.shape[:2] + windows.output
     if len(site.node.outputs) > 1 or 0 in shape or x.dtype == np.int32 or not site.is_worthwhile(x.size):
         return None
@@ -38,14 +38,16 @@ def plan_max_pool(site: Site, x: Layout, *, storage_order: int = 0, **attributes
 @attributes_of(sliding_windows)
 def plan_average_pool(site: Site, x: Layout, *, count_include_pad: int = 0, **attributes: Any) -> Plan | None:
     windows = sliding_windows(x.shape[2:], **attributes)
-    y, taps = Layout.channels_last(x.shape[:2] + windows.output), math.prod(windows.kernel)
+    y, taps = Layout.channels_last(x.shape[:2] + windows.output), math.prod(windows.trimmed().kernel)
     if not y.size or not site.is_worthwhile(x.size):
         return None
     # A power of two keeps the sums from overflowing, and rounds nothing.
     share = 0.5 ** (taps - 1).bit_length()
     weights = np.full(x.shape[1], share, FLOAT32)
     counts = np.ascontiguousarray(windows.counts(bool(count_include_pad))[..., None] * share, FLOAT32)
-    pixels = Pixels(site, y.by_pixel, x.in_pixels(), windows, steps=_DIVISION, operands=[Layout.of(counts)])
+    pixels = Pixels(
+        site, y.by_pixel, x.in_pixels(), windows.trimmed(), steps=_DIVISION, operands=[Layout.of(counts)]
+    )
     launch = pixels.per_channel(shares_weights=True)
     return site.filling(y, lambda y, x: launch(y, x, weights, None, None, None, counts))
 

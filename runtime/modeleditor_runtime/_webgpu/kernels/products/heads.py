@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...._operators.attention import rotary_pairs, shape_by_heads
 from ...._operators.microsoft import CacheStep
-from ...shaders.elements import DType
+from ...shaders.elements import F32, I32, DType
 from ...tracing import Builder, Shape, Tensor, View, ceil_div
 from ..map import reshape
 from .product import in_fours
@@ -103,14 +104,34 @@ def grown_cache(
     return present
 
 
-def append_in_place(b: Builder, keys: Tensor, values: Tensor, k: View, v: View, extents: Tensor) -> None:
-    """All are read or written in fours."""
-    views = {"k": k, "v": v}
+def append_in_place(
+    b: Builder, caches: Sequence[Tensor], q: View, k: View, v: View, last: Tensor, step: CacheStep,
+    angles: tuple[View, View] | None, interleaved: int,
+) -> tuple[View, Tensor]:  # fmt: skip
+    """Gives the queries, turned if there are `angles`, and the extents. All are read or written in fours."""
+    batch, heads, count, size = k.shape
+    views, turned, extents = {"k": k, "v": v}, angles and b.empty(F32, q.shape), b.empty(I32, [batch, 2])
+    uniforms: dict[str, Any] = {"heads": heads, "capacity": step.past, "longest": step.longest}
+    uniforms |= {
+        "latest": step.past - step.fresh,
+        "grid": [batch, 2 * heads + q.shape[1] * bool(angles), count, size],
+    }
+    fault = step.misfit
+    if angles:
+        views |= {"q": q, "cos": angles[0], "sin": angles[1]}
+        uniforms |= {
+            "pairs": rotary_pairs(q, *angles, extents.view().slice(1, 0, 1)),
+            "cache_rows": angles[0].shape[0],
+        }
+        fault += f", or a position is outside the {angles[0].shape[0]} rows of cos_cache"
     b.dispatch(
         "attention/append",
-        {**bases(views), "extents": extents},
-        {"keys": keys, "values": values},
-        view_uniforms(views) | {"grid": k.shape, "capacity": keys.shape[2]},
-        threads=k.size // 4,
-        vec4=("k", "v", "keys", "values"),
+        {**bases(views), "last": last},
+        {"keys": caches[0], "values": caches[1], "turned": turned, "extents": extents},
+        view_uniforms(views) | uniforms,
+        threads=math.prod(uniforms["grid"]) // 4,
+        vec4=("v", "keys", "values", "turned"),
+        fault=fault,
+        interleaved=bool(interleaved),
     )
+    return turned.view() if turned else q, extents
