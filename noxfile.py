@@ -86,7 +86,7 @@ def conformance(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
-    install(session, "ort,web,examples,openvino,tract,opencv", ("test",))
+    install(session, "ort,web,wasm,examples,openvino,tract,opencv", ("test",))
     provide_adapter(session)
     session.run("pytest", "-n", "auto", "--dist", "worksteal", *session.posargs)
 
@@ -94,7 +94,7 @@ def tests(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def slow(session: nox.Session) -> None:
     """Run the tests on real models, huge files and installed packages."""
-    install(session, "ort,web,examples", ("slow",))
+    install(session, "ort,web,wasm,examples", ("slow",))
     provide_adapter(session)
     session.run("pytest", "-m", "slow and not exports", *session.posargs)
 
@@ -110,7 +110,7 @@ def exports(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """Run ruff, mypy and import-linter."""
-    install(session, "ort,web", ("lint",))
+    install(session, "ort,web,wasm", ("lint",))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
@@ -120,12 +120,21 @@ def lint(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Measure beside the peers. `-- NAME [ARGUMENTS]` runs only benchmarks/NAME.py."""
-    names = session.posargs[:1] or ["runtime", "dispatches", "context", "editor", "report", "simplify"]
+    names = session.posargs[:1] or [
+        "runtime",
+        "dispatches",
+        "context",
+        "editor",
+        "report",
+        "simplify",
+        "webnn",
+        "wasi",
+    ]
     # The exporters take gigabytes, so they are installed only for what imports them.
     needs_exports = any(
         "import exports" in Path("benchmarks", f"{name}.py").read_text("utf-8") for name in names
     )
-    install(session, "ort,web,examples", ("bench", "exports") if needs_exports else ("bench",))
+    install(session, "ort,web,wasm,examples", ("bench", "exports") if needs_exports else ("bench",))
     # Only its model file is wanted, and not the torch that it asks for.
     session.install("--no-deps", "silero-vad>=6.3,<7")
     provide_adapter(session)

@@ -38,7 +38,7 @@ def _library(name: str, **config: Any) -> Callable[[], Any]:
 
 def _own(name: str) -> Callable[[], Any]:
     def build() -> Any:
-        import torch_models
+        from architectures import torch_models
 
         return getattr(torch_models, name)()
 
@@ -100,7 +100,7 @@ def export(name: str, exporter: str, *, dynamic: bool) -> Path:
     if path.exists():
         return path
     import torch
-    from torch_models import prepared
+    from architectures.torch_models import prepared
 
     build, inputs = MODELS[name]
     torch.manual_seed(0)

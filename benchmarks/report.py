@@ -16,7 +16,7 @@ import onnx.parser
 from playwright.sync_api import Browser, sync_playwright
 
 import modeleditor_reports as reports
-from modeleditor_conformance._targets.backends.web.installation import find_chromium
+from modeleditor_runtime.internal import find_browser
 
 TARGETS = ["cpu", "webgpu", "reference", "ort-cpu", "ort-webgpu", "web-wasm", "web-webgpu"]
 LABELS = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
@@ -115,7 +115,7 @@ def main() -> None:
             site = reports.render_report(results, Path(folder, "site")).parent
         print(f"{'results.json':<16}{(site / 'results.json').stat().st_size / 1e6:6.2f} MB")
         with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=find_chromium(), args=["--disable-gpu"])
+            browser = playwright.chromium.launch(executable_path=find_browser(), args=["--disable-gpu"])
             for name in ("index.html", "findings.html", "compare.html", "accuracy.html"):
                 time_page(browser, site / name)
 

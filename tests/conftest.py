@@ -1,3 +1,6 @@
+import platform
+import sys
+
 import pytest
 from hypothesis import settings
 
@@ -22,3 +25,18 @@ def open_session():
         return rt.InferenceSession(model, options, [provider])
 
     return open_session
+
+
+@pytest.fixture(scope="module")
+def webnn_browser():
+    """A real browser with WebNN: the pinned one where that runs, else the machine's Chrome or Edge."""
+    from webnn_browser import pinned_browser
+
+    from modeleditor_runtime._webnn.browser import stop_all
+
+    pytest.importorskip("playwright")
+    with pytest.MonkeyPatch.context() as patch:
+        if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+            patch.setenv("MODELEDITOR_CHROMIUM", str(pinned_browser()))
+        yield
+        stop_all()

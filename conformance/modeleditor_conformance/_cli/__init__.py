@@ -28,6 +28,7 @@ _COMMANDS = {
     "simplify": (f"{__name__}.simplify:command", "Simplify a model, and verify the result."),
     "convert": (f"{__name__}.convert:command", "Convert a model to float16, as far as is safe."),
     "compile": ("modeleditor_runtime.cli:compile_model", "Write a compiled context model."),
+    "wasm": ("modeleditor_runtime._wasi.command:wasm", "Run a WebAssembly guest that uses wasi-nn."),
     "tune": ("modeleditor_runtime._webgpu.tuning:tune", "Find the fastest WebGPU kernels for this adapter."),
 }
 

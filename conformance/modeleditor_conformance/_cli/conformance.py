@@ -57,9 +57,9 @@ def _parse_duration(context: click.Context, parameter: click.Parameter, text: st
 def command(out: Path, list_only: bool, **given: Any) -> None:
     """Test targets with generated models, shrink what fails, and write a report.
 
-    A target is cpu, webgpu, reference, ort-cpu, ort-webgpu, web-wasm, web-webgpu, openvino, tract, opencv,
-    ort:PROVIDER, runtime:PROVIDER, backend:MODULE, command:PROGRAM, a plugin's name or MODULE:CALLABLE.
-    Options follow in brackets: 'webgpu[core_only=1]'.
+    A target is cpu, webgpu, webnn, reference, ort-cpu, ort-webgpu, web-wasm, web-webgpu, web-webnn, openvino,
+    tract, opencv, ort:PROVIDER, runtime:PROVIDER, backend:MODULE, command:PROGRAM, a plugin's name or
+    MODULE:CALLABLE. Options follow in brackets: 'webgpu[core_only=1]'.
     """
     from .._running.plan import select_labels
 

@@ -16,6 +16,7 @@ ENTRY_POINT_GROUP = "modeleditor.targets"
 BUILT_IN = {
     "cpu": ("runtime", "RuntimeBackend", "cpu"),
     "webgpu": ("runtime", "RuntimeBackend", "webgpu"),
+    "webnn": ("runtime", "RuntimeBackend", "webnn"),
     "reference": ("reference", "ReferenceBackend", ""),
     "simplified": ("simplified", "SimplifiedBackend", ""),
     "ort-cpu": ("ort", "OrtBackend", "CPUExecutionProvider"),
@@ -25,6 +26,7 @@ BUILT_IN = {
     "opencv": ("outside", "OpenCvBackend", "opencv"),
     "web-wasm": ("web", "WebBackend", "wasm"),
     "web-webgpu": ("web", "WebBackend", "webgpu"),
+    "web-webnn": ("web", "WebBackend", "webnn"),
 }
 _PREFIXES = {"ort": ("ort", "OrtBackend"), "runtime": ("runtime", "RuntimeBackend")}
 _NAMING_CODE = {"backend": ("standard", "StandardBackend"), "command": ("outside", "ProgramBackend")}

@@ -18,6 +18,7 @@ _ENTRY_POINTS = "modeleditor.providers"
 _BUILT_IN = {
     HOST: "modeleditor_runtime._cpu.provider:CpuProvider",
     "webgpu": "modeleditor_runtime._webgpu.provider:WebGpuProvider",
+    "webnn": "modeleditor_runtime._webnn.provider:WebNnProvider",
 }
 _registered: dict[str, type[Provider]] = {}
 
@@ -40,12 +41,13 @@ def _plugins() -> dict[str, type[Provider]]:
     return _registered
 
 
-def built_in_providers() -> list[type[Provider]]:
-    return list(map(pkgutil.resolve_name, _BUILT_IN.values()))
+def automatic_providers() -> list[type[Provider]]:
+    """What `auto` chooses from. A browser is started only by name."""
+    return [find_provider(HOST), find_provider("webgpu")]
 
 
 def known_providers() -> Iterator[type[Provider]]:
-    yield from built_in_providers()
+    yield from map(find_provider, _BUILT_IN)
     yield from dict.fromkeys(_plugins().values())
 
 
@@ -64,7 +66,7 @@ def find_provider(name: str) -> type[Provider]:
 
 
 def _with_hardware(*, warns: bool = False) -> type[Provider] | None:
-    for provider in built_in_providers():
+    for provider in automatic_providers():
         try:
             if not all(device["software"] for device in provider.devices()):
                 return provider

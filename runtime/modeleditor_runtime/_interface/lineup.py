@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import FallbackWarning, InvalidArgument, InvalidValue, ProviderUnavailable
-from .catalogue import AUTO, HOST, built_in_providers, find_provider
+from .catalogue import AUTO, HOST, automatic_providers, find_provider
 from .provider import Provider
 from .settings import declared_options
 
@@ -90,7 +90,7 @@ class Lineup:
 
 def _without_device(options: Mapping[str, Any]) -> dict[str, Any]:
     """What is left of options for a device that `auto` did not find. A mistake must not wait for one."""
-    for device in built_in_providers():
+    for device in automatic_providers():
         if device.name != HOST:
             shared, own = _sorted_out(options, device.config_prefix())
             device.read_options(own)

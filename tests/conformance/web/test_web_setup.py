@@ -9,14 +9,14 @@ import pytest
 from modeleditor_conformance._errors import TargetUnavailable
 from modeleditor_conformance._targets.backends.web import WebBackend, installation
 from modeleditor_conformance._targets.backends.web.backend import read_placement
-from modeleditor_conformance._targets.backends.web.server import PageServer
+from modeleditor_runtime._browser.server import PageServer
 
 
 @pytest.fixture
 def bare_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv(installation.CACHE_VARIABLE, str(tmp_path / "cache"))
-    monkeypatch.delenv(installation.CHROMIUM_VARIABLE, raising=False)
+    monkeypatch.delenv("MODELEDITOR_CHROMIUM", raising=False)
     return tmp_path
 
 
@@ -29,9 +29,10 @@ def test_everything_missing_is_named_at_once(bare_machine, monkeypatch):
 
 
 def test_a_wrong_browser_setting_is_named(bare_machine, monkeypatch):
-    monkeypatch.setenv(installation.CHROMIUM_VARIABLE, "nowhere")
+    monkeypatch.setenv("MODELEDITOR_CHROMIUM", "nowhere")
+    monkeypatch.setitem(sys.modules, "playwright", None)
     with pytest.raises(TargetUnavailable, match="MODELEDITOR_CHROMIUM is 'nowhere'"):
-        installation.find_chromium()
+        WebBackend("wasm", {})
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses a shell script")
@@ -69,7 +70,7 @@ def test_the_server_gives_only_its_own_files_to_its_own_page(tmp_path):
     (tmp_path / "dist").mkdir()
     (tmp_path / "dist" / "ort.mjs").write_text("inside")
     (tmp_path / "private.mjs").write_text("outside")
-    server = PageServer(tmp_path / "dist")
+    server = PageServer((tmp_path / "dist").iterdir())
 
     def status(path):
         connection = http.client.HTTPConnection(*server.server_address)

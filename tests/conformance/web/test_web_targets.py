@@ -17,10 +17,11 @@ from modeleditor_conformance._cases.trial import Trial, Variation
 from modeleditor_conformance._findings.examining import Subject, examine
 from modeleditor_conformance._findings.findings import describe
 from modeleditor_conformance._targets import open_target
-from modeleditor_conformance._targets.backends.web.installation import PINNED_VERSION, find_chromium, prepare
+from modeleditor_conformance._targets.backends.web.installation import PINNED_VERSION, prepare
+from modeleditor_runtime.internal import find_browser
 
 pytestmark = pytest.mark.skipif(
-    not (importlib.util.find_spec("playwright") and find_chromium() and shutil.which("npm")),
+    not (importlib.util.find_spec("playwright") and find_browser() and shutil.which("npm")),
     reason="needs playwright, chromium and npm",
 )
 

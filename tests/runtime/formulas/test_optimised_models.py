@@ -93,8 +93,8 @@ def answers(path, original, feeds):
 @pytest.mark.parametrize("name", FUSABLE)
 def test_what_each_recipe_fuses(name, tmp_path):
     torch = pytest.importorskip("torch")
-    import fusable_models
-    from torch_models import prepared
+    from architectures import fusable_models
+    from architectures.torch_models import prepared
 
     (recipe, feeds, operators), original = FUSABLE[name], tmp_path / "original.onnx"
     axes = {

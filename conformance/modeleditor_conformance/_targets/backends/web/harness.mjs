@@ -1,4 +1,4 @@
-// Runs in the page: opens and runs onnxruntime-web sessions for page.py.
+// Runs in the page: opens and runs onnxruntime-web sessions for backend.py.
 
 const STORAGE = {
   float32: Float32Array, float64: Float64Array, float16: Uint16Array, bool: Uint8Array,
@@ -63,10 +63,21 @@ function gpuError() {
   return earlier.find(Boolean) ?? message;
 }
 
+// A browser may accept a request for a GPU or an NPU, and run it on the CPU.
+async function webnnDevice(deviceType) {
+  const context = await navigator.ml?.createContext({ deviceType }).catch(() => null);
+  if (!context) throw new Error("the browser has no WebNN: install Chrome or Edge, or set MODELEDITOR_CHROMIUM");
+  const builder = new MLGraphBuilder(context);
+  const x = builder.input("x", { dataType: "float32", shape: [4, 4] });
+  const { devices } = await builder.build({ y: builder.matmul(x, x) });
+  context.destroy();
+  return devices?.join(" and ") ?? "not told by the browser";
+}
+
 const download = async () => (await fetch("payload")).arrayBuffer();
 
 const commands = {
-  async start({ bundle, webgpu }) {
+  async start({ bundle, webgpu, deviceType }) {
     const facts = {};
     if (webgpu) {
       const adapter = await navigator.gpu?.requestAdapter();
@@ -76,6 +87,7 @@ const commands = {
       facts["shader-f16"] = adapter.features.has("shader-f16") ? "yes" : "no";
       watchDevices();
     }
+    if (deviceType) facts.device = await webnnDevice(deviceType);
     ort = await import(`./${bundle}`);
     ort.env.wasm.numThreads = 1;
     return { "onnxruntime-web": ort.env.versions.web, ...facts };

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import re
 import shutil
@@ -13,27 +12,14 @@ from pathlib import Path
 
 import platformdirs
 
+from modeleditor_runtime.internal import NO_BROWSER, NO_PLAYWRIGHT, find_browser, has_playwright
+
 from ...._errors import TargetUnavailable
 
 PINNED_VERSION = "1.31.1"
-CHROMIUM_VARIABLE = "MODELEDITOR_CHROMIUM"
 CACHE_VARIABLE = "MODELEDITOR_CACHE_DIR"
-NO_CHROMIUM = (
-    "Chromium is not installed: put chromium or google-chrome on PATH, "
-    f"set {CHROMIUM_VARIABLE} to its path, or run: playwright install chromium"
-)
-_BROWSER_COMMANDS = ("chromium", "chromium-browser", "google-chrome")
 _SERVED_FILE = re.compile(r"package/dist/([\w.-]+\.(?:mjs|wasm))")
 _DOWNLOAD_SECONDS = 240
-
-
-def find_chromium() -> str | None:
-    """The browser that the user named or has on PATH. None leaves the choice to Playwright."""
-    if named := os.environ.get(CHROMIUM_VARIABLE):
-        if not (found := shutil.which(named)):
-            raise TargetUnavailable(f"{CHROMIUM_VARIABLE} is {named!r}, which is not a program")
-        return found
-    return next(filter(None, map(shutil.which, _BROWSER_COMMANDS)), None)
 
 
 def prepare(version: str, own_build: str | None) -> Path:
@@ -47,10 +33,8 @@ def prepare(version: str, own_build: str | None) -> Path:
     missing = []
     if must_download and not npm:
         missing.append("npm is not on PATH, and is needed once to fetch onnxruntime-web: install Node.js")
-    if not importlib.util.find_spec("playwright"):
-        missing.append("Playwright is not installed: pip install playwright")
-        if not find_chromium():
-            missing.append(NO_CHROMIUM)
+    if not has_playwright():
+        missing += [NO_PLAYWRIGHT] if find_browser() else [NO_PLAYWRIGHT, NO_BROWSER]
     if missing:
         raise TargetUnavailable(". ".join(missing))
     if must_download and npm:

@@ -41,6 +41,18 @@ def start_browser(version: str, bundle: str, flags: list[str]) -> Any:
     return page
 
 
+def with_sizes_of(model: Any, feeds: dict[str, Any]) -> Any:
+    """A copy whose inputs have the shapes of the feeds, as `freeDimensionOverrides` would give."""
+    fixed = onnx.ModelProto.FromString(model.SerializeToString())
+    for value in fixed.graph.input:
+        if value.name in feeds:
+            kind = onnx.helper.make_tensor_type_proto(
+                value.type.tensor_type.elem_type, feeds[value.name].shape
+            )
+            value.type.CopyFrom(kind)
+    return fixed
+
+
 def open_in_browser(page: Any, model: Any, options: dict[str, Any], weights: bytes = b"") -> Any:
     code = """([model, options, weights]) => {
         globalThis.fromHex = (hex) => Uint8Array.from(hex.match(/../g) ?? [], (byte) => parseInt(byte, 16));

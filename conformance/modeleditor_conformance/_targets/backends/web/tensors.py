@@ -37,7 +37,7 @@ def require_passable_values(model: ModelProto) -> None:
             raise NotImplementedError(f"onnxruntime-web cannot pass {name} tensors")
 
 
-def encode(feeds: Feeds) -> tuple[list[dict[str, Any]], bytes]:
+def encode(feeds: Feeds) -> tuple[list[dict[str, Any]], list[bytes]]:
     descriptions, chunks = [], []
     for name, array in feeds.items():
         tensor = numpy_helper.from_array(np.asarray(array))
@@ -52,16 +52,16 @@ def encode(feeds: Feeds) -> tuple[list[dict[str, Any]], bytes]:
             chunks.append(tensor.raw_data)
             description["size"] = len(chunks[-1])
         descriptions.append(description)
-    return descriptions, b"".join(chunks)
+    return descriptions, chunks
 
 
-def decode(descriptions: list[dict[str, Any]], payload: bytes) -> list[Any]:
+def decode(descriptions: list[dict[str, Any]], payload: bytearray) -> list[Any]:
     arrays, offset = [], 0
     for description in descriptions:
         if description["type"] == "string":
             arrays.append(np.array(description["strings"], object).reshape(description["dims"]))
             continue
-        data = payload[offset : offset + description["size"]]
+        data = bytes(payload[offset : offset + description["size"]])
         offset += len(data)
         tensor = TensorProto(
             data_type=_ELEMENT_TYPES[description["type"]], dims=description["dims"], raw_data=data

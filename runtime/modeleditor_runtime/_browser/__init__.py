@@ -1,0 +1,1 @@
+"""A page in headless Chromium, which the WebNN provider and the browser targets drive alike."""

@@ -1,0 +1,60 @@
+"""Refuses a guest's model if it names anything of the host's, before any provider has seen it."""
+
+from __future__ import annotations
+
+import math
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+from modeleditor import ModelError
+from modeleditor.internal import Inference, read_ir, static_shape
+
+from .failures import Failure
+
+
+def screen(data: bytes, most_bytes: int) -> None:
+    try:
+        _require_self_contained(onnx.ModelProto.FromString(data))
+    except DecodeError as error:
+        raise Failure("invalid-encoding", f"the bytes are no ONNX model: {error}") from None
+    _require_modest_values(data, most_bytes)
+
+
+def _require_self_contained(model: onnx.ModelProto) -> None:
+    """Every field is walked, as tensors also stand in bodies, functions, attributes and training graphs."""
+    if not model.HasField("graph"):
+        raise Failure("invalid-encoding", "the bytes are no ONNX model: they hold no graph")
+    pending: list[Message] = [model]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, onnx.TensorProto):
+            if message.data_location == onnx.TensorProto.EXTERNAL or message.external_data:
+                raise Failure(
+                    "security", f"tensor {message.name!r} has external data, which a guest's cannot"
+                )
+        elif isinstance(message, onnx.NodeProto) and message.op_type == "EPContext":
+            raise Failure(
+                "security", f"node {message.name!r} is a compiled context, which a guest cannot load"
+            )
+        else:
+            for field, value in message.ListFields():
+                if field.message_type is not None:
+                    pending += [value] if isinstance(value, Message) else value
+
+
+def _require_modest_values(data: bytes, most_bytes: int) -> None:
+    """A few bytes can ask for a constant that fills the machine. What else is wrong, the session will say."""
+    try:
+        model = read_ir(data)
+        inference = Inference(model.opset_imports, model.functions, strict=False)
+        for node in model.graph:
+            inference.node(node)
+    except ModelError:
+        return
+    for node in model.graph.all_nodes():
+        for value in node.outputs:
+            shape = [size or 0 for size in static_shape(value) or ()]
+            if value.dtype and math.prod(shape) * value.dtype.numpy().itemsize > most_bytes:
+                message = f"value {value.name!r} of shape {shape} passes the limit of {most_bytes:,} bytes"
+                raise Failure("too-large", message)
