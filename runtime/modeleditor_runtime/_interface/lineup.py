@@ -51,6 +51,11 @@ class Lineup:
                     if not may_fall_back:
                         raise
                     warnings.warn(f"falling back: {error}", FallbackWarning, stacklevel=4)
+                else:
+                    if (reason := started[-1].substitution) and not may_fall_back:
+                        raise ProviderUnavailable(f"fallback is disabled, but {reason}")
+                    if reason:
+                        warnings.warn(f"falling back: {reason}", FallbackWarning, stacklevel=4)
                 # The CPU claims all that any provider can, so nothing after it would be asked.
                 if started and isinstance(started[-1], find_provider(HOST)):
                     if len(started) > 1 and not may_fall_back:

@@ -143,6 +143,9 @@ class Provider(ABC):
     fixed_shapes: ClassVar[bool] = False
     """Whether `compile` is called for each set of input shapes, with all shapes worked out."""
 
+    substitution: str | None = None
+    """Set it in `__init__` if the backend took another device than was asked for. It counts as fallback."""
+
     def __init__(self, options: Mapping[str, Any]) -> None:
         """Raise `InvalidArgument` for a bad option, and `ProviderUnavailable` if the backend cannot start."""
         self.options = dict(options)

@@ -39,7 +39,31 @@ def _unique(pairs: list[tuple[str, str]]) -> dict[str, str]:
 _FOLDERS: Any = {"multiple": True, "metavar": "HOST::GUEST", "callback": _folders}
 
 
-@click.command("wasm", context_settings={"ignore_unknown_options": True})
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Only whole words are ours. click would find `-d` in a guest's `-id`, and so grant a folder."""
+        options = {
+            name: param for param in self.params if isinstance(param, click.Option) for name in param.opts
+        }
+        ours, theirs, words = list[str](), list[str](), iter(args)
+        for word in words:
+            if word == "--":
+                theirs += words
+            elif word in options:
+                value = [] if options[word].is_flag else [next(words, None)]
+                if None in value:
+                    raise click.BadOptionUsage(word, f"Option {word!r} requires an argument.", ctx)
+                ours += [word, *map(str, value)]
+            elif (word.startswith("--") and word.partition("=")[0] in options) or (
+                word in ctx.help_option_names and not theirs
+            ):
+                ours.append(word)
+            else:
+                theirs.append(word)
+        return super().parse_args(ctx, [*ours, "--", *theirs])
+
+
+@click.command("wasm", cls=_Command)
 @click.argument("guest", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 @click.option("--dir", "-d", "folders", help="A folder that the guest may read and write.", **_FOLDERS)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from wasmtime import WasmtimeError
 from wasmtime.component import Linker, ResourceAny, ResourceHost, ResourceType, Variant
 
 from .crossing import Crossing
@@ -100,7 +101,13 @@ class _Functions:
         """Each name stands for a resource's class or for a function."""
 
         def reading(kind: type[Any], read: Callable[[Any], Any]) -> Callable[..., Any]:
-            return lambda store, resource: read(self._receive(store, resource, kind))
+            def method(store: Any, resource: ResourceAny) -> Any:
+                held = self._receive(store, resource, kind)
+                if kind is Tensor and held.failure:  # These cannot fail, and an empty list would be a lie.
+                    raise WasmtimeError(f"the guest read a tensor that was refused: {held.failure.message}")
+                return read(held)
+
+            return method
 
         stepwise = {"set-input": self.set_input, "compute": self.compute, "get-output": self.get_output}
         methods = {"compute": self.compute_from} if version == NEWEST else stepwise

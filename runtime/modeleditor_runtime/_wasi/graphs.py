@@ -33,6 +33,7 @@ class Graph:
     def __init__(self, session: Any, recording: Recording | None) -> None:
         self.session, self.recording = session, recording
         self.inputs, self.outputs = list(session.get_inputs()), list(session.get_outputs())
+        self.settable = [*self.inputs, *getattr(session, "get_overridable_initializers", list)()]
 
 
 class Context:
@@ -42,7 +43,7 @@ class Context:
         self._outputs: dict[str, Tensor | Failure] | None = None
 
     def set_input(self, key: str | int, tensor: Tensor) -> None:
-        declared = _named(self._graph.inputs, key, "input")
+        declared = _named(self._graph.settable, key, "input")
         # After a failure, the next run must not quietly use the old value.
         self._inputs.pop(declared.name, None)
         self._inputs[declared.name] = tensor, tensor.as_input(declared)
@@ -51,7 +52,7 @@ class Context:
         graph, self._outputs = self._graph, None
         if missing := [declared.name for declared in graph.inputs if declared.name not in self._inputs]:
             raise Failure("invalid-argument", f"these inputs are missing: {', '.join(missing)}")
-        feeds = {declared.name: self._inputs[declared.name][1] for declared in graph.inputs}
+        feeds = {x.name: self._inputs[x.name][1] for x in graph.settable if x.name in self._inputs}
         if graph.recording is not None:
             graph.recording.add(feeds)
         outputs: dict[str, Tensor | Failure] = {}

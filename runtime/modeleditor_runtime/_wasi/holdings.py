@@ -16,7 +16,7 @@ class Limits:
     """What a guest may have in the host at one time. Beyond them it gets `too-large`."""
 
     memory: int = 4 << 30
-    """Bytes of tensors, and of models that were loaded from bytes. No value inside those may be larger."""
+    """Bytes of tensors, and of models that were loaded from bytes. A run's known values must fit too."""
     handles: int = 65_536
     """Graphs, execution contexts, tensors and errors."""
     graphs: int = 256

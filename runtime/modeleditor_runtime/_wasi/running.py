@@ -18,6 +18,15 @@ from .host import Host, StrPath
 _GUEST_MEMORY = 4 << 30
 
 
+class _Exit(Exception):
+    def __init__(self, code: int) -> None:
+        self.code = code & 255
+
+
+def _exit(code: int) -> None:
+    raise _Exit(code)
+
+
 def run(
     guest: StrPath,
     arguments: Sequence[str] = (),
@@ -31,7 +40,10 @@ def run(
     given, by the paths at which it sees them. A trap is raised as wasmtime's `Trap` or `WasmtimeError`.
     """
     path, wasi, config = Path(guest), wasmtime.WasiConfig(), wasmtime.Config()
-    wasi.argv, wasi.env = [path.name, *arguments], list((environment or {}).items())
+    try:
+        wasi.argv, wasi.env = [path.name, *arguments], list((environment or {}).items())
+    except UnicodeEncodeError as error:
+        raise InvalidArgument(f"WASI passes only UTF-8, which {error.object!a} is not") from None
     wasi.inherit_stdin()
     wasi.inherit_stdout()
     wasi.inherit_stderr()
@@ -48,13 +60,13 @@ def run(
         store.set_limits(memory_size=_GUEST_MEMORY)
         try:
             start = _linked(store, path.read_bytes(), host or stack.enter_context(Host()))
-        except wasmtime.ExitTrap as ending:
+        except (_Exit, wasmtime.ExitTrap) as ending:
             return ending.code
         except (wasmtime.WasmtimeError, InvalidArgument) as error:
             raise InvalidArgument(f"cannot run {path}: {error}") from None
         try:
             return start()
-        except wasmtime.ExitTrap as ending:
+        except (_Exit, wasmtime.ExitTrap) as ending:
             return ending.code
 
 
@@ -67,6 +79,11 @@ def _linked(store: wasmtime.Store, wasm: bytes, host: Host) -> Callable[[], int]
 def _linked_module(store: wasmtime.Store, wasm: bytes, host: Host) -> Callable[[], int]:
     linker = wasmtime.Linker(store.engine)
     linker.define_wasi()
+    # wasmtime's own makes a trap of a status from 126, such as C's exit(-1).
+    linker.allow_shadowing = True
+    linker.define_func(
+        "wasi_snapshot_preview1", "proc_exit", wasmtime.FuncType([wasmtime.ValType.i32()], []), _exit
+    )
     host.add_to_linker(linker)
     start = linker.instantiate(store, wasmtime.Module(store.engine, wasm)).exports(store).get("_start")
     if not isinstance(start, wasmtime.Func):

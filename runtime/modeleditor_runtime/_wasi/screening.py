@@ -52,9 +52,20 @@ def _require_modest_values(data: bytes, most_bytes: int) -> None:
             inference.node(node)
     except ModelError:
         return
-    for node in model.graph.all_nodes():
+    nodes = list(model.graph.all_nodes())
+    last_read = {value: node for node in nodes for value in (*node.outputs, *node.inputs)}
+    alive: dict[object, int] = {}
+    total = 0
+    for node in nodes:
         for value in node.outputs:
-            shape = [size or 0 for size in static_shape(value) or ()]
-            if value.dtype and math.prod(shape) * value.dtype.numpy().itemsize > most_bytes:
-                message = f"value {value.name!r} of shape {shape} passes the limit of {most_bytes:,} bytes"
+            size = math.prod(size or 0 for size in static_shape(value) or ())
+            alive[value] = size * value.dtype.numpy().itemsize if value.dtype else 0
+            if (total := total + alive[value]) > most_bytes:
+                message = (
+                    f"with {value.name!r}, its values take {total:,} bytes, and the limit is {most_bytes:,}"
+                )
                 raise Failure("too-large", message)
+        ended = (
+            x for x in (*node.inputs, *node.outputs) if x and last_read[x] is node and not x.is_graph_output()
+        )
+        total -= sum(alive.pop(value, 0) for value in ended)

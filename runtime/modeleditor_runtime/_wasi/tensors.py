@@ -39,7 +39,8 @@ class Tensor:
     @classmethod
     def from_output(cls, name: str, value: Any) -> Tensor:
         if not isinstance(value, np.ndarray) or value.dtype not in _BY_DTYPE:
-            kind = f"a tensor of {value.dtype}" if isinstance(value, np.ndarray) else "no tensor"
+            dtype = getattr(value, "dtype", None)
+            kind = "no tensor" if dtype is None else f"a tensor of {'strings' if dtype.hasobject else dtype}"
             raise Failure("unsupported-operation", f"output {name!r} is {kind}, which wasi-nn cannot pass")
         if max(value.shape, default=0) >= 1 << 32:
             raise Failure("too-large", f"output {name!r} has shape {list(value.shape)}")

@@ -182,7 +182,16 @@ def exp(x: Operand) -> Operand:
 
 
 def log(x: Operand) -> Operand:
-    return where(less(x, np.inf), unary("log", x), x)
+    return where(less(x, np.inf), at_scale(x, "log", lambda y: add(y, 64 * math.log(2))), x)
+
+
+def at_scale(x: Operand, method: str, restore: Callable[[Operand], Operand]) -> Operand:
+    """LiteRT's `log` and `sqrt` go wrong near float32's end, so such a number is first divided by 2^64."""
+    if x.dtype != FLOAT32:
+        return unary(method, x)
+    is_huge = greater(x, 2.0**100)
+    y = unary(method, where(is_huge, mul(x, 2.0**-64), x))
+    return where(is_huge, restore(y), y)
 
 
 def is_nan(x: Operand) -> Operand:

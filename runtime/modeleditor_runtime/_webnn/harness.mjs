@@ -79,6 +79,7 @@ const commands = {
     const context = held.get(contextId);
     const { graph, staging } = held.get(graphId);
     const arriving = await receive(inputs.filter(({ id }) => !id).map(({ descriptor }) => lengthOf(descriptor)));
+    if (inputs.some(({ id }) => id && !held.has(id))) throw new Error("an input has been disposed");
     const bind = async (ports, prefix) => {
       const tensors = {};
       for (const [at, { id, descriptor }] of ports.entries()) {

@@ -13,8 +13,8 @@ from ..providers import Node, Partition, ValueType, evaluate
 from .graph import Declined, Graph, Operand, Support, storage_refusal, type_name
 from .ops import OPERATORS
 
-# For sizes that are not known yet: one that always broadcasts, and one that any window fits.
-_SAMPLE_SIZES = (1, 64)
+# For sizes that are not known yet: one that always broadcasts, and ones that windows fit.
+_SAMPLE_SIZES = (1, 8, 64)
 _SAMPLE_RANKS = (2, 3, 4, 1)
 
 

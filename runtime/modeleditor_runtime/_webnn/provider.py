@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 
 from .._browser.finding import BROWSER_VARIABLE, CHROME_OR_EDGE, CHROMIUM, find_browser, has_playwright
 from .._browser.page import WebError
-from .._errors import DeviceLost, FallbackWarning, InvalidArgument, ProviderUnavailable
+from .._errors import DeviceLost, InvalidArgument, ProviderUnavailable
 from ..providers import DeviceTensor, Executable, Node, Partition, Provider
 
 if TYPE_CHECKING:
@@ -64,8 +63,9 @@ class WebNnProvider(Provider):
         self._weights = Weights(self._context)
         self._shelves: defaultdict[str, Shelf] = defaultdict(Shelf)
         if (used := self._context.devices) and wanted not in used:
-            message = f"the browser runs WebNN on its {' and '.join(sorted(used))}, and not on the {wanted}"
-            warnings.warn(message, FallbackWarning, stacklevel=5)
+            self.substitution = (
+                f"the browser runs WebNN on its {' and '.join(sorted(used))}, and not on the {wanted}"
+            )
 
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:

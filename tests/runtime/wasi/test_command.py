@@ -61,11 +61,11 @@ def test_arguments_streams_and_status_are_passed_on(guest):
     body = f"""(drop (call $fd_read (i32.const 0) (i32.const 0) (i32.const 1) (i32.const 4))) {WRITE}
       (drop (call $args_sizes_get (i32.const 8) (i32.const 4)))
       (drop (call $args_get (i32.const 128) (i32.const 1024)))
-      {WRITE} (call $exit (i32.const 7))"""
-    done = wasm(guest(body), "a b", "--own", "-d", ".::/here", "--", "-d", input="in:")
+      {WRITE} (call $exit (i32.const 200))"""
+    done = wasm(guest(body), "a b", "-id", "-h", "-d", ".::/here", "--", "-d", input="in:")
     assert (done.returncode, done.stdout.split("\0"), done.stderr) == (
-        7,
-        ["in:guest.wasm", "a b", "--own", "-d", ""],
+        200,
+        ["in:guest.wasm", "a b", "-id", "-h", "-d", ""],
         "",
     )
 
@@ -112,6 +112,7 @@ def test_what_cannot_run_says_why(guest):
         (["library.wasm"], 2, "exports no wasi:cli/run"),
         (["notes.txt"], 2, "no WebAssembly binary"),
         ([trapping, "-d", "absent::/"], 2, "no folder absent"),
+        ([trapping, "--provider"], 2, "requires an argument"),
         ([trapping, "--model", "m=absent.onnx"], 2, "absent.onnx"),
     ]:
         done = wasm(*arguments)

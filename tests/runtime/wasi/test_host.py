@@ -324,6 +324,26 @@ def test_the_limits_give_too_large(form):
     assert (host.handles, host.memory) == (3, len(ADD))
 
 
+def test_the_values_that_a_run_holds_together_must_fit():
+    guest = CoreGuest(Host(limits=Limits(memory=10_000)))
+    start = "(float[1] x) => (float[1000] y) <int64[1] s = {1000}> { a = Expand(x, s) b = Neg(a) c = Abs(b)"
+    guest.load(serialized(f"{start} y = Neg(c) }}"))
+    assert refusal(guest.load, serialized(f"{start} y = Sum(a, b, c) }}")).code == "too-large"
+
+
+def test_reading_a_refused_tensor_traps():
+    guest = ComponentGuest(Host(limits=Limits(memory=10)), NEWEST)
+    with pytest.raises(Exception, match="a tensor that was refused: 11 bytes"):
+        guest.array(guest.tensor([11], "U8", bytes(11)))
+
+
+def test_an_input_with_a_default_may_be_set(form):
+    guest = start_guest(form, Host())
+    graph = guest.load(serialized("(float[2] x, float[2] y = {1, 1}) => (float[2] z) { z = Add(x, y) }"))
+    results = [infer(guest, graph, inputs, {"z": Y})[0].tolist() for inputs in (given(x=Y), given(x=Y, y=Y))]
+    assert results == [[11, 21], [20, 40]]
+
+
 def test_a_recording_is_what_check_takes(form, tmp_path):
     (tmp_path / "add.onnx").write_bytes(ADD)
     for _ in range(2):

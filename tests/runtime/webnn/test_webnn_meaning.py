@@ -45,6 +45,18 @@ CASES = {
     "exp of NaN": ("y = Exp(a)", f([NAN, -INF]), f([0]), f([NAN, 0])),
     "log of infinity": ("y = Log(a)", f([INF, NAN, 0]), f([0]), f([INF, NAN, -INF])),
     "exact roots": ("y = Sqrt(a)", f([*np.arange(4096) ** 2, INF]), f([0]), f([*range(4096), INF])),
+    "a huge root": ("y = Sqrt(a)", f([9 * 2.0**124]), f([0]), f([3 * 2.0**62])),
+    "a huge logarithm": ("l = Log(a) t = Mul(l, b) y = Round(t)", f([3e38]), f([100]), f([8860])),
+    "NaN in a pool": ("y = MaxPool<kernel_shape=[2]>(a)", f([[[NAN, 1, 2]]]), f([0]), f([[[NAN, 2]]])),
+    "NaN in a mean": ("y = AveragePool<kernel_shape=[2]>(a)", f([[[NAN, 1, 3]]]), f([0]), f([[[NAN, 2]]])),
+    "a short range, far out": (
+        "e = Constant<value_int=1099511627776>() d = Constant<value_int=1>() y = Range(a, e, d)",
+        np.array(2**40 - 1), f([0]), q([2**40 - 1]),
+    ),
+    "NaN in a clip": (
+        "l = Constant<value_float=0.0>() h = Constant<value_float=5.0>() y = Clip(a, l, h)",
+        f([NAN, -1, INF]), f([0]), f([NAN, 0, 5]),
+    ),
     "an empty product": ("y = MatMul(a, b)", f([[], []]), f([[]]).T, f([[0], [0]])),
     "an empty result": ("y = Add(a, b)", f([[], []]), f([1]), f([[], []])),
     "rank 8": ("y = Less(a, b)", np.zeros((2, 1) * 4, f), np.ones((1, 2) * 4, f), np.ones((2,) * 8, bool)),

@@ -182,8 +182,11 @@ def test_threads_share_a_session(open_session):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="another browser may have an NPU")
 def test_the_device_that_is_really_used_is_reported(open_session):
+    npu = ("webnn", {"deviceType": "npu", "power_preference": "low-power"})
+    with pytest.raises(rt.ProviderUnavailable, match="on its cpu, and not on the npu"):
+        open_session(DOUBLE, npu)
     with pytest.warns(rt.FallbackWarning, match="on its cpu, and not on the npu"):
-        session = open_session(DOUBLE, ("webnn", {"deviceType": "npu", "power_preference": "low-power"}))
+        session = rt.InferenceSession(DOUBLE, providers=[npu])
     facts = session.describe_providers()["webnn"]
     assert (facts["device"], facts["requested_device"]) == ("cpu", "npu")
 

@@ -50,7 +50,7 @@ operator("Not")(lambda x: a.unary("logicalNot", x, BOOL))
 @in_float32
 def square_root(x: Operand) -> Operand:
     """LiteRT's root of 1 is below 1, which a Floor would make 0. A step of Newton's mends that."""
-    rough = a.sqrt(x)
+    rough = a.at_scale(x, "sqrt", lambda y: a.mul(y, 2.0**32))
     better = a.mul(a.add(rough, a.div(x, rough)), 0.5)
     return a.where(a.less(better, np.inf), better, rough)
 
@@ -132,6 +132,10 @@ def power(x: Operand, exponent: Operand) -> Operand:
 
 @operator("Clip", since=11)
 def clip(x: Operand, low: Operand | None = None, high: Operand | None = None) -> Operand:
+    if x.is_float and low and high and low.array is not None and high.array is not None:
+        least, most = low.array.item(), high.array.item()
+        if -np.inf < least <= most < np.inf:  # One call, which a backend can fuse with the one before.
+            return a.unary("clamp", x, minValue=least, maxValue=most)
     x = x if low is None else maximum(x, a.reshape(low, ()))
     return x if high is None else minimum(x, a.reshape(high, ()))
 

@@ -162,7 +162,7 @@ def constant_of_shape(shape: Operand, *, value: np.ndarray | None = None) -> Ope
     return a.expand(fill, [] if shape.array is None else shape.array.ravel().tolist())
 
 
-@operator("Range", sample=1)
+@operator("Range")
 def number_range(
     start: Operand, limit: Operand, delta: Operand, *, node: p.Node, stash_type: int = 1
 ) -> Operand:

@@ -141,8 +141,18 @@ def _pool(method: str, x: Operand, windows: p.Windows) -> Operand:
         raise Declined(f"WebNN's {method} has two axes")
     size = (1, *windows.kernel)[-2:]
     flat = (*x.shape[:2], *(1, *windows.output)[-2:])
-    y = x.graph.call(method, {"input": _in_two_axes(x)}, flat, windowDimensions=size, **_geometry(windows))
-    return a.reshape(y, (*x.shape[:2], *windows.output))
+
+    def pooled(method: str, x: Operand) -> Operand:
+        y = x.graph.call(
+            method, {"input": _in_two_axes(x)}, flat, windowDimensions=size, **_geometry(windows)
+        )
+        return a.reshape(y, (*x.shape[:2], *windows.output))
+
+    if not x.is_float:
+        return pooled(method, x)
+    # LiteRT's pools pass over a NaN, or make an infinity of it.
+    has_nan = a.greater(pooled("maxPool2d", a.convert(a.is_nan(x), x.dtype)), 0)
+    return a.where(has_nan, np.nan, pooled(method, x))
 
 
 def _pool_by_taps(combine: Callable[..., Operand], x: Operand, windows: p.Windows, fill: Any) -> Operand:

@@ -171,6 +171,8 @@ class WebBackend(Backend):
         return self.page.call("open", request, [serialized, weights])[0]
 
     def run(self, session: _Session, feeds: Feeds, variation: Variation) -> list[Any]:
+        if any(tensor.name in feeds for tensor in session.model.graph.initializer):
+            raise NotImplementedError("onnxruntime-web takes an input's default for a constant")
         inputs, payload = tensors.encode(feeds)
         request = {"id": self._session_id(session, feeds), "inputs": inputs}
         try:
