@@ -21,6 +21,7 @@ from ..shrinking.types import retyped
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _WIDE = ("int64", "uint64", "uint32")
 _INT32 = np.iinfo(np.int32)
+IN_INT32, IN_FLOAT32 = "integers are computed in int32", "float64 is computed in float32"
 
 
 def key_of(explanation: str) -> str:
@@ -50,7 +51,7 @@ def _narrowings(failure: Examination) -> Iterator[str]:
     ]
     types = {array.dtype for array in (*operands, *tensors_of(actual))}
     if _FLOAT64 in types and _is_right_in_float32(failure):
-        yield "float64 is computed in float32"
+        yield IN_FLOAT32
     narrowings: list[tuple[str, Callable[[Array], Array]]] = [
         ("int32", lambda x: x.astype(np.int32)),
         ("int32", lambda x: np.clip(x.astype(_FLOAT64), _INT32.min, _INT32.max)),
@@ -64,7 +65,7 @@ def _narrowings(failure: Examination) -> Iterator[str]:
         if _has_lost_digits(failure):
             yield "integers are computed in float32"
         if _stays_in_int32(failure, list(data_operands(trial).values())):
-            yield "integers are computed in int32"
+            yield IN_INT32
 
 
 def _is_right_in_float32(failure: Examination) -> bool:
@@ -81,7 +82,7 @@ def _is_right_in_float32(failure: Examination) -> bool:
         return x.astype(_FLOAT32) if x.dtype == _FLOAT64 else x
 
     outputs = map_tensors(rounded, failure.outcome.outputs)
-    for trial in (single, _with_operands(single, saturated)):
+    for trial in (single, with_changed_operands(single, saturated)):
         judgement = judge(Subject(trial).expectation, outputs)
         masks, arrays = tensors_of(judgement.offending), tensors_of(outputs)
         if judgement.worst_ratio <= 1 or (
@@ -112,7 +113,7 @@ def _stays_in_int32(failure: Examination, operands: list[Array]) -> bool:
     return any(map(is_wide, [*data, *(ours for ours, _ in parts)]))
 
 
-def _with_operands(trial: Trial, change: Callable[[Array], Array]) -> Trial:
+def with_changed_operands(trial: Trial, change: Callable[[Array], Array]) -> Trial:
     model = copy_model(trial.model)
     for tensor in model.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor)), tensor.name))
@@ -127,7 +128,7 @@ def _gives(failure: Examination, narrow: Callable[[Array], Array]) -> bool:
         return np.asarray(narrow(array)).astype(array.dtype) if is_wide else array
 
     try:
-        expected = tensors_of(Subject(_with_operands(failure.trial, narrowed)).expectation.values)
+        expected = tensors_of(Subject(with_changed_operands(failure.trial, narrowed)).expectation.values)
     except OracleFailure:
         return False
     matches = [

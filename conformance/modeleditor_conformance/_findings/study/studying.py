@@ -24,6 +24,7 @@ from ..shrinking.graphs import cut, values_of
 from .causes import Signs, causes_of, hints_of
 from .experiments import Experiments
 from .explanations import explain
+from .narrowing import narrowing_behind
 from .needs import EMPTY, Need, Shown, opset_need, type_needs, variants
 
 _MOST_ELEMENTS, _MOST_NODES = 250_000, 24
@@ -52,7 +53,9 @@ class Study:
 def study_of_unrepeatable(finding: Finding) -> Study:
     operators = (finding.label,) * (len(finding.graph.nodes) == 1)
     signs = Signs(operators, finding.verdict, finding.symptom, finding.message, frozenset(), {}, True)
-    return Study(causes=tuple(causes_of(signs)), hints=tuple(hints_of(signs)))
+    # An earlier case spoilt the memory, so the label of this one says nothing.
+    spoilt = [f"unrepeatable: {finding.message}"] * (finding.verdict == "crash")
+    return Study(causes=(*causes_of(signs), *spoilt), hints=tuple(hints_of(signs)))
 
 
 def study(target: Target, failure: Examination, deadline: float = math.inf) -> Study:
@@ -85,6 +88,8 @@ def study(target: Target, failure: Examination, deadline: float = math.inf) -> S
     if explanation:
         # A fault of the output's type is one, whichever type was due.
         named = Study(causes=(explanation.partition(" results ")[2] or explanation,))
+    elif narrowing := narrowing_behind(experiments):
+        named = Study(causes=(narrowing,))
     else:
         named = _inherited(experiments) or _named(experiments, needs, types)
     return Study(
