@@ -1,8 +1,10 @@
 """`module:callable` targets for the tests: a few operators in NumPy, with the fault that `fault` names."""
 
+import contextlib
 import ctypes
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 from onnx import numpy_helper
@@ -60,6 +62,10 @@ class Session:
             shapes_seen.append(x.shape)
             if x.ndim == 1 and any(len(shape) == 3 for shape in shapes_seen):
                 y[...] = 7
+        elif self.fault.startswith("crash while there is no "):
+            with contextlib.suppress(FileExistsError):
+                Path(self.fault.partition(" no ")[2]).touch(exist_ok=False)
+                ctypes.string_at(0)
         elif self.fault == "noisy":
             os.write(1, b"printed by a driver\n")
         elif x.ndim > 1 and self.fault == "segfault":

@@ -103,6 +103,17 @@ def test_a_second_fault_with_a_known_key_shows_at_another_seed(run, tmp_path):
     assert "Neg:wrong:value:float:regression" in {f.key for f in findings if f.status == "new"}
 
 
+def test_one_listed_crash_that_does_not_repeat_stands_for_the_next(run, tmp_path):
+    folder = tmp_path / "baselines"
+    run(f"crash while there is no {tmp_path / 'first'}", baseline=folder, update_baseline=True)
+    (path,) = folder.iterdir()
+    document = json.loads(path.read_bytes())
+    document["findings"][0] |= {"key": "Abs:crash:died", "aliases": []}
+    path.write_text(json.dumps(document))
+    findings = run(f"crash while there is no {tmp_path / 'second'}", baseline=folder, seed=1).findings
+    assert [(finding.key, finding.status) for finding in findings] == [("Abs:crash:died", "known")]
+
+
 def test_an_entry_without_a_case_excuses_only_what_comes_and_goes(run, tmp_path):
     run("none", baseline=tmp_path, update_baseline=True)
     (path,) = tmp_path.iterdir()

@@ -20,7 +20,7 @@ from .._cases.case_files import CASE_FILE, decode_trial, document_bytes, read_do
 from .._errors import ConformanceError
 from .examining import family_key
 from .passes import Passes
-from .study import Study
+from .study import UNREPEATABLE, Study
 
 FORMAT = "modeleditor-baseline"
 _VERSION = 2
@@ -100,6 +100,13 @@ class Baseline:
             e for e in self.entries.values() if key in e.aliases or (e.whole_family and e.key == family)
         )
         return next(listing, None)
+
+    def find_stray_crash(self, finding: Finding) -> Entry | None:
+        """Spoilt memory ends another case in each run, so one listed crash of that kind stands for all."""
+        causes = {cause for cause in finding.causes if cause.startswith(UNREPEATABLE)}
+        return next(
+            (e for e in self.entries.values() if e.study and causes.intersection(e.study.causes)), None
+        )
 
     def update(
         self, findings: Iterable[Finding], aliases: Mapping[str, Iterable[str]], facts: dict[str, str]

@@ -48,8 +48,11 @@ def follow_up(
     key = f"{cause or f'{origin.label}:{examination.verdict}'}:regression"
     rank, other = (*examination.size, origin.label, origin.index), product.regressions.get((target.name, key))
     entry = settings.entry(target.name, cause) if cause else None
-    if other is None and entry is not None and entry.case is None:
-        repeats = (examine(target, examination.subject).failed for _ in range(_REPEATS))
+    if other is None and entry is not None and target.can_rerun:
+        target.stop()  # A known fault may have spoilt its memory.
+        repeats = (
+            examine(target, examination.subject).failed for _ in range(_REPEATS if entry.case is None else 1)
+        )
         if not all(repeats):
             return  # an intermittent fault, which the case had escaped by luck
     if other is None or rank < other.rank:

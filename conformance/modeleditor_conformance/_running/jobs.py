@@ -291,6 +291,10 @@ class Replay:
             if subject.trial.earlier or subject.trial.variation.neighbour:
                 target.stop()
             result = examine(target, subject)
+            if result.verdict != entry.verdict and result.message != NOT_CLAIMED:
+                # The known faults before it may have spoilt the process's memory.
+                target.stop()
+                result = examine(target, subject)
             finding = describe(target, result, entry.label, reproducer=result.failed)
             finding.agreement = _agreement(bench, result, target)
             # An error in other words is another error.

@@ -272,6 +272,11 @@ class Suite:
     def _absorb(self, job: Job, product: Product) -> None:
         self._parts.append(product.results)
         self.record.problems += product.problems
+        for finding in product.results.findings if isinstance(job, Shrink) else ():
+            if (baseline := self.baselines.get(finding.target)) and (
+                entry := baseline.find_stray_crash(finding)
+            ):
+                finding.key, finding.hints = entry.key, []
         # Findings are joined by their causes only at the end, as the baselines list each key.
         for finding in product.results.findings:
             self._causes[finding.target, finding.key] |= dict.fromkeys(finding.causes)

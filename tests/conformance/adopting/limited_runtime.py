@@ -93,3 +93,17 @@ def answer(folder, may_die):
 if __name__ == "__main__":
     for argument in sys.argv[1:]:
         answer(Path(argument), may_die=len(sys.argv) == 2)
+
+
+def make_narrow_reader(model):
+    """Sees only the low half of an int64."""
+    import modeleditor_runtime as rt
+
+    session = rt.InferenceSession(model)
+
+    def narrowed(x):
+        return np.asarray(x.astype(np.int32), x.dtype) if x.dtype == np.int64 else x
+
+    return SimpleNamespace(
+        run=lambda names, feeds: session.run(None, {k: narrowed(x) for k, x in feeds.items()})
+    )

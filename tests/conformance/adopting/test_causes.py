@@ -10,8 +10,11 @@ import numpy as np
 
 import modeleditor as me
 from modeleditor_conformance._cases.trial import Trial
+from modeleditor_conformance._findings.examining import Subject, examine
 from modeleditor_conformance._findings.shrinking.graphs import checked
 from modeleditor_conformance._findings.shrinking.types import commoner, retyped
+from modeleditor_conformance._findings.study import study
+from modeleditor_conformance._targets import open_target
 from modeleditor_reports import Finding, read_results
 from modeleditor_reports.internal import join_findings
 
@@ -159,3 +162,14 @@ def test_a_package_adds_an_operator_through_an_entry_point(tmp_path):
     (finding,) = results.findings
     assert finding.label == "org.example.Twice" and finding.inputs[0].shape == [1, 1, 1]
     assert results.totals()["twice:Session"]["pass"] > 5
+
+
+def test_a_wrong_shape_is_traced_to_integers_that_lost_their_high_half(run):
+    model = me.Model()
+    model.output(model.op.NonZero(model.input("x", np.int64, [1])))
+    with open_target("limited_runtime:make_narrow_reader") as target:
+        failure = examine(target, Subject(Trial(model.to_proto(), {"x": np.int64([2**32])})))
+        assert (failure.symptom, study(target, failure).causes) == (
+            "shape",
+            ("integers are computed in int32",),
+        )

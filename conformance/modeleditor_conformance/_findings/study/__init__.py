@@ -2,6 +2,14 @@
 
 from .causes import with_causes_of_parts
 from .explanations import explain, key_of
-from .studying import Study, study, study_of_unrepeatable
+from .studying import UNREPEATABLE, Study, study, study_of_unrepeatable
 
-__all__ = ["Study", "explain", "key_of", "study", "study_of_unrepeatable", "with_causes_of_parts"]
+__all__ = [
+    "UNREPEATABLE",
+    "Study",
+    "explain",
+    "key_of",
+    "study",
+    "study_of_unrepeatable",
+    "with_causes_of_parts",
+]

@@ -29,6 +29,7 @@ from .needs import EMPTY, Need, Shown, opset_need, type_needs, variants
 
 _MOST_ELEMENTS, _MOST_NODES = 250_000, 24
 _SHRINKING_EFFORT = 60
+UNREPEATABLE = "unrepeatable: "
 _ROUNDING = 0.1  # of the value, after a long sum in float16
 
 
@@ -54,7 +55,7 @@ def study_of_unrepeatable(finding: Finding) -> Study:
     operators = (finding.label,) * (len(finding.graph.nodes) == 1)
     signs = Signs(operators, finding.verdict, finding.symptom, finding.message, frozenset(), {}, True)
     # An earlier case spoilt the memory, so the label of this one says nothing.
-    spoilt = [f"unrepeatable: {finding.message}"] * (finding.verdict == "crash")
+    spoilt = [f"{UNREPEATABLE}{finding.message}"] * (finding.verdict == "crash")
     return Study(causes=(*causes_of(signs), *spoilt), hints=tuple(hints_of(signs)))
 
 
