@@ -57,6 +57,7 @@ CASES = {
         "l = Constant<value_float=0.0>() h = Constant<value_float=5.0>() y = Clip(a, l, h)",
         f([NAN, -1, INF]), f([0]), f([NAN, 0, 5]),
     ),
+    "a stride past the end": ("y = Conv<strides=[5]>(a, b)", f([[[2, 3]]]), f([[[4]]]), f([[[8]]])),
     "an empty product": ("y = MatMul(a, b)", f([[], []]), f([[]]).T, f([[0], [0]])),
     "an empty result": ("y = Add(a, b)", f([[], []]), f([1]), f([[], []])),
     "rank 8": ("y = Less(a, b)", np.zeros((2, 1) * 4, f), np.ones((1, 2) * 4, f), np.ones((2,) * 8, bool)),

@@ -32,7 +32,8 @@ def _geometry(windows: p.Windows) -> dict[str, Shape]:
     ends = [amount for pair in zip(windows.before, after, strict=True) for amount in pair]
     return {
         "padding": (0, 0, *ends)[-4:],
-        "strides": (1, *windows.strides)[-2:],
+        # WebNN refuses a stride longer than the input, which leaves one window either way.
+        "strides": (1, *map(min, windows.strides, windows.padded))[-2:],
         "dilations": (1, *windows.dilations)[-2:],
     }
 
@@ -126,7 +127,7 @@ def _cropped_transposition(
 ) -> Operand:
     axes = zip(windows.output, windows.strides, windows.spans, strict=True)
     whole = (x.shape[0], w.shape[1] * group, *((count - 1) * stride + span for count, stride, span in axes))
-    options = {**_geometry(windows), "padding": None, "groups": group}
+    options = {**_geometry(windows), "padding": None, "strides": (1, *windows.strides)[-2:], "groups": group}
     arguments = {"input": _in_two_axes(x), "filter": _in_two_axes(w)}
     y = x.graph.call("convTranspose2d", arguments, (*whole[:2], *(1, *whole[2:])[-2:]), **options)
     after = [

@@ -11,6 +11,7 @@ const STORAGE = {
 const ORDERLY_FAILURE = /^(failed to call Ort|\[WebGPU\] Kernel)/;
 
 let ort;
+let onWebnn = false; // where a run after any failed run hangs
 const sessions = new Map();
 let sessionCount = 0;
 let device = null;
@@ -87,13 +88,15 @@ const commands = {
       facts["shader-f16"] = adapter.features.has("shader-f16") ? "yes" : "no";
       watchDevices();
     }
-    if (deviceType) facts.device = await webnnDevice(deviceType);
+    onWebnn = Boolean(deviceType);
+    if (onWebnn) facts.device = await webnnDevice(deviceType);
     ort = await import(`./${bundle}`);
     ort.env.wasm.numThreads = 1;
     return { "onnxruntime-web": ort.env.versions.web, ...facts };
   },
 
   async open({ options, modelSize, weightsFile }) {
+    if (escaped) throw escaped;
     const bytes = new Uint8Array(await download());
     if (weightsFile) options.externalData = [{ path: weightsFile, data: bytes.subarray(modelSize) }];
     const session = await ort.InferenceSession.create(bytes.subarray(0, modelSize), options);
@@ -116,7 +119,7 @@ const commands = {
     try {
       results = await session.run(Object.fromEntries(feeds), { logSeverityLevel: 3 });
     } catch (error) {
-      if (!ORDERLY_FAILURE.test(error.message)) throw (escaped = error);
+      if (onWebnn || !ORDERLY_FAILURE.test(error.message)) throw (escaped = error);
       failure = error;
     }
     await device?.queue.onSubmittedWorkDone();

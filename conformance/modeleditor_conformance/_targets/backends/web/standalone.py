@@ -37,7 +37,17 @@ def start_browser(version: str, bundle: str, flags: list[str]) -> Any:
     page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
     page.on("console", lambda message: None if "favicon" in message.location["url"] else print(message.text))
     page.goto(f"http://127.0.0.1:{server.server_port}/")
-    page.evaluate("async (bundle) => { globalThis.ort = await import(`./${bundle}`); }", bundle)
+    code = """async (bundle) => {
+        // A shader that does not compile throws nothing, so the device itself is listened to.
+        const request = globalThis.GPUAdapter?.prototype.requestDevice;
+        if (request) GPUAdapter.prototype.requestDevice = async function (descriptor) {
+            globalThis.device = await request.call(this, descriptor);
+            device.addEventListener("uncapturederror", (event) => globalThis.gpuError ??= event.error.message);
+            return device;
+        };
+        globalThis.ort = await import(`./${bundle}`);
+    }"""
+    page.evaluate(code, bundle)
     return page
 
 
@@ -70,6 +80,8 @@ def run_in_browser(session: Any, feeds: dict[str, Any]) -> list[Any]:
             return [name, new ort.Tensor(type, new TypedArray(fromHex(data).buffer), dims)];
         });
         const outputs = await session.run(Object.fromEntries(feeds));
+        await globalThis.device?.queue.onSubmittedWorkDone();
+        if (globalThis.gpuError) throw new Error(gpuError);
         const toHex = ({ buffer, byteOffset, byteLength }) => Array.from(
             new Uint8Array(buffer, byteOffset, byteLength), (byte) => byte.toString(16).padStart(2, "0"));
         return session.outputNames.map((name) => outputs[name])
