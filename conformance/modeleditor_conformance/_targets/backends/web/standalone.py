@@ -42,7 +42,7 @@ def start_browser(version: str, bundle: str, flags: list[str]) -> Any:
         const request = globalThis.GPUAdapter?.prototype.requestDevice;
         if (request) GPUAdapter.prototype.requestDevice = async function (descriptor) {
             globalThis.device = await request.call(this, descriptor);
-            device.addEventListener("uncapturederror", (event) => globalThis.gpuError ??= event.error.message);
+            device.addEventListener("uncapturederror", (e) => (globalThis.gpuError ??= e.error.message));
             return device;
         };
         globalThis.ort = await import(`./${bundle}`);
