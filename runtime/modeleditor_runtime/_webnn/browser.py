@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import itertools
 import os
 import queue
@@ -46,6 +47,9 @@ class Browser:
     @classmethod
     def shared(cls, executable: str | None, user: object) -> tuple[Browser, Release]:
         """It stays until the release, or the end of `user`."""
+        if (known := _running.get(executable)) and known.contexts:
+            with contextlib.suppress(DeviceLost):  # If it died while idle, this retires it.
+                known.call("release", [])
         with _lock:
             browser = _running.get(executable) or _running.setdefault(executable, cls(executable))
             return browser, browser.hold(user)[1]

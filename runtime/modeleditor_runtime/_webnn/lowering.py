@@ -11,7 +11,7 @@ import numpy as np
 from .._errors import InvalidArgument, Unsupported
 from ..providers import Node, Partition, ValueType, evaluate
 from .graph import Declined, Graph, Operand, Support, storage_refusal, type_name
-from .ops import OPERATORS
+from .ops import OPERATORS, value
 
 # For sizes that are not known yet: one that always broadcasts, and ones that windows fit.
 _SAMPLE_SIZES = (1, 8, 64)
@@ -69,11 +69,7 @@ def _lower(node: Node, inputs: Sequence[Operand | None]) -> Sequence[Operand]:
     given = [x for x in inputs if x is not None]
     if any(not x.size for x in given[:1]) and all(not x.size or x.array is not None for x in given):
         # No element is read, so the result follows from shapes and constants.
-        arrays = [
-            x and (np.empty(x.shape, x.dtype) if x.array is None else x.array.reshape(x.shape))
-            for x in inputs
-        ]
-        return list(map(given[0].graph.constant, evaluate(node, arrays)))
+        return list(map(given[0].graph.constant, evaluate(node, list(map(value, inputs)))))
     kernel = OPERATORS.find(node)
     assert kernel is not None
     result = kernel.bind(node)(*inputs)

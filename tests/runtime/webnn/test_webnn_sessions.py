@@ -201,6 +201,8 @@ def test_a_browser_that_dies_fails_its_sessions_and_the_next_starts_another(open
     for process in doomed:
         process.kill()
     assert_gone(doomed)
+    if "renderer" not in mark:  # A new session may be the first to notice.
+        open_session(DOUBLE, "webnn")
     for _ in range(2):
         with pytest.raises(rt.DeviceLost, match="make a new session"):
             session.run(None, {"x": X})
