@@ -224,7 +224,7 @@ class Shrink:
             finding = dataclasses.replace(rough, variation=rough.variation | {INTERMITTENT: note})
             finding = study_of_unrepeatable(finding).applied_to(finding)
         else:
-            finding = study(target, failure, bench.deadline).applied_to(
+            finding = study(target, failure, bench.deadline, origin.label).applied_to(
                 describe(target, failure, origin.label)
             )
             finding.occurrences = rough.occurrences
@@ -301,7 +301,7 @@ class Replay:
             is_same = result.verdict == entry.verdict and result.symptom in ("", *entry.key.split(":"))
             is_same = is_same or key_of(explain(result)) == entry.key
             if result.failed and not (is_same and entry.study):
-                finding = study(target, result, bench.deadline).applied_to(finding)
+                finding = study(target, result, bench.deadline, entry.label).applied_to(finding)
             if result.failed and not is_same:
                 product.results.findings.append(finding)
             now = f"{entry.message}\nIts verdict is now: {result.verdict.replace('_', ' ')}."

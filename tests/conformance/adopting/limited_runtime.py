@@ -107,3 +107,17 @@ def make_narrow_reader(model):
     return SimpleNamespace(
         run=lambda names, feeds: session.run(None, {k: narrowed(x) for k, x in feeds.items()})
     )
+
+
+def make_careless_quantiser(model):
+    """Its int8 results are one too near zero, and its uint8 ones wrap at the top."""
+    import modeleditor_runtime as rt
+
+    session = rt.InferenceSession(model)
+    if not model.graph.node[0].op_type.startswith("QLinear"):
+        return session
+
+    def spoilt(y):
+        return np.asarray(y - np.sign(y) if y.dtype == np.int8 else np.where(y == 255, np.uint8(9), y))
+
+    return SimpleNamespace(run=lambda names, feeds: list(map(spoilt, session.run(None, feeds))))

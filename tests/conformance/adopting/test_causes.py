@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import modeleditor as me
 from modeleditor_conformance._cases.trial import Trial
@@ -14,6 +15,7 @@ from modeleditor_conformance._findings.examining import Subject, examine
 from modeleditor_conformance._findings.shrinking.graphs import checked
 from modeleditor_conformance._findings.shrinking.types import commoner, retyped
 from modeleditor_conformance._findings.study import study
+from modeleditor_conformance._findings.study.causes import Signs, causes_of, hints_of
 from modeleditor_conformance._targets import open_target
 from modeleditor_reports import Finding, read_results
 from modeleditor_reports.internal import join_findings
@@ -55,6 +57,46 @@ def test_a_narrowed_type_does_not_hide_what_another_fault_needs(run):
 def test_an_operand_that_is_lost_on_its_way_in_is_one_finding(run):
     (finding,) = findings(run, "scalars", "Exp,Add", cases=100)
     assert set(finding.labels) == {"Exp", "Add"}
+
+
+def test_quantised_operators_that_slip_alike_are_one_finding(run):
+    labels = "com.microsoft.QLinearAdd,com.microsoft.QLinearMul"
+    target = "limited_runtime:make_careless_quantiser"
+    run("conformance", "--target", target, "--op", labels, "--cases", 60, status=1)
+    found = sorted(read_results(Path("conformance-report")).findings, key=lambda finding: finding.causes)
+    assert [finding.causes for finding in found] == [
+        ["requantisation does not saturate"],
+        ["requantisation rounds otherwise"],
+    ]
+
+
+def signs(operators, needs="", verdict="wrong", message="", **others):
+    return Signs(
+        tuple(operators.split()), verdict, "value", message, frozenset(needs.split()), {}, False, **others
+    )
+
+
+def test_an_error_that_names_its_operator_is_one_for_all_operators():
+    first, second, other = (
+        set(causes_of(signs(name, verdict="error", message=f"no {name} with a dynamic {what}")))
+        for name, what in (("Reshape", "rank"), ("ReduceSum", "rank"), ("Reshape", "type"))
+    )
+    assert first == second != other
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_one"),
+    [
+        (signs("Unique", "axis"), signs("Unique", "axis large"), True),
+        (signs("Unique", "axis"), signs("Unique", "sorted large"), False),
+        (signs("Exp"), signs("Exp", "large"), False),
+        (signs("Add Erf", pattern="fusion:a"), signs("Div Mul", "constants", pattern="fusion:a"), True),
+        (signs("Add Erf", pattern="fusion:a"), signs("Div Mul", "dynamic", pattern="fusion:a"), False),
+        (signs("Add", pattern="fusion:a"), signs("Erf", pattern="fusion:a"), False),
+    ],
+)
+def test_needs_of_chance_and_forms_of_a_pattern_do_not_part_findings(first, second, are_one):
+    assert set(hints_of(first)).isdisjoint(hints_of(second)) != are_one
 
 
 def test_a_hint_joins_only_what_all_members_share():

@@ -16,7 +16,7 @@ from .needs import Shown
 _FAMILIES = {
     "reduction": "Reduce.*",
     "extreme's index": "ArgM..",
-    "pooling": ".*Pool",
+    "pooling": "(?!QLinear).*Pool",
     "recurrence": "RNN|GRU|LSTM",
     "softmax": ".*Softmax",
     "window": ".*Window",
@@ -25,11 +25,13 @@ _FAMILIES = {
     "hyperbolic": "Sinh|Cosh",
     "inverse hyperbolic": "Asinh|Acosh",
     "general product": "Q?Gemm",
-    "quantised map": "QLinear(Add|Mul|LeakyRelu|Sigmoid)",
+    "requantisation": "QLinear(?!Conv|MatMul).*",
     "convolution": "(QLinear)?Conv(Integer)?",
     "broadcasting": "Add|Sub|Mul|Div|Pow|Mod|Max|Min|Sum|Mean|Clip|And|Or|Xor|.*Equal|Greater|Less|Bit[wS].*",
 }
-_ALIASES = {"Upsample": "Resize", "Scatter": "ScatterElements", "CastLike": "Cast"}
+_ALIASES = {"Upsample": "Resize", "Scatter": "ScatterElements", "CastLike": "Cast", "BiasGelu": "Gelu"}
+# What a shrunk case may need by chance, beside the attribute or operand that the target gets wrong.
+_CHANCE = frozenset({"large", "constants", "storage"})
 # Code that overlooks one of these fails in many ways, which need different attributes to show.
 _OVERSIGHTS = {"empty": "empty", "warmup": "warmup", "nan": "non-finite", "infinity": "non-finite"}
 # A panic or an assertion in the target's own source; those in Rust's libraries may have any caller.
@@ -48,6 +50,10 @@ class Signs(NamedTuple):
     types: Shown
     is_unsteady: bool
     """The same trial gave different answers."""
+    slip: str = ""
+    """How all its wrong quantised results are wrong."""
+    pattern: str = ""
+    """The label of the fusion or rewrite that it was drawn for."""
 
     @property
     def names(self) -> list[str]:
@@ -75,13 +81,17 @@ class Signs(NamedTuple):
 def causes_of(signs: Signs) -> Iterator[str]:
     if signs.verdict == "error":
         wording = signs.message.removeprefix(f"{DECLINES_A_CLAIM}: ")
+        for operator in signs.operators:
+            wording = re.sub(rf"\b{re.escape(operator.rpartition('.')[2])}\b", "", wording)
         yield f"error {digest_of_wording(wording, loosely=True)}"
     if signs.verdict == "crash" and (place := _LAST_WORDS.search(signs.message)):
         yield f"crash at {place[1] or place[2]}"
     if not signs.operators:
         return
     names, needed = signs.names, " ".join(sorted(signs.needs))
-    if not needed and signs.is_typed:
+    if signs.slip:
+        yield f"{signs.families} {signs.slip}"
+    elif not needed and signs.is_typed:
         yield f"{signs.families} {signs.verdict} in {' '.join(signs.failing)}"
     elif signs.verdict == "error":
         return  # Through a common need and a common wording, a chain of unlike errors would be joined.
@@ -100,12 +110,14 @@ def hints_of(signs: Signs) -> Iterator[str]:
     operators = "+".join(signs.names)
     if signs.is_unsteady or (signs.verdict == "crash" and _MEMORY_FAULT.search(signs.message)):
         yield f"{operators} strays in memory"
-    if signs.is_typed:
+    if signs.is_typed or signs.slip:
         return
+    if signs.pattern and len(signs.operators) > 1 and signs.verdict == "wrong":
+        yield " ".join([signs.pattern, signs.manner, *sorted(signs.needs - _CHANCE)])
     if oversights := sorted({_OVERSIGHTS[need] for need in signs.needs if need in _OVERSIGHTS}):
         yield f"{signs.families} overlooks {' '.join(oversights)}"
     else:
-        yield " ".join([operators, signs.manner, *sorted(signs.needs)])
+        yield " ".join([operators, signs.manner, *sorted(signs.needs - _CHANCE or signs.needs)])
 
 
 def _family(operator: str) -> str:

@@ -43,6 +43,20 @@ def explain(failure: Examination) -> str:
     return ""
 
 
+def quantisation_slip(failure: Examination) -> str:
+    """What the wrong results of one quantising node have in common, if anything."""
+    nodes = [node.op_type for node in failure.trial.model.graph.node]
+    if failure.symptom != "value" or len(nodes) > 1 or not nodes[0].startswith(("QLinear", "QuantizeLinear")):
+        return ""
+    due, given, is_wrong = next(_wrong_parts(failure))
+    if due.dtype.kind not in "iu":
+        return ""
+    if (np.abs(due.astype(np.int64) - given)[is_wrong] == 1).all():
+        return "rounds otherwise"
+    limits = np.iinfo(due.dtype)
+    return "does not saturate" if np.isin(due[is_wrong], (limits.min, limits.max)).all() else ""
+
+
 def _narrowings(failure: Examination) -> Iterator[str]:
     trial, actual = failure.trial, failure.outcome.outputs or []
     operands = [

@@ -23,7 +23,7 @@ from ..shrinking import Shrinker
 from ..shrinking.graphs import cut, values_of
 from .causes import Signs, causes_of, hints_of
 from .experiments import Experiments
-from .explanations import explain
+from .explanations import explain, quantisation_slip
 from .narrowing import narrowing_behind
 from .needs import EMPTY, Need, Shown, opset_need, type_needs, variants
 
@@ -59,7 +59,7 @@ def study_of_unrepeatable(finding: Finding) -> Study:
     return Study(causes=(*causes_of(signs), *spoilt), hints=tuple(hints_of(signs)))
 
 
-def study(target: Target, failure: Examination, deadline: float = math.inf) -> Study:
+def study(target: Target, failure: Examination, deadline: float = math.inf, label: str = "") -> Study:
     is_varied = target.can_rerun and failure.subject.elements <= _MOST_ELEMENTS and not failure.trial.earlier
     experiments = Experiments(target, failure, deadline if is_varied else -math.inf)
     explanation = explain(failure)
@@ -92,7 +92,7 @@ def study(target: Target, failure: Examination, deadline: float = math.inf) -> S
     elif narrowing := narrowing_behind(experiments):
         named = Study(causes=(narrowing,))
     else:
-        named = _inherited(experiments) or _named(experiments, needs, types)
+        named = _inherited(experiments) or _named(experiments, needs, types, label)
     return Study(
         explanation=explanation,
         needs=(*(need.text for need in scope if need), *(f"only with {need.text}" for need in needs)),
@@ -107,7 +107,7 @@ def _ignored(failure: Examination) -> set[str]:
     return failure.trial.variation.changes().keys() - failure.outcome.variation.changes().keys()
 
 
-def _named(experiments: Experiments, needs: list[Need], types: Shown) -> Study:
+def _named(experiments: Experiments, needs: list[Need], types: Shown, label: str) -> Study:
     failure, trial = experiments.failure, experiments.trial
     # Shrinking keeps a circumstance that the target ignores only if the failure comes and goes.
     is_unsteady = bool(_ignored(failure) or trial.earlier) or not experiments.repeats()
@@ -115,7 +115,10 @@ def _named(experiments: Experiments, needs: list[Need], types: Shown) -> Study:
     if is_unsteady and len(trial.model.graph.node) == 1:
         operators = (operator_of(trial.model.graph.node[0]),)
     needed = frozenset(need.name for need in needs)
-    signs = Signs(operators, failure.verdict, failure.symptom, failure.message, needed, types, is_unsteady)
+    signs = Signs(
+        operators, failure.verdict, failure.symptom, failure.message, needed, types, is_unsteady,
+        slip=quantisation_slip(failure), pattern=label if ":" in label else "",
+    )  # fmt: skip
     return Study(causes=tuple(causes_of(signs)), hints=tuple(hints_of(signs)))
 
 
