@@ -121,3 +121,7 @@ def make_careless_quantiser(model):
         return np.asarray(y - np.sign(y) if y.dtype == np.int8 else np.where(y == 255, np.uint8(9), y))
 
     return SimpleNamespace(run=lambda names, feeds: list(map(spoilt, session.run(None, feeds))))
+
+
+def make_constant(model, value):
+    return SimpleNamespace(run=lambda names, feeds: [np.float64([float(value)])])

@@ -14,8 +14,8 @@ from modeleditor_conformance._cases.trial import Trial
 from modeleditor_conformance._findings.examining import Subject, examine
 from modeleditor_conformance._findings.shrinking.graphs import checked
 from modeleditor_conformance._findings.shrinking.types import commoner, retyped
-from modeleditor_conformance._findings.study import study
-from modeleditor_conformance._findings.study.causes import Signs, causes_of, hints_of
+from modeleditor_conformance._findings.study import explain, study
+from modeleditor_conformance._findings.study.causes import Signs, causes_of, hints_of, with_causes_of_parts
 from modeleditor_conformance._targets import open_target
 from modeleditor_reports import Finding, read_results
 from modeleditor_reports.internal import join_findings
@@ -97,6 +97,42 @@ def test_an_error_that_names_its_operator_is_one_for_all_operators():
 )
 def test_needs_of_chance_and_forms_of_a_pattern_do_not_part_findings(first, second, are_one):
     assert set(hints_of(first)).isdisjoint(hints_of(second)) != are_one
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("Gelu", "com.microsoft.BiasGelu"), ("Add MatMul", "MatMul Sub")]
+)
+def test_related_operators_have_one_cause_whatever_their_domain_or_order(first, second):
+    assert list(causes_of(signs(first, "large"))) == list(causes_of(signs(second, "large")))
+
+
+@pytest.mark.parametrize(("symptom", "cause"), [("nan", "part"), ("shape", "whole")])
+def test_a_graph_takes_the_cause_of_a_part_that_fails_in_the_same_manner(symptom, cause):
+    common = {"target": "t", "label": "graph", "verdict": "wrong", "needs": ["float32"]}
+    part = Finding(key="Add+Div:wrong:value", symptom="value", causes=["part"], **common)
+    whole = Finding(key=f"Add+Div+Erf:wrong:{symptom}", symptom=symptom, causes=["whole"], **common)
+    assert with_causes_of_parts([part, whole])[1].causes == [cause]
+
+
+@pytest.mark.parametrize(
+    ("due", "given", "is_explained"),
+    [
+        (0.1, np.float32(0.1), True),
+        (1e-300, 0, True),
+        (1e300, np.finfo(np.float32).max, True),
+        (np.inf, np.finfo(np.float32).max, True),
+        (np.inf, np.finfo(np.float32).min, False),
+        (1, np.finfo(np.float32).min, False),
+        (0, 4.6e-310, False),
+    ],
+)
+def test_float32_explains_only_what_it_could_give(run, due, given, is_explained):
+    model = me.Model()
+    model.output(model.op.Identity(model.input("x", np.float64, [1])))
+    with open_target(f"limited_runtime:make_constant[value={float(given)!r}]") as target:
+        failure = examine(target, Subject(Trial(model.to_proto(), {"x": np.float64([due])})))
+    assert failure.verdict == "wrong"
+    assert explain(failure) == ("float64 is computed in float32" if is_explained else "")
 
 
 def test_a_hint_joins_only_what_all_members_share():

@@ -57,11 +57,12 @@ class Signs(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [_ALIASES.get(name, name).removeprefix("com.microsoft.") for name in self.operators]
+        bare = (name.removeprefix("com.microsoft.") for name in self.operators)
+        return [_ALIASES.get(name, name) for name in bare]
 
     @property
     def families(self) -> str:
-        return "+".join(dict.fromkeys(map(_family, self.names)))
+        return "+".join(sorted(set(map(_family, self.names))))
 
     @property
     def manner(self) -> str:
@@ -124,6 +125,10 @@ def _family(operator: str) -> str:
     return next((name for name, members in _FAMILIES.items() if re.fullmatch(members, operator)), operator)
 
 
+def _is_alike(symptom: str, other: str) -> bool:
+    return symptom == other or (symptom in VALUE_SYMPTOMS and other in VALUE_SYMPTOMS)
+
+
 def with_causes_of_parts(findings: list[Finding]) -> list[Finding]:
     """A graph that holds all of a smaller failing graph has its cause. One that was never cut down may owe
     its failure to a single node."""
@@ -142,7 +147,7 @@ def with_causes_of_parts(findings: list[Finding]) -> list[Finding]:
             and operators(part) < own
             and part.causes
             and not part.explanation
-            and (whole.verdict != "error" or not whole.needs)
+            and (not whole.needs or (whole.verdict != "error" and _is_alike(part.symptom, whole.symptom)))
         )
         return next((part.causes for part in parts), whole.causes)
 

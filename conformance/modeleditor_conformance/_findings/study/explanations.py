@@ -95,15 +95,21 @@ def _is_right_in_float32(failure: Examination) -> bool:
     def rounded(x: Array) -> Array:
         return x.astype(_FLOAT32) if x.dtype == _FLOAT64 else x
 
+    # Stray memory often reads as such numbers, and rounding would make right zeros of them.
+    if any(
+        y.dtype == _FLOAT64 and ((y != 0) & (rounded(y) == 0))[m].any() for _, y, m in _wrong_parts(failure)
+    ):
+        return False
     outputs = map_tensors(rounded, failure.outcome.outputs)
     for trial in (single, with_changed_operands(single, saturated)):
-        judgement = judge(Subject(trial).expectation, outputs)
+        expectation = Subject(trial).expectation
+        judgement = judge(expectation, outputs)
         masks, arrays = tensors_of(judgement.offending), tensors_of(outputs)
         if judgement.worst_ratio <= 1 or (
             [mask.shape for mask in masks] == [y.shape for y in arrays]
             and all(
-                y.dtype == _FLOAT32 and (np.abs(y[m]) == largest).all()
-                for y, m in zip(arrays, masks, strict=True)
+                y.dtype == _FLOAT32 and (y[m] == saturated(due)[m]).all()
+                for due, y, m in zip(tensors_of(expectation.values), arrays, masks, strict=True)
                 if m.any()
             )
         ):
