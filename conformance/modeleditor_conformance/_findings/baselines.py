@@ -18,7 +18,7 @@ from modeleditor_reports import Finding, Verdict
 
 from .._cases.case_files import CASE_FILE, decode_trial, document_bytes, read_document, reading
 from .._errors import ConformanceError
-from .examining import family_key
+from .examining import family_key, without_folders
 from .passes import Passes
 from .study import UNREPEATABLE, Study
 
@@ -27,8 +27,6 @@ _VERSION = 2
 _FAMILY_IN_KEY = re.compile(r":(float|minifloat|integer|complex)\b")
 INTERMITTENT = "intermittent"
 _MESSAGE_LENGTH = 300
-# Absolute paths in a message say where it was run, which does not belong in a committed file.
-_FOLDERS = re.compile(r"(?<![\w.)\]])(?:[A-Za-z]:)?(?:[/\\][\w.@+-]+)+[/\\]")
 
 
 def file_stem(target: str) -> str:
@@ -143,7 +141,7 @@ def _entry_for(finding: Finding) -> dict[str, Any]:
         case = json.loads(finding.files[CASE_FILE])
         for name in ("format", "version", "target", "verdict", "message", "precision"):
             case.pop(name, None)
-    message = _FOLDERS.sub("", finding.message.partition("\n")[0])
+    message = without_folders(finding.message.partition("\n")[0])
     if len(message) > _MESSAGE_LENGTH:
         message = f"{message[: _MESSAGE_LENGTH // 3]} ... {message[-2 * _MESSAGE_LENGTH // 3 :]}"
     entry = {"key": finding.key, "label": finding.label, "verdict": finding.verdict, "message": message}

@@ -29,6 +29,7 @@ _COMMONEST = tuple(map(np.dtype, ("float32", "int32", "bool", "object")))
 _GROSS_ERROR = 0.02  # of the value: more than any loss of precision
 # Lines that end in a colon, such as "Exception from core.cpp:107:", only lead up to the error.
 _HEADINGS = re.compile(r"\A\s*(?:[^\n]*:[ \t\r]*\n\s*){1,8}(?=\S)")
+_FOLDERS = re.compile(r"(?<![\w.)\]])(?:[A-Za-z]:)?(?:[/\\][\w.@+-]+)+[/\\]")
 _INCIDENTAL = re.compile(
     r"'[^']*'|\"[^\"]*\"|\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\)|<[^<>]*>|\S*[/\\]\S*|-?\w*\d[\w.]*"
     r"|\b(float|double|half|int|bool|string|long|short|char|unsigned|signed)\b"
@@ -198,6 +199,11 @@ def _error_symptom(message: str) -> str:
     return digest_of_wording(message) + (
         f"-{digest_of_wording(message[headings.end() :])}" if headings else ""
     )
+
+
+def without_folders(message: str) -> str:
+    """Absolute paths say where it was run, which does not belong in a committed file."""
+    return _FOLDERS.sub("", message)
 
 
 def digest_of_wording(message: str, *, loosely: bool = False) -> str:

@@ -14,7 +14,7 @@ from modeleditor_conformance._cases.trial import Trial
 from modeleditor_conformance._findings.examining import Subject, examine
 from modeleditor_conformance._findings.shrinking.graphs import checked
 from modeleditor_conformance._findings.shrinking.types import commoner, retyped
-from modeleditor_conformance._findings.study import explain, study
+from modeleditor_conformance._findings.study import explain, study, study_of_unrepeatable
 from modeleditor_conformance._findings.study.causes import Signs, causes_of, hints_of, with_causes_of_parts
 from modeleditor_conformance._targets import open_target
 from modeleditor_reports import Finding, read_results
@@ -133,6 +133,19 @@ def test_float32_explains_only_what_it_could_give(run, due, given, is_explained)
         failure = examine(target, Subject(Trial(model.to_proto(), {"x": np.float64([due])})))
     assert failure.verdict == "wrong"
     assert explain(failure) == ("float64 is computed in float32" if is_explained else "")
+
+
+def test_a_stray_crash_has_the_same_cause_wherever_the_target_is_installed():
+    def causes(folder, function):
+        message = f'the process ended with SIGSEGV\n  File "{folder}/engine/api.py", line 2 in {function}'
+        crash = Finding(key="Abs:crash:died", target="t", label="Abs", verdict="crash", message=message)
+        return study_of_unrepeatable(crash).causes
+
+    assert (
+        causes("/home/me/venv", "run")
+        == causes("/opt/python3.12", "run")
+        != causes("/opt/python3.12", "load")
+    )
 
 
 def test_a_hint_joins_only_what_all_members_share():

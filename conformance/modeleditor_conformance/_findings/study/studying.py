@@ -18,7 +18,7 @@ from ..._cases.trial import Trial
 from ..._cases.variants import copy_model, operator_of
 from ..._claims.traits import traits_of
 from ..._targets import Target
-from ..examining import Examination, OracleFailure
+from ..examining import Examination, OracleFailure, without_folders
 from ..shrinking import Shrinker
 from ..shrinking.graphs import cut, values_of
 from .causes import Signs, causes_of, hints_of
@@ -55,7 +55,7 @@ def study_of_unrepeatable(finding: Finding) -> Study:
     operators = (finding.label,) * (len(finding.graph.nodes) == 1)
     signs = Signs(operators, finding.verdict, finding.symptom, finding.message, frozenset(), {}, True)
     # An earlier case spoilt the memory, so the label of this one says nothing.
-    spoilt = [f"{UNREPEATABLE}{finding.message}"] * (finding.verdict == "crash")
+    spoilt = [f"{UNREPEATABLE}{without_folders(finding.message)}"] * (finding.verdict == "crash")
     return Study(causes=(*causes_of(signs), *spoilt), hints=tuple(hints_of(signs)))
 
 
