@@ -8,6 +8,8 @@ import pytest
 
 from modeleditor_conformance import ConformanceError, labels
 from modeleditor_conformance._findings.baselines import Baseline
+from modeleditor_conformance._findings.passes import mark_of
+from modeleditor_conformance._generators.drawing import Origin, draw
 from modeleditor_conformance._running.plan import Plan, searches, select_labels
 from modeleditor_conformance._running.suite import Suite
 from modeleditor_reports import ResultsError, merge_results
@@ -101,6 +103,26 @@ def test_a_second_fault_with_a_known_key_shows_at_another_seed(run, tmp_path):
     assert {f.status for f in run("vectors", baseline=tmp_path, seed=1, cases=100).findings} == {"known"}
     findings = run("vectors and long", baseline=tmp_path, seed=1, cases=100).findings
     assert "Neg:wrong:value:float:regression" in {f.key for f in findings if f.status == "new"}
+
+
+def test_a_recheck_does_not_blame_the_other_draw_of_a_case_that_has_its_mark(run, tmp_path):
+    def twins():
+        for index in range(5000):
+            small = draw(Origin(0, "Neg", index, False))
+            if small.case.dtype == "float32" and [x.ndim for x in small.trial.feeds.values()] == [1]:
+                large = draw(Origin(0, "Neg", index, True)).trial
+                if mark_of(large) == mark_of(small.trial) and [x.ndim > 1 for x in large.feeds.values()] == [
+                    True
+                ]:
+                    yield index, mark_of(large)
+
+    index, mark = next(twins())
+    run("vectors", baseline=tmp_path, update_baseline=True, seed=1, cases=100)
+    (path,) = tmp_path.iterdir()
+    document = json.loads(path.read_bytes())
+    document["passed"] = {"quick at seed 0": {"Neg": "-" * index + mark}}
+    path.write_text(json.dumps(document))
+    assert {f.status for f in run("vectors", baseline=tmp_path, seed=1, cases=100).findings} == {"known"}
 
 
 def test_one_listed_crash_that_does_not_repeat_stands_for_the_next(run, tmp_path):

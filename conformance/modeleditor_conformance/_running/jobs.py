@@ -129,10 +129,15 @@ class Recheck:
                 Origin(seed, self.label, index, large, period, target.claims) for large in (False, True)
             ]
             with _noting_problems(origins[0], product), contextlib.suppress(NoClaimedCase):
-                drawn = next((drawn for drawn in map(draw, origins) if mark_of(drawn.trial) == mark), None)
+                marked = (drawn for drawn in map(draw, origins) if mark_of(drawn.trial) == mark)
+                drawn = next(marked, None)
                 redrawn += drawn is None
                 if drawn and drawn.case.dtype in self.types:
                     examination = examine(target, Subject(drawn.trial))
+                    # One time in 62 both draws have the mark, and the record may be of the second.
+                    others = (examine(target, Subject(other.trial)).verdict for other in marked)
+                    if examination.verdict != "pass" and "pass" in others:
+                        continue
                     settings = dataclasses.replace(bench.settings, profile=profile)
                     follow_up(examination, target, drawn.origin, (), settings, product)
         forget_chance_matches(product, redrawn)
