@@ -201,6 +201,11 @@ def _error_symptom(message: str) -> str:
     )
 
 
+def kind_of(symptom: str) -> str:
+    """One fault may give a wrong number, a NaN or an infinity, by its inputs."""
+    return "value" if symptom in VALUE_SYMPTOMS else symptom
+
+
 def without_folders(message: str) -> str:
     """Absolute paths say where it was run, which does not belong in a committed file."""
     return _FOLDERS.sub("", message)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from modeleditor_reports import Finding
 
-from ..examining import DECLINES_A_CLAIM, VALUE_SYMPTOMS, digest_of_wording
+from ..examining import DECLINES_A_CLAIM, digest_of_wording, kind_of
 from .needs import Shown
 
 # Runtimes give each of these families one implementation.
@@ -66,8 +66,7 @@ class Signs(NamedTuple):
 
     @property
     def manner(self) -> str:
-        symptom = "value" if self.symptom in VALUE_SYMPTOMS else self.symptom
-        return self.verdict if self.verdict == "error" else f"{self.verdict} {symptom}"
+        return self.verdict if self.verdict == "error" else f"{self.verdict} {kind_of(self.symptom)}"
 
     @property
     def failing(self) -> list[str]:
@@ -125,10 +124,6 @@ def _family(operator: str) -> str:
     return next((name for name, members in _FAMILIES.items() if re.fullmatch(members, operator)), operator)
 
 
-def _is_alike(symptom: str, other: str) -> bool:
-    return symptom == other or (symptom in VALUE_SYMPTOMS and other in VALUE_SYMPTOMS)
-
-
 def with_causes_of_parts(findings: list[Finding]) -> list[Finding]:
     """A graph that holds all of a smaller failing graph has its cause. One that was never cut down may owe
     its failure to a single node."""
@@ -147,7 +142,10 @@ def with_causes_of_parts(findings: list[Finding]) -> list[Finding]:
             and operators(part) < own
             and part.causes
             and not part.explanation
-            and (not whole.needs or (whole.verdict != "error" and _is_alike(part.symptom, whole.symptom)))
+            and (
+                not whole.needs
+                or (whole.verdict != "error" and kind_of(part.symptom) == kind_of(whole.symptom))
+            )
         )
         return next((part.causes for part in parts), whole.causes)
 

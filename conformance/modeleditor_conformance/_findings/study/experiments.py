@@ -11,7 +11,7 @@ from onnx import ModelProto, checker
 from ..._cases.trial import Trial
 from ..._cases.variants import copy_model, identical
 from ..._targets import Target
-from ..examining import VALUE_SYMPTOMS, Examination, OracleFailure, Subject, examine, hang_timeout
+from ..examining import VALUE_SYMPTOMS, Examination, OracleFailure, Subject, examine, hang_timeout, kind_of
 from ..shrinking.graphs import checked
 from .explanations import explain
 
@@ -48,7 +48,7 @@ class Experiments:
         if not self._is_explained and result.symptom in VALUE_SYMPTOMS and explain(result):
             return False  # right, but for a fault that every operator has
         symptoms = {result.symptom, self.failure.symptom}
-        is_alike = len(symptoms) == 1 or symptoms <= VALUE_SYMPTOMS
+        is_alike = len(set(map(kind_of, symptoms))) == 1
         return (result.verdict == self.failure.verdict and is_alike) or None
 
     def repeats(self) -> bool:

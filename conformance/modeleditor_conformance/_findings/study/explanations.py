@@ -95,7 +95,7 @@ def _is_right_in_float32(failure: Examination) -> bool:
     def rounded(x: Array) -> Array:
         return x.astype(_FLOAT32) if x.dtype == _FLOAT64 else x
 
-    # Stray memory often reads as such numbers, and rounding would make right zeros of them.
+    # Stray memory often reads as numbers too small for float32, which rounding would make right zeros.
     if any(
         y.dtype == _FLOAT64 and ((y != 0) & (rounded(y) == 0))[m].any() for _, y, m in _wrong_parts(failure)
     ):
