@@ -201,7 +201,7 @@ def _error_symptom(message: str) -> str:
     )
 
 
-def kind_of(symptom: str) -> str:
+def symptom_kind(symptom: str) -> str:
     """One fault may give a wrong number, a NaN or an infinity, by its inputs."""
     return "value" if symptom in VALUE_SYMPTOMS else symptom
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from modeleditor_reports import Finding
 
-from ..examining import DECLINES_A_CLAIM, digest_of_wording, kind_of
+from ..examining import DECLINES_A_CLAIM, digest_of_wording, symptom_kind
 from .needs import Shown
 
 # Runtimes give each of these families one implementation.
@@ -66,7 +66,7 @@ class Signs(NamedTuple):
 
     @property
     def manner(self) -> str:
-        return self.verdict if self.verdict == "error" else f"{self.verdict} {kind_of(self.symptom)}"
+        return self.verdict if self.verdict == "error" else f"{self.verdict} {symptom_kind(self.symptom)}"
 
     @property
     def failing(self) -> list[str]:
@@ -144,7 +144,7 @@ def with_causes_of_parts(findings: list[Finding]) -> list[Finding]:
             and not part.explanation
             and (
                 not whole.needs
-                or (whole.verdict != "error" and kind_of(part.symptom) == kind_of(whole.symptom))
+                or (whole.verdict != "error" and symptom_kind(part.symptom) == symptom_kind(whole.symptom))
             )
         )
         return next((part.causes for part in parts), whole.causes)

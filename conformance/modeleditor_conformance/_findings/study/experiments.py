@@ -11,7 +11,15 @@ from onnx import ModelProto, checker
 from ..._cases.trial import Trial
 from ..._cases.variants import copy_model, identical
 from ..._targets import Target
-from ..examining import VALUE_SYMPTOMS, Examination, OracleFailure, Subject, examine, hang_timeout, kind_of
+from ..examining import (
+    VALUE_SYMPTOMS,
+    Examination,
+    OracleFailure,
+    Subject,
+    examine,
+    hang_timeout,
+    symptom_kind,
+)
 from ..shrinking.graphs import checked
 from .explanations import explain
 
@@ -47,8 +55,7 @@ class Experiments:
             return False
         if not self._is_explained and result.symptom in VALUE_SYMPTOMS and explain(result):
             return False  # right, but for a fault that every operator has
-        symptoms = {result.symptom, self.failure.symptom}
-        is_alike = len(set(map(kind_of, symptoms))) == 1
+        is_alike = symptom_kind(result.symptom) == symptom_kind(self.failure.symptom)
         return (result.verdict == self.failure.verdict and is_alike) or None
 
     def repeats(self) -> bool:
